@@ -1,0 +1,32 @@
+"""The native decoders of flac.h and delta.h."""
+
+import numpy as np
+
+from melmill_kernels.cpu.library import address, best
+
+PADDING = bytes(1024)
+
+
+def flac(data: bytes, max_samples: int) -> tuple[np.ndarray, int] | None:
+    """The samples and rate of an intact, mono, 16-bit FLAC file; None for anything else."""
+    if data[:4] != b"fLaC" or len(data) < 42 or data[4] & 127:
+        return None
+    info = int.from_bytes(data[18:26])
+    rate, layout, count = info >> 44, info >> 36 & 255, info & (1 << 36) - 1
+    if layout != 15 or not 0 < count <= max_samples:
+        return None
+    start, last = 4, False
+    while not last and start < len(data):
+        last = data[start] > 127
+        start += 4 + int.from_bytes(data[start + 1 : start + 4])
+    if start >= len(data):
+        return None
+    frames, samples = b"".join((memoryview(data)[start:], PADDING)), np.empty(count, np.int16)
+    whole = best().melmill_flac(frames, len(data) - start, int.from_bytes(data[10:12]), address(samples), count)
+    return (samples, rate) if whole else None
+
+
+def undelta(data: bytes, count: int) -> np.ndarray | None:
+    """The `count` int16 values of a DELTA_BINARY_PACKED run; None if that is not what `data` holds."""
+    values = np.empty(count, np.int16)
+    return values if best().melmill_undelta(data + PADDING[:8], len(data), address(values), count) else None
