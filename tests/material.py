@@ -1,0 +1,35 @@
+"""Test signals, the audio beside the checkout, and the tolerances of docs/features.md."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+# Mean and largest error.
+TOLERANCES = {"fbank": (2e-5, 5e-3), "mfcc": (2e-4, 2e-2), "whisper": (1e-5, 1e-3), "mel": (1e-5, 1e-3)}
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"needs ../shared/{name}")
+    return SHARED / name
+
+
+def babble(samples, seed=0):
+    """Noise with a slight tilt, a changing level and an offset: energy in every bin, as speech has."""
+    rng = np.random.default_rng(seed)
+    noise = np.convolve(rng.normal(size=samples + 1), [1, 0.6], "valid")[:samples]
+    level = 0.06 + 0.05 * np.sin(np.arange(samples) / 900 + rng.uniform(0, 6))
+    return (noise * level + 0.01).astype(np.float32)
+
+
+def assert_close(actual, expected, name, step=0.0):
+    """Within the definition's tolerances, plus half a step if the values were stored in steps."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    if expected.size:
+        error, (mean, largest) = np.abs(actual.astype(np.float64) - expected), TOLERANCES[name]
+        assert error.max() <= largest + step / 2
+        assert error.mean() <= mean + step / 2
