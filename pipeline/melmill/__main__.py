@@ -1,0 +1,3 @@
+from melmill.cli import main
+
+raise SystemExit(main())

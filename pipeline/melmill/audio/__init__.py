@@ -1,0 +1,1 @@
+"""From audio sources to the samples that Lhotse would load."""

@@ -1,0 +1,1 @@
+"""Options, feature definitions and the YAML files that hold them."""

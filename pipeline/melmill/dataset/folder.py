@@ -1,0 +1,93 @@
+"""A dataset's folder: whose it is, and its small JSON files."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from melmill.dataset.schema import Header
+from melmill.errors import Refused
+from melmill.storage import SCRATCH, Place
+
+# The run that wrote it, `c` if that was a compaction, and a hash of its bytes.
+SHARD = re.compile(r"(\d{6,})(c?)-[0-9a-f]{16}\.parquet")
+RUN = re.compile(r"(\d{6,})\.json")
+HARMLESS = {".lock", "locks", ".DS_Store", "lost+found"}
+
+
+@dataclass(frozen=True)
+class Folder:
+    place: Place
+
+    @staticmethod
+    def published(path: str) -> "Folder":
+        folder = Folder(Place.of(path))
+        info = folder.info()
+        if info is None:
+            raise Refused(f"{folder.place} is not a melmill dataset: it has no readable dataset.json")
+        if "totals" not in info:
+            raise Refused(f"no run on {folder.place} has finished: run `melmill run` again")
+        return folder
+
+    def load(self, name: str) -> Any:
+        """None if the file is absent or is not JSON."""
+        try:
+            return json.loads((self.place / name).read())
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+            return None
+
+    def save(self, name: str, content: Any) -> None:
+        (self.place / name).write(json.dumps(content, indent=1).encode() + b"\n")
+
+    def info(self) -> dict[str, Any] | None:
+        info = self.load("dataset.json")
+        try:
+            return info if info["format"] == "melmill" and Header.from_mapping(info) else None
+        except (KeyError, TypeError):
+            return None
+
+    def shards(self) -> dict[str, int]:
+        """The size of each shard, oldest first. Other files there are not ours to read or delete."""
+        listing = (self.place / "shards").children()
+        return {name: info.size for name, info in listing.items() if SHARD.fullmatch(name)}
+
+    def damaged(self) -> set[str]:
+        return set(self.load("damaged.json") or ())
+
+    def mark_damaged(self, shards: set[str]) -> None:
+        if shards:
+            self.save("damaged.json", sorted(shards))
+        else:
+            (self.place / "damaged.json").delete()
+
+    def run_files(self) -> list[str]:
+        return [name for name in (self.place / "runs").children() if RUN.fullmatch(name)]
+
+    def runs(self, last: int) -> list[dict[str, Any]]:
+        return [run for name in self.run_files()[-last:] if (run := self.load(f"runs/{name}"))]
+
+    def next_run(self) -> int:
+        names = [*self.run_files(), *self.shards()]
+        return 1 + max([(self.info() or {}).get("run", 0), *map(run_number, names)])
+
+    def check_ours(self) -> None:
+        if self.place.info().is_file:
+            raise Refused(f"{self.place} is a file: the dataset must be a folder")
+        if self.info() is not None or self.shards():
+            return
+        if others := [n for n in self.place.children() if n not in HARMLESS and not SCRATCH.fullmatch(n)]:
+            raise Refused(
+                f"{self.place} is not a melmill dataset, and holds other files, such as {others[0]}: "
+                "name a new or empty folder"
+            )
+
+    def sweep(self) -> None:
+        """Removes the scratch files of runs that were killed. Call it under the lock."""
+        if not self.place.remote:
+            for folder in self.place, self.place / "shards", self.place / "runs":
+                for name in filter(SCRATCH.fullmatch, folder.children()):
+                    (folder / name).delete()
+
+
+def run_number(name: str) -> int:
+    return int(name.partition("-")[0].removesuffix("c").removesuffix(".json"))

@@ -1,0 +1,113 @@
+"""Finds rows through index.parquet: by cut id, or by checksum once `compact` has moved them."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from melmill.dataset import rows
+from melmill.dataset.rows import Address
+from melmill.dataset.schema import METADATA, Header, Layout, hash_id
+from melmill.errors import Damaged, Refused, explain
+from melmill.storage import Place
+
+NUMBERS = ("offset", "size", "num_frames", "checksum")
+
+
+def read_index(dataset: Place, columns: Sequence[str]) -> tuple[Header, pa.Table]:
+    place = dataset / "index.parquet"
+    if not place.exists():
+        raise Refused(f"{dataset} is not a published melmill dataset: it has no index.parquet")
+    try:
+        with place.random_access() as source:
+            file = pq.ParquetFile(source, read_dictionary=["shard"], page_checksum_verification=True)
+            header = Header.from_mapping(json.loads(file.metadata.metadata[METADATA]))
+            return header, file.read(list(columns), use_threads=False)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise Damaged(f"cannot read {place}: {explain(error)}. `melmill run` rebuilds it.") from error
+
+
+class Index:
+    """One publication. A cut is known by its number, in manifest order."""
+
+    def __init__(self, header: Header, table: pa.Table) -> None:
+        self.header = header
+        shards = table["shard"].combine_chunks()
+        self.shard_names, self.shards = shards.dictionary.to_pylist(), shards.indices.to_numpy()
+        self.numbers = [table[name].to_numpy() for name in NUMBERS]
+        self.bounds = np.append(np.flatnonzero(table["first_frame"].to_numpy() == 0), len(table))
+        self.table = table.drop_columns(["shard", "first_frame", *NUMBERS])
+
+    @staticmethod
+    def load(dataset: Place, *columns: str) -> "Index":
+        return Index(*read_index(dataset, ["shard", "first_frame", *NUMBERS, *columns]))
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def address(self, row: int) -> Address:
+        return Address(self.shard_names[self.shards[row]], *(column.item(row) for column in self.numbers))
+
+    def addresses(self, cut: int) -> list[Address]:
+        return [self.address(row) for row in range(self.bounds[cut], self.bounds[cut + 1])]
+
+    def value(self, column: str, cut: int) -> str:
+        return self.table[column][self.bounds.item(cut)].as_py()
+
+    @cached_property
+    def by_id(self) -> tuple[np.ndarray, np.ndarray]:
+        return in_order(self.table["id_hash"].to_numpy()[self.bounds[:-1]])
+
+    @cached_property
+    def by_checksum(self) -> tuple[np.ndarray, np.ndarray]:
+        return in_order(self.numbers[-1])
+
+    def find(self, cut_id: str) -> int | None:
+        cuts = matches(self.by_id, hash_id(cut_id))
+        return next((int(cut) for cut in cuts if self.value("id", cut) == cut_id), None)
+
+
+def in_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    order = np.argsort(keys)
+    return keys[order], order
+
+
+def matches(lookup: tuple[np.ndarray, np.ndarray], key: int) -> np.ndarray:
+    keys, order = lookup
+    return order[keys.searchsorted(np.uint64(key)) : keys.searchsorted(np.uint64(key), "right")]
+
+
+@lru_cache(4)
+def current_index(dataset: Place, stamp: tuple) -> Index:
+    return Index.load(dataset)
+
+
+def read_row(dataset: Place, layout: Layout, address: Address) -> np.ndarray:
+    try:
+        return rows.read_stored(dataset, layout, address)
+    except Damaged:
+        info = (dataset / "index.parquet").info()
+        if not info.is_file:
+            raise
+        index = current_index(dataset, (info.size, info.mtime_ns))
+        for row in matches(index.by_checksum, address.checksum)[:1]:
+            return rows.read_stored(dataset, layout, index.address(row))
+        raise
+
+
+def read_frames(
+    dataset: Place, layout: Layout, addresses: Sequence[Address], start: int = 0, stop: int | None = None
+) -> np.ndarray:
+    """Frames `start:stop` of one cut, decoding only the rows that hold them."""
+    start, stop, _ = slice(start, stop).indices(sum(address.frames for address in addresses))
+    parts, first = [], 0
+    for address in addresses:
+        if first < stop and start < first + address.frames:
+            parts.append(read_row(dataset, layout, address)[max(0, start - first) : stop - first])
+        first += address.frames
+    if len(parts) != 1:
+        parts = [np.concatenate([np.empty((0, layout.dim), layout.dtype), *parts])]
+    return rows.to_features(parts[0], layout)

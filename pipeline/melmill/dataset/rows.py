@@ -1,0 +1,78 @@
+"""Reads one stored row, given where it lies. Nothing stays open on a local disk."""
+
+import os
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from melmill.dataset.schema import Layout, checksum
+from melmill.errors import Damaged
+from melmill.storage import Place
+from melmill_kernels.cpu.codecs import undelta
+
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+
+
+class Address(NamedTuple):
+    shard: str
+    offset: int
+    size: int
+    frames: int
+    checksum: int
+
+
+def address_of(shard: str, entry: np.void) -> Address:
+    return Address(shard, *entry["page"].item(), int(entry["frames"]), int(entry["checksum"]))
+
+
+@lru_cache(256)
+def remote_file(place: Place, pid: int) -> pa.NativeFile:
+    """Opening costs a request. An open object holds no descriptor."""
+    return place.random_access()
+
+
+def fetch(dataset: Place, address: Address) -> bytes:
+    if dataset.remote:
+        file = remote_file(dataset / f"shards/{address.shard}", os.getpid())
+        return file.read_at(address.size, address.offset)
+    descriptor = os.open(f"{dataset.url}/shards/{address.shard}", os.O_RDONLY)
+    try:
+        return os.pread(descriptor, address.size, address.offset)
+    finally:
+        os.close(descriptor)
+
+
+def decode(data: bytes, layout: Layout, count: int) -> np.ndarray | None:
+    if layout.encoding == "compact":
+        return undelta(data, count)
+    if layout.encoding == "float32":
+        return np.frombuffer(data, np.float32) if len(data) == 4 * count else None
+    # Arrow leaves a page as it is if compressing would not shrink it.
+    if len(data) != 2 * count or data.startswith(ZSTD_MAGIC):
+        try:
+            data = pa.decompress(data, 2 * count, "zstd")
+        except OSError:
+            return None
+    low, high = np.frombuffer(data, np.uint8).reshape(2, count)
+    return (high.astype(np.uint16) << 8 | low).view(np.float16)
+
+
+def read_stored(dataset: Place, layout: Layout, address: Address) -> np.ndarray:
+    """`[frames, dim]`, in the type that it is stored in."""
+    try:
+        values = decode(fetch(dataset, address), layout, address.frames * layout.dim)
+        fault = "is damaged"
+    except OSError:
+        if ((dataset / f"shards/{address.shard}").info().size or 0) >= address.offset + address.size:
+            raise
+        values, fault = None, "is missing or cut off"
+    if values is None or checksum(values) != address.checksum:
+        advice = "Run `melmill verify` on the dataset, then `melmill run` again."
+        raise Damaged(f"{dataset / 'shards' / address.shard} {fault} (at byte {address.offset}). {advice}")
+    return values.reshape(address.frames, layout.dim)
+
+
+def to_features(stored: np.ndarray, layout: Layout) -> np.ndarray:
+    return stored * np.float32(layout.step) if layout.encoding == "compact" else stored.astype(np.float32)

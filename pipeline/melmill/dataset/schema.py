@@ -1,0 +1,135 @@
+"""What a dataset's rows hold, and how feature values are stored."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from melmill.errors import Refused
+
+FORMAT_VERSION = 1
+METADATA = b"melmill"
+SIGNS = ("peak", "rms", "clipped", "silence", "bandwidth")
+# What a fingerprint is made of, hashed one by one so that a plan can say which of them changed.
+TRAITS = ("source", "audio", "span", "channel", "transforms")
+ORIGIN = np.dtype([("content", "<u8"), ("traits", "<u4", len(TRAITS))])
+PAGE = np.dtype([("offset", "<u8"), ("size", "<u4")])
+# A stored row, as the catalog knows it.
+ENTRY = np.dtype(
+    [
+        ("fingerprint", "<u8", 2),
+        ("id", "<u8"),
+        ("origin", ORIGIN),
+        ("first_frame", "<u4"),
+        ("frames", "<u4"),
+        ("row_group", "<u4"),
+        ("row", "<u4"),
+        ("page", PAGE),
+        ("checksum", "<u8"),
+        ("signs", "<f4", len(SIGNS)),
+    ]
+)
+COLUMNS = {
+    "id": pa.string(),
+    "fingerprint": pa.string(),
+    "recording_id": pa.string(),
+    "start": pa.float64(),
+    "duration": pa.float64(),
+    "sampling_rate": pa.int32(),
+    "first_frame": pa.int32(),
+    "num_frames": pa.int32(),
+    "num_features": pa.int32(),
+    "step": pa.float32(),
+    "checksum": pa.uint64(),
+    **dict.fromkeys(SIGNS, pa.float32()),
+    "origin": pa.binary(),
+}
+INDEX = pa.schema(
+    {
+        "id": pa.string(),
+        "shard": pa.string(),
+        "row_group": pa.int32(),
+        "row": pa.int32(),
+        "first_frame": pa.int32(),
+        "num_frames": pa.int32(),
+        "offset": pa.int64(),
+        "size": pa.int32(),
+        "checksum": pa.uint64(),
+        "id_hash": pa.uint64(),
+        "duration": pa.float64(),
+        "text": pa.string(),
+        **dict.fromkeys(SIGNS, pa.float32()),
+    }
+)
+REJECTS = pa.schema(dict.fromkeys(("id", "reason", "message", "source", "manifest", "fingerprint"), pa.string()))
+STEPS = {"fbank": 1 / 32, "mfcc": 1 / 32, "whisper": 1 / 256, "mel": 1 / 256}
+
+
+class Layout(NamedTuple):
+    """All that it takes to turn a row's bytes into features."""
+
+    encoding: str
+    step: float
+    dim: int
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("int16" if self.encoding == "compact" else self.encoding)
+
+
+@dataclass(frozen=True)
+class Header:
+    """Which numbers a dataset holds. Its dataset.json, its index and each shard carry a copy."""
+
+    features: dict[str, Any]
+    encoding: str
+    step: float
+    num_features: int
+    sampling_rate: int
+    frame_shift: float
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.encoding, self.step, self.num_features)
+
+    @property
+    def hop(self) -> int:
+        return round(self.frame_shift * self.sampling_rate)
+
+    def to_mapping(self) -> dict[str, Any]:
+        return {"format": "melmill", "format_version": FORMAT_VERSION, **vars(self)}
+
+    @staticmethod
+    def from_mapping(mapping: dict[str, Any]) -> "Header":
+        if mapping["format_version"] > FORMAT_VERSION:
+            raise Refused(f"this dataset has format version {mapping['format_version']}: upgrade melmill")
+        return Header(*(mapping[name] for name in Header.__dataclass_fields__))
+
+
+def shard_schema(layout: Layout) -> pa.Schema:
+    values = pa.list_(pa.field("element", pa.from_numpy_dtype(layout.dtype), nullable=False))
+    return pa.schema([pa.field("features", values, nullable=False), *COLUMNS.items()])
+
+
+def hash_id(cut_id: str) -> int:
+    return xxhash.xxh3_64_intdigest(cut_id.encode(errors="surrogatepass"))
+
+
+def checksum(values: np.ndarray) -> int:
+    return xxhash.xxh3_64_intdigest(values.data)
+
+
+def to_hex(fingerprints: np.ndarray) -> list[str]:
+    digits = fingerprints.astype(">u8").tobytes().hex()
+    return [digits[at : at + 32] for at in range(0, len(digits), 32)]
+
+
+def from_hex(fingerprints: list[str]) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex("".join(fingerprints)), ">u8").astype("u8").reshape(-1, 2)
+
+
+def printable(text: object) -> str:
+    """Arrow takes only valid Unicode, and file names need not be that."""
+    return str(text).encode(errors="backslashreplace").decode()

@@ -1,0 +1,1 @@
+"""Every kind of input, as chunks of cuts in Lhotse's JSON."""

@@ -1,0 +1,185 @@
+"""Files on a local disk or in an object store, behind one small class."""
+
+import io
+import os
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, BinaryIO
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+import xxhash
+from pyarrow import fs
+
+from melmill.errors import Refused, explain
+
+URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "abfs", "abfss")
+SCRATCH = re.compile(r"\.melmill-[0-9a-f]{32}\.tmp")
+BLOCK = 4 << 20
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and URL.match(path) is not None
+
+
+def store_settings() -> dict[str, str]:
+    """The variables that let a worker reach the stores that the driver reaches."""
+    names = "ENDPOINT_URL ENDPOINT_URL_S3 REGION DEFAULT_REGION ACCESS_KEY_ID SECRET_ACCESS_KEY SESSION_TOKEN"
+    return {key: os.environ[key] for name in names.split() if (key := f"AWS_{name}") in os.environ}
+
+
+@cache
+def filesystem(scheme: str, bucket: str, query: str, pid: int, settings: tuple) -> fs.FileSystem:
+    """Cached by process, as a forked child must not share its parent's connections."""
+    aws = {key.removeprefix("AWS_"): value for key, value in settings}
+    endpoint = aws.get("ENDPOINT_URL_S3") or aws.get("ENDPOINT_URL")
+    region = aws.get("REGION") or aws.get("DEFAULT_REGION")
+    try:
+        if scheme == "s3" and not query and (endpoint or region):
+            return fs.S3FileSystem(
+                endpoint_override=endpoint,
+                region=region or "us-east-1",
+                access_key=aws.get("ACCESS_KEY_ID"),
+                secret_key=aws.get("SECRET_ACCESS_KEY"),
+                session_token=aws.get("SESSION_TOKEN"),
+                allow_delayed_open=True,
+            )
+        if scheme in ARROW_SCHEMES:
+            return fs.FileSystem.from_uri(f"{scheme}://{bucket}?{query}")[0]
+        import fsspec
+
+        return fs.PyFileSystem(fs.FSSpecHandler(fsspec.filesystem(scheme)))
+    except (ValueError, ImportError) as error:
+        raise OSError(f"cannot reach {scheme}:// storage: {explain(error)}") from error
+
+
+@dataclass(frozen=True)
+class Place:
+    """An absolute path, or a URL."""
+
+    url: str
+
+    @staticmethod
+    def of(path: str | os.PathLike[str]) -> "Place":
+        """From what a user typed."""
+        text = os.fspath(path).removeprefix("file://")
+        if not is_url(text):
+            return Place(os.path.abspath(os.path.expanduser(text)))
+        scheme, _, rest = text.partition("://")
+        if re.match(r"[^/@]*:[^@]*@", rest):
+            raise Refused("keep keys out of URLs: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
+        return Place(f"{scheme.lower()}://{rest.rstrip('/')}")
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "Place":
+        base, mark, query = self.url.partition("?") if self.remote else (self.url, "", "")
+        return Place(f"{base.rstrip('/')}/{name}{mark}{query}")
+
+    @property
+    def remote(self) -> bool:
+        return not self.url.startswith("/")
+
+    @property
+    def name(self) -> str:
+        return (self.url.partition("?")[0] if self.remote else self.url).rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Place":
+        base, mark, query = self.url.partition("?") if self.remote else (self.url, "", "")
+        return Place((base.rpartition("/")[0] or "/") + mark + query)
+
+    def locate(self) -> tuple[fs.FileSystem, str]:
+        if not self.remote:
+            return fs.LocalFileSystem(), self.url
+        parts = urlsplit(self.url)
+        settings = tuple(store_settings().items())
+        if parts.scheme not in ARROW_SCHEMES:
+            return filesystem(parts.scheme, "", "", os.getpid(), ()), self.url
+        path = self.url.partition("://")[2].partition("?")[0]
+        if parts.scheme not in ("s3", "gs", "gcs"):  # there the host is no part of the path
+            path = fs.FileSystem.from_uri(self.url)[1]
+        return filesystem(parts.scheme, parts.netloc, parts.query, os.getpid(), settings), path
+
+    def info(self) -> fs.FileInfo:
+        system, path = self.locate()
+        return system.get_file_info(path)
+
+    def exists(self) -> bool:
+        return self.info().type != fs.FileType.NotFound
+
+    def children(self, recursive: bool = False) -> dict[str, fs.FileInfo]:
+        """By path from here, in order; empty if there is no such folder."""
+        system, path = self.locate()
+        found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
+        prefix = path.split("://")[-1].strip("/")
+        return dict(sorted((info.path.strip("/").removeprefix(prefix).lstrip("/"), info) for info in found))
+
+    def random_access(self) -> pa.NativeFile:
+        system, path = self.locate()
+        return system.open_input_file(path)
+
+    def open(self) -> BinaryIO:
+        return io.BufferedReader(self.random_access(), BLOCK) if self.remote else open(self.url, "rb")
+
+    def read(self) -> bytes:
+        with self.random_access() if self.remote else open(self.url, "rb", buffering=0) as file:
+            return file.read()
+
+    def digest(self) -> str:
+        digest = xxhash.xxh3_64()
+        with self.open() as file:
+            while block := file.read(BLOCK):
+                digest.update(block)
+        return digest.hexdigest()
+
+    @contextmanager
+    def scratch(self) -> Iterator[str]:
+        """A local path at which to build a file for this folder."""
+        folder = tempfile.gettempdir() if self.remote else self.url
+        os.makedirs(folder, exist_ok=True)
+        path = os.path.join(folder, f".melmill-{uuid.uuid4().hex}.tmp")
+        try:
+            yield path
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+
+    def take(self, scratch: str) -> None:
+        """Makes a finished scratch file appear here whole: by one rename, or by one upload."""
+        if self.remote:
+            system, path = self.locate()
+            with pa.memory_map(scratch) as source:
+                content = source.read_buffer()
+                with system.open_output_stream(path, compression=None) as target:
+                    target.write(content)
+        else:
+            sync(scratch)
+            os.replace(scratch, self.url)
+            sync(self.parent.url)
+
+    def write(self, content: Any) -> None:
+        with self.parent.scratch() as scratch:
+            with open(scratch, "wb") as file:
+                file.write(content)
+            self.take(scratch)
+
+    def delete(self) -> None:
+        system, path = self.locate()
+        with suppress(FileNotFoundError):
+            system.delete_file(path)
+
+
+def sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

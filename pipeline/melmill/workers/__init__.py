@@ -1,0 +1,1 @@
+"""The work on one unit, as plain functions that run without Ray."""
