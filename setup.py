@@ -10,7 +10,15 @@ TARGETS = {"baseline": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
     TARGETS["avx2"] = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mlzcnt"]
     TARGETS["avx512"] = [*TARGETS["avx2"], "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
-FLAGS = ["-std=c++17", "-O3", "-g0", "-fno-math-errno", "-fno-strict-aliasing", "-ffp-contract=fast", "-fvisibility=hidden"]
+FLAGS = [
+    "-std=c++17",
+    "-O3",
+    "-g0",
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+    "-ffp-contract=fast",
+    "-fvisibility=hidden",
+]
 
 setup(
     ext_modules=[

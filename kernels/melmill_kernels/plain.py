@@ -26,13 +26,17 @@ def mel_spectrogram(output: Tensor, samples: Tensor, filters: Tensor, fft_size: 
         output.detach().numpy()[...] = CpuKernel(spec)([spec.whole(samples.detach().numpy())]).T
 
 
-def on_card(card: Card, output: Tensor, samples: Tensor, filters: Tensor, fft_size: int, fft_step: int) -> None:
+def on_card(
+    card: Card, output: Tensor, samples: Tensor, filters: Tensor, fft_size: int, fft_step: int
+) -> None:
     kernel = dense_kernel(type(card), card.device, len(filters), fft_size, fft_step)
     kernel.run(samples, kernel.whole([len(samples)]), out=output.T, filter_weights=filters)
 
 
 @lru_cache(maxsize=32)
-def dense_kernel(card: type[Card], device: torch.device, bins: int, fft_size: int, fft_step: int) -> CudaKernel:
+def dense_kernel(
+    card: type[Card], device: torch.device, bins: int, fft_size: int, fft_step: int
+) -> CudaKernel:
     """Every band is a whole row, so any filter matrix can be read where it lies, with no look at it."""
     return CudaKernel(mel_spec(np.ones((bins, fft_size // 2 + 1)), fft_size, fft_step), card(device))
 
@@ -47,12 +51,16 @@ def check(output: Tensor, samples: Tensor, filters: Tensor, fft_size: int, fft_s
         if tensor.dtype != torch.float32:
             raise TypeError(f"{name} must have dtype float32, not {tensor.dtype}")
         if tensor.device != samples.device or tensor.device.type not in ("cpu", "cuda"):
-            raise ValueError(f"{name} is on device {tensor.device}; all three must share one CUDA or CPU device")
+            raise ValueError(
+                f"{name} is on device {tensor.device}; all three must share one CUDA or CPU device"
+            )
         if tensor.ndim != rank:
             raise ValueError(f"{name} must have {rank} dimension(s), not shape {list(tensor.shape)}")
         if not tensor.is_contiguous():
             raise ValueError(f"{name} must be contiguous, but has strides {tensor.stride()}")
     if filters.shape[1] != fft_size // 2 + 1 or not 1 <= len(filters) <= MAX_BINS:
-        raise ValueError(f"filters must have shape [1 to {MAX_BINS}, {fft_size // 2 + 1}], not {list(filters.shape)}")
+        raise ValueError(
+            f"filters must have shape [1 to {MAX_BINS}, {fft_size // 2 + 1}], not {list(filters.shape)}"
+        )
     if list(output.shape) != (wanted := [len(filters), len(samples) // fft_step]):
         raise ValueError(f"output must have shape {wanted}, not {list(output.shape)}")

@@ -14,6 +14,8 @@ from melmill_kernels.spec import Spec
 # A longer cut takes several rows, which bounds a worker's memory and the cost of reading a part of it.
 ROW_SECONDS = 300
 ROW_FRAMES = 30_000
+# Set on the embedded cluster, whose processes start with a home of their own.
+USER_HOME = "MELMILL_USER_HOME"
 
 
 def local_resampler() -> str:
@@ -35,13 +37,21 @@ class Job:
 
     @staticmethod
     def of(options: Options) -> "Job":
-        environment = store_settings() | {k: os.environ[k] for k in ["LHOTSE_RESAMPLING_BACKEND"] if k in os.environ}
+        environment = store_settings() | {
+            k: os.environ[k] for k in ["LHOTSE_RESAMPLING_BACKEND"] if k in os.environ
+        }
         root = Place.of(options.audio_root or ".")
         return Job(options, Place.of(options.output), root, local_resampler(), environment)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without the cached tables, which are large and quick to make."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def adopt(self) -> None:
         """Makes this process see the stores as the driver does."""
         os.environ.update(self.environment)
+        if USER_HOME in os.environ:
+            os.environ["HOME"] = os.environ[USER_HOME]
 
     @cached_property
     def spec(self) -> Spec:

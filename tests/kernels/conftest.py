@@ -16,7 +16,10 @@ from melmill_kernels.cuda.card import Card
 from melmill_kernels.cuda.kernel import CudaKernel
 from tests.kernels import emulator
 
-CPU_BUILDS = [*(library.usable_targets() if any(Path(library.__file__).parent.glob("*.so")) else ()), "lanes16"]
+CPU_BUILDS = [
+    *(library.usable_targets() if any(Path(library.__file__).parent.glob("*.so")) else ()),
+    "lanes16",
+]
 
 
 @cache

@@ -21,7 +21,9 @@ def signals():
     yield rng.integers(-32768, 32768, 9000).astype(np.int16)  # verbatim frames
     yield np.concatenate([np.zeros(9000, np.int16), speech[:5000], np.full(9000, -7, np.int16)])
     yield (np.sin(np.arange(40000) / 9) * 32767).astype(np.int16)  # large coefficients
-    yield np.where(rng.random(30000) < 0.001, 32767, rng.integers(-1, 2, 30000)).astype(np.int16)  # long codes
+    yield np.where(rng.random(30000) < 0.001, 32767, rng.integers(-1, 2, 30000)).astype(
+        np.int16
+    )  # long codes
 
 
 def libflac(pcm, **options):
@@ -50,7 +52,9 @@ def test_flac_from_ffmpeg(cpu_build, tmp_path, options):
 
 def test_flac_of_librispeech(cpu_build):
     path = shared("speech/librispeech-2412-153948-0000.flac")
-    np.testing.assert_array_equal(codecs.flac(path.read_bytes(), 10**6)[0], soundfile.read(path, dtype="int16")[0])
+    np.testing.assert_array_equal(
+        codecs.flac(path.read_bytes(), 10**6)[0], soundfile.read(path, dtype="int16")[0]
+    )
 
 
 def test_damaged_flac_is_never_decoded(cpu_build):
@@ -58,7 +62,12 @@ def test_damaged_flac_is_never_decoded(cpu_build):
     first_frame = data.index(b"\xff\xf8", 42)
     for place in rng.integers(first_frame, len(data), 300):
         flipped = data[:place] + bytes([data[place] ^ 1 << rng.integers(8)]) + data[place + 1 :]
-        for damaged in flipped, data[:place], data[:place] + data[place + 99 :], data[:place] + rng.bytes(5000):
+        for damaged in (
+            flipped,
+            data[:place],
+            data[:place] + data[place + 99 :],
+            data[:place] + rng.bytes(5000),
+        ):
             assert codecs.flac(damaged, 10**6) is None
 
 

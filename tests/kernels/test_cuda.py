@@ -35,7 +35,9 @@ def test_compiles_with_everything_in_registers(definition, architecture):
     assert program(definition.spec()).shared_bytes <= 64 * 1024
 
 
-@pytest.mark.parametrize("definition", [DITHERED, kaldi_definition(3), *map(mel_definition, (3, 401, 551, 4096))])
+@pytest.mark.parametrize(
+    "definition", [DITHERED, kaldi_definition(3), *map(mel_definition, (3, 401, 551, 4096))]
+)
 def test_other_definitions_compile(definition):
     assert compile_for(definition, 80)[0].startswith(b"\x7fELF")
 
@@ -96,8 +98,14 @@ def test_offsets_are_64_bit(card):
 def test_the_parity_suite_is_clean_under_address_sanitizer():
     libraries = [f"-print-file-name={name}" for name in ("libasan.so", "libstdc++.so")]
     preload = " ".join(subprocess.check_output(["g++", flag], text=True).strip() for flag in libraries)
-    env = {**os.environ, "LD_PRELOAD": preload, "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0"}
+    env = {
+        **os.environ,
+        "LD_PRELOAD": preload,
+        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
+    }
     suite = [Path(__file__).with_name(name) for name in ("test_parity.py", "test_plain.py")]
     command = [sys.executable, "-m", "pytest", "-qxs", "-p", "no:cacheprovider", "-k", "emulated", *suite]
     result = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert result.returncode == 0 and " passed" in result.stdout, result.stdout[-3000:] + result.stderr[-3000:]
+    assert result.returncode == 0 and " passed" in result.stdout, (
+        result.stdout[-3000:] + result.stderr[-3000:]
+    )

@@ -27,7 +27,9 @@ def native_fbank(definition, signal):
     values = asdict(definition)
     frame, mel = values.pop("frame_opts"), values.pop("mel_opts")
     frame["samp_freq"] = frame.pop("sampling_rate")
-    frame["frame_shift_ms"], frame["frame_length_ms"] = (1000 * frame.pop(f"frame_{x}") for x in ("shift", "length"))
+    frame["frame_shift_ms"], frame["frame_length_ms"] = (
+        1000 * frame.pop(f"frame_{x}") for x in ("shift", "length")
+    )
     for target, group in (options, values), (options.frame_opts, frame), (options.mel_opts, mel):
         for name, value in group.items():
             setattr(target, name, value)
@@ -46,7 +48,11 @@ def assert_as_exact(actual, oracle, spec, segment):
     return exact
 
 
-KALDI = {"frame_opts": FrameOptions(snip_edges=True), "mel_opts": MelOptions(23, high_freq=0), "energy_floor": 0}
+KALDI = {
+    "frame_opts": FrameOptions(snip_edges=True),
+    "mel_opts": MelOptions(23, high_freq=0),
+    "energy_floor": 0,
+}
 FORTY = {**KALDI, "mel_opts": MelOptions(40, high_freq=0)}
 KALDI_FILES = {
     "test": Fbank(**KALDI),
@@ -83,7 +89,9 @@ def test_lhotse_and_kaldi_native_fbank(compute, name, kind):
     definition = kind(FrameOptions(sampling_rate=rate))
     actual = compute(definition.spec(), [definition.spec().whole(signal)])[0]
     extractor = getattr(lhotse, kind.__name__)
-    assert_close(actual, extractor(extractor.config_type(sampling_rate=rate)).extract(signal, rate), kind.name)
+    assert_close(
+        actual, extractor(extractor.config_type(sampling_rate=rate)).extract(signal, rate), kind.name
+    )
     assert_close(actual, native_fbank(definition, signal), kind.name)
 
 
@@ -113,7 +121,9 @@ def test_mel_on_speech(compute):
     librosa = pytest.importorskip("librosa")
     signal, rate = read(f"speech/{SPEECH[0]}")
     padded = np.pad(signal.astype(np.float64), (0, 1024))
-    magnitude = np.abs(librosa.stft(padded, n_fft=1024, hop_length=256, center=False))[:, : len(signal) // 256]
+    magnitude = np.abs(librosa.stft(padded, n_fft=1024, hop_length=256, center=False))[
+        :, : len(signal) // 256
+    ]
     logs = np.log10(np.maximum(librosa.filters.mel(sr=rate, n_fft=1024, n_mels=80) @ magnitude, 1e-10))
     spec = Mel().spec()
     assert_close(compute(spec, [spec.whole(signal)])[0], np.maximum(logs, logs.max() - 8).T / 4 + 1, "mel")

@@ -18,7 +18,9 @@ def in_float64(samples, filters, size, step):
 
 
 @pytest.mark.parametrize("where", ["cpu", "emulated", "gpu"])
-@pytest.mark.parametrize(("count", "mels", "size", "step"), [*REQUIRED, (300, 60, 512, 256), (5, 60, 512, 256)])
+@pytest.mark.parametrize(
+    ("count", "mels", "size", "step"), [*REQUIRED, (300, 60, 512, 256), (5, 60, 512, 256)]
+)
 def test_mel_spectrogram(where, count, mels, size, step):
     card = None if where == "cpu" else open_card(where)
     rng = np.random.default_rng(count)

@@ -22,7 +22,9 @@ def flac(data: bytes, max_samples: int) -> tuple[np.ndarray, int] | None:
     if start >= len(data):
         return None
     frames, samples = b"".join((memoryview(data)[start:], PADDING)), np.empty(count, np.int16)
-    whole = best().melmill_flac(frames, len(data) - start, int.from_bytes(data[10:12]), address(samples), count)
+    whole = best().melmill_flac(
+        frames, len(data) - start, int.from_bytes(data[10:12]), address(samples), count
+    )
     return (samples, rate) if whole else None
 
 

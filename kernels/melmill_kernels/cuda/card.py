@@ -20,7 +20,9 @@ class Card:
         index = torch.device(device).index
         self.device = torch.device("cuda", torch.cuda.current_device() if index is None else index)
 
-    def launch(self, program: Program, name: str, blocks: int, shared: int, arguments: ctypes.Structure) -> None:
+    def launch(
+        self, program: Program, name: str, blocks: int, shared: int, arguments: ctypes.Structure
+    ) -> None:
         stream = torch.cuda.current_stream(self.device).cuda_stream
         loaded(program, self.device.index).launch(name, blocks, program.threads, shared, stream, arguments)
 

@@ -50,7 +50,9 @@ class Module:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             (status,) = driver.cuFuncSetAttribute(self.functions["features"], limit, shared_bytes)
         if status != 0:
-            raise RuntimeError(f"this FFT needs {shared_bytes} bytes of shared memory, more than the card has")
+            raise RuntimeError(
+                f"this FFT needs {shared_bytes} bytes of shared memory, more than the card has"
+            )
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -61,7 +63,13 @@ class Module:
             driver.cuCtxPopCurrent()
 
     def launch(
-        self, name: str, blocks: int, threads: int, shared_bytes: int, stream: int, arguments: ctypes.Structure
+        self,
+        name: str,
+        blocks: int,
+        threads: int,
+        shared_bytes: int,
+        stream: int,
+        arguments: ctypes.Structure,
     ) -> None:
         pointers = (ctypes.c_void_p * 1)(ctypes.addressof(arguments))
         geometry = (blocks, 1, 1, threads, 1, 1, shared_bytes, driver.CUstream(stream))

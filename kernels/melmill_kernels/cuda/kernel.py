@@ -38,7 +38,9 @@ class CudaKernel:
             *tables.banded(spec.filters),
             *(() if spec.cepstra is None else tables.banded(spec.cepstra)),
         ]
-        self.constants = {n: torch.from_numpy(a).to(card.device) for n, a in zip(CONSTANTS.split(), constants)}
+        self.constants = {
+            n: torch.from_numpy(a).to(card.device) for n, a in zip(CONSTANTS.split(), constants)
+        }
 
     def __call__(self, segments: Sequence[Segment], step: float = 0.0) -> Tensor:
         """The segments' frames end to end, on the card: float32 or, given a step, int16 multiples of it."""
@@ -67,10 +69,17 @@ class CudaKernel:
     def whole(self, lengths: Sequence[int]) -> np.ndarray:
         """The table for whole signals of these lengths."""
         spec = self.spec
-        return self.table([(n, -spec.left, spec.num_frames(n), 0, seed, np.nan) for seed, n in enumerate(lengths)])
+        return self.table(
+            [(n, -spec.left, spec.num_frames(n), 0, seed, np.nan) for seed, n in enumerate(lengths)]
+        )
 
     def run(
-        self, samples: Tensor, table: np.ndarray, step: float = 0.0, out: Tensor | None = None, **constants: Tensor
+        self,
+        samples: Tensor,
+        table: np.ndarray,
+        step: float = 0.0,
+        out: Tensor | None = None,
+        **constants: Tensor,
     ) -> Tensor:
         """Computes from samples already on the card. `constants` replace the definition's own tables."""
         device, shape = self.card.device, (int(table["frames"].sum()), self.spec.dim)

@@ -74,7 +74,9 @@ def from_sources(cut: Cut, tracks: Tracks, first: int, count: int) -> Read:
 
     def read(start: int, stop: int) -> np.ndarray:
         start, stop = first + start, first + min(stop, count)
-        blocks = [(tracks.read(source, rate, width, start, stop), columns) for source, width, columns in wanted]
+        blocks = [
+            (tracks.read(source, rate, width, start, stop), columns) for source, width, columns in wanted
+        ]
         channels = [block[:, column] for block, columns in blocks for column in columns]
         if len(channels) == 1:
             return np.ascontiguousarray(channels[0])

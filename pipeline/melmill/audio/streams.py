@@ -18,7 +18,9 @@ from melmill.storage import BLOCK
 SYSTEM_ERROR = 2  # of libsndfile
 EXACT_SEEKS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW", "OPUS")  # FLAC counts as PCM
 # Containers that only name other files or hosts are left out.
-CONTAINERS = "mov,matroska,aac,mp3,ogg,flac,wav,w64,aiff,au,caf,asf,nistsphere,amr,ac3,eac3,ape,wv,tta,avi,flv,mpegts"
+CONTAINERS = (
+    "mov,matroska,aac,mp3,ogg,flac,wav,w64,aiff,au,caf,asf,nistsphere,amr,ac3,eac3,ape,wv,tta,avi,flv,mpegts"
+)
 
 
 class Stream(Protocol):
@@ -84,7 +86,11 @@ def as_file(material: bytes | Window, stack: ExitStack) -> io.BufferedIOBase:
 
 
 def translated(error: soundfile.LibsndfileError) -> Exception:
-    return OSError(error.error_string) if error.code == SYSTEM_ERROR else Reject("undecodable", error.error_string)
+    return (
+        OSError(error.error_string)
+        if error.code == SYSTEM_ERROR
+        else Reject("undecodable", error.error_string)
+    )
 
 
 class FfmpegStream:
@@ -98,12 +104,22 @@ class FfmpegStream:
             material.check()
         command = ["ffmpeg", "-v", "error", "-nostdin", "-threads", "1", "-protocol_whitelist", "file"]
         command += ["-format_whitelist", CONTAINERS, "-i", "file:/dev/stdin", "-vn", "-map_metadata", "-1"]
-        command += ["-ar", str(rate)] * bool(rate) + ["-f", "au", "-c:a", "pcm_s16be", "-flush_packets", "0", "-"]
+        command += ["-ar", str(rate)] * bool(rate) + [
+            "-f",
+            "au",
+            "-c:a",
+            "pcm_s16be",
+            "-flush_packets",
+            "0",
+            "-",
+        ]
         self.errors = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with open(path, "rb") as file:
             file.seek(0)
             try:
-                self.process = subprocess.Popen(command, stdin=file, stdout=subprocess.PIPE, stderr=self.errors)
+                self.process = subprocess.Popen(
+                    command, stdin=file, stdout=subprocess.PIPE, stderr=self.errors
+                )
             except FileNotFoundError:
                 raise Reject("no_decoder", "libsndfile cannot read it, and ffmpeg is not installed") from None
         stack.enter_context(self.process)
@@ -124,7 +140,11 @@ class FfmpegStream:
         return data
 
     def read(self, count: int) -> np.ndarray:
-        return np.frombuffer(self.take(2 * count * self.channels), ">i2").astype(np.int16).reshape(-1, self.channels)
+        return (
+            np.frombuffer(self.take(2 * count * self.channels), ">i2")
+            .astype(np.int16)
+            .reshape(-1, self.channels)
+        )
 
     def seek(self, position: int) -> None:
         raise NotImplementedError

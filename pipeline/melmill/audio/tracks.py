@@ -32,9 +32,13 @@ class Tracks:
             try:
                 track = self.open[source][0] if source in self.open else self.opened(source, rate)
                 if track.rate != rate:
-                    raise Reject("wrong_rate", f"the manifest says {rate} Hz, and the audio has {track.rate} Hz")
+                    raise Reject(
+                        "wrong_rate", f"the manifest says {rate} Hz, and the audio has {track.rate} Hz"
+                    )
                 if track.channels != channels:
-                    raise Reject("wrong_channel", f"the manifest lists {channels} channels, of {track.channels}")
+                    raise Reject(
+                        "wrong_channel", f"the manifest lists {channels} channels, of {track.channels}"
+                    )
                 return track.read(start, stop)
             except Reject as reject:
                 named = Reject(reject.reason, reject.message, source.name)
@@ -56,7 +60,9 @@ class Tracks:
         with ExitStack() as stack:
             began = time.perf_counter()
             piped = source.kind == "command"
-            material = run_command(self.job, source.target, stack, self.beat) if piped else self.fetcher.get(source)
+            material = (
+                run_command(self.job, source.target, stack, self.beat) if piped else self.fetcher.get(source)
+            )
             self.waited += time.perf_counter() - began
             track = Track(material, rate, self.seconds_wanted.get(source, 0), self.beat)
             self.waited += track.waited

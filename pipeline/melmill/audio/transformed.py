@@ -31,8 +31,12 @@ def in_pieces(cut: Cut, source: Callable[[int, int | None], Read]) -> Read:
     try:
         transforms = [AudioTransform.from_dict(transform) for transform in recording["transforms"]]
         for transform in reversed(transforms):
-            offset, duration = transform.reverse_timestamps(offset=offset, duration=duration, sampling_rate=rate)
-        read = source(cuts.count_samples(offset, files_rate), duration and cuts.count_samples(duration, files_rate))
+            offset, duration = transform.reverse_timestamps(
+                offset=offset, duration=duration, sampling_rate=rate
+            )
+        read = source(
+            cuts.count_samples(offset, files_rate), duration and cuts.count_samples(duration, files_rate)
+        )
         for transform in transforms:
             read = through(transform, rate, read)
     except (TypeError, ValueError, ArithmeticError) as error:
@@ -71,11 +75,18 @@ class TrackSource(AudioSource):
         self.rate, self.tracks, self.rejects = rate, tracks, rejects
 
     def load_audio(self, offset: float = 0.0, duration: float | None = None, **_: Any) -> np.ndarray:
-        source, first = Source.of(self.tracks.job, self.type, self.source), cuts.count_samples(offset, self.rate)
+        source, first = (
+            Source.of(self.tracks.job, self.type, self.source),
+            cuts.count_samples(offset, self.rate),
+        )
         count = TO_THE_END if duration is None else cuts.count_samples(duration, self.rate)
         try:
             samples = self.tracks.read(source, self.rate, len(self.channels), first, first + count)
-            if duration and not self.video and (short := duration - len(samples) / self.rate) > TOLERANCE_SECONDS:
+            if (
+                duration
+                and not self.video
+                and (short := duration - len(samples) / self.rate) > TOLERANCE_SECONDS
+            ):
                 raise Reject("past_end", f"the audio ends {short:.3f} s before the cut does", source.name)
         except Reject as reject:
             self.rejects.append(reject)  # Lhotse turns every error into one of its own
@@ -88,7 +99,9 @@ def recordings_of(cut: Any) -> Iterator[Any]:
         yield from recordings_of(track.cut)
     own = [vars(cut)["recording"]] if "recording" in vars(cut) else []
     for holder in cut, *own:
-        yield from (t.rir for t in vars(holder).get("transforms") or () if getattr(t, "rir", None) is not None)
+        yield from (
+            t.rir for t in vars(holder).get("transforms") or () if getattr(t, "rir", None) is not None
+        )
     yield from own
 
 
@@ -99,7 +112,9 @@ def load_whole(cut: Cut, tracks: Tracks) -> np.ndarray:
             whole = cuts.to_lhotse(cut)
             for recording in recordings_of(whole):
                 rate = int(cuts.source_rate(recording.to_dict()))
-                recording.sources = [TrackSource(source, rate, tracks, rejects) for source in recording.sources]
+                recording.sources = [
+                    TrackSource(source, rate, tracks, rejects) for source in recording.sources
+                ]
             fix_random_seed(0)  # a transform that draws at random must draw the same on a rerun
             samples = whole.load_audio()
     except Exception as error:

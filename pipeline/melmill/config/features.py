@@ -52,7 +52,9 @@ def from_mapping(mapping: Mapping[str, Any], changes: Mapping[str, Any] | None =
     kind = plain(options.pop("type", "") or options.get("feature_type", ""))
     # torchaudio's extractors are saved as feature_type fbank and mfcc too, with other options and numbers.
     if "feature_type" in options and kind in DEFINITIONS and "min_duration" in options:
-        raise Refused(f"feature_type {kind!r} is Lhotse's torchaudio extractor: save a config of Fbank or Mfcc")
+        raise Refused(
+            f"feature_type {kind!r} is Lhotse's torchaudio extractor: save a config of Fbank or Mfcc"
+        )
     options.pop("feature_type", None)
     if not kind:
         raise Refused(f"`type` is missing: give one of {', '.join(DEFINITIONS)}")
@@ -113,7 +115,9 @@ def from_lhotse_kaldi(options: dict[str, Any], name: str) -> dict[str, Any]:
     if (bins := options.pop("num_mel_bins", None)) is not None:
         options["num_filters"] = bins
     names = {key: f"frame_opts.{key}" for key in asdict(FrameOptions())}
-    names |= {"num_filters": "mel_opts.num_bins"} | {key: f"mel_opts.{key}" for key in ("low_freq", "high_freq")}
+    names |= {"num_filters": "mel_opts.num_bins"} | {
+        key: f"mel_opts.{key}" for key in ("low_freq", "high_freq")
+    }
     return {names.get(key, key): value for key, value in options.items()}
 
 

@@ -126,7 +126,11 @@ def check(options: Options) -> None:
         raise Refused("chunk_size must be 1 or more")
     if not all(re.fullmatch(r"[^=]+=.+", move) for move in options.moved_audio):
         raise Refused("moved_audio must be OLD_PREFIX=NEW_PREFIX")
-    if options.audio_root and not (root := Place.of(options.audio_root)).remote and not os.path.isdir(root.url):
+    if (
+        options.audio_root
+        and not (root := Place.of(options.audio_root)).remote
+        and not os.path.isdir(root.url)
+    ):
         raise Refused(f"audio_root {root} is not a folder")
     spec = options.definition.spec()
     if not spec.log and options.encoding != "float32":

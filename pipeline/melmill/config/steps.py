@@ -38,7 +38,9 @@ class FilterDuration:
     max: float | None = None
 
     def fault(self) -> str:
-        return "the longest duration must not be below the shortest" * (self.max is not None and self.max < self.min)
+        return "the longest duration must not be below the shortest" * (
+            self.max is not None and self.max < self.min
+        )
 
 
 @dataclass(frozen=True)

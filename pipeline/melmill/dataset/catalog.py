@@ -39,7 +39,9 @@ class Catalog:
         """Returns the position of its first entry."""
         first = len(self.buffer) // ENTRY.itemsize
         self.buffer += shard.entries.tobytes()
-        self.shards.append(Listed(shard.name, shard.size, shard.sums, slice(first, first + len(shard.entries))))
+        self.shards.append(
+            Listed(shard.name, shard.size, shard.sums, slice(first, first + len(shard.entries)))
+        )
         return first
 
     def shard_numbers(self) -> np.ndarray:

@@ -2,10 +2,13 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from melmill.dataset.schema import Header
+import pyarrow.parquet as pq
+
+from melmill.dataset.schema import METADATA, Header
 from melmill.errors import Refused
 from melmill.storage import SCRATCH, Place
 
@@ -50,6 +53,21 @@ class Folder:
         """The size of each shard, oldest first. Other files there are not ours to read or delete."""
         listing = (self.place / "shards").children()
         return {name: info.size for name, info in listing.items() if SHARD.fullmatch(name)}
+
+    def header_of_shards(self) -> Header | None:
+        """That of the newest shard that can be read, for when dataset.json is lost."""
+        for name in reversed(self.shards()):
+            with (
+                suppress(OSError, ValueError, KeyError),
+                (self.place / "shards" / name).random_access() as file,
+            ):
+                return Header.from_mapping(json.loads(pq.read_metadata(file).metadata[METADATA]))
+        return None
+
+    @staticmethod
+    def is_unpublished(shard: str, info: dict[str, Any]) -> bool:
+        """Whether a run that has not finished computed it."""
+        return run_number(shard) > info.get("run", 0) and not shard.partition("-")[0].endswith("c")
 
     def damaged(self) -> set[str]:
         return set(self.load("damaged.json") or ())

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
+from melmill.dataset.index import read_frames
 from melmill.dataset.rows import Address
 from melmill.dataset.schema import Layout
+from melmill.storage import Place
 
 STORAGE_TYPE = "melmill"
 
@@ -16,5 +20,20 @@ def format_key(layout: Layout, frames: int, addresses: Iterable[tuple]) -> str:
 
 def parse_key(key: str) -> tuple[Layout, int, list[Address]]:
     (encoding, step, dim, frames), *rows = (part.split(",") for part in key.split("|"))
-    addresses = [Address(shard, int(at), int(size), int(n), int(sum_, 16)) for shard, at, size, n, sum_ in rows]
+    addresses = [
+        Address(shard, int(at), int(size), int(n), int(sum_, 16)) for shard, at, size, n, sum_ in rows
+    ]
     return Layout(encoding, float(step), int(dim)), int(frames), addresses
+
+
+def read_for_lhotse(dataset: Place, key: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+    """Where the definition gives fewer frames than Lhotse expects, the last is repeated."""
+    layout, expected, addresses = parse_key(key)
+    start, stop, _ = slice(start, stop).indices(expected)
+    stored = sum(address.frames for address in addresses)
+    if stop <= stored or stop <= start:
+        return read_frames(dataset, layout, addresses, start, stop)
+    first = min(start, stored - 1)
+    return read_frames(dataset, layout, addresses, first)[
+        np.minimum(np.arange(start, stop), stored - 1) - first
+    ]

@@ -47,12 +47,21 @@ class Publication:
         info = self.folder.info() or {}
         return info.get("digest") == self.digest() and not altered_files(self.folder, info)
 
-    def commit(self, notes: dict[str, Any], check_claim: Callable[[], None], with_rejects: bool = True) -> None:
+    def commit(
+        self, notes: dict[str, Any], check_claim: Callable[[], None], with_rejects: bool = True
+    ) -> None:
         """Stages every file before any appears, so a full disk leaves the earlier publication whole."""
         place, live = self.folder.place, self.catalog.live(self.placed)
         frames = int(self.catalog.entries["frames"][live].sum())
         sums = cmvn.live_sums(self.folder, self.header.layout, self.catalog, live)
-        names = ["catalog.parquet", "rejects.parquet", "cmvn.txt", "cmvn.pt", "index.parquet", "cuts.jsonl.gz"]
+        names = [
+            "catalog.parquet",
+            "rejects.parquet",
+            "cmvn.txt",
+            "cmvn.pt",
+            "index.parquet",
+            "cuts.jsonl.gz",
+        ]
         info = self.header.to_mapping() | notes | {"digest": self.digest()}
         with ExitStack() as stack:
             staged = {name: stack.enter_context(place.scratch()) for name in [*names, "dataset.json"]}
@@ -89,11 +98,15 @@ class Publication:
     def write_rejects(self, path: str) -> None:
         rows = self.manifest.rows
         rejected = np.flatnonzero((rows["reason"] > 0) & (rows["first_frame"] == 0))
-        with open(path, "wb") as file, pq.ParquetWriter(file, REJECTS.with_metadata({METADATA: VERSION})) as writer:
+        with (
+            open(path, "wb") as file,
+            pq.ParquetWriter(file, REJECTS.with_metadata({METADATA: VERSION})) as writer,
+        ):
             for first in range(0, len(rejected), BLOCK_ROWS):
                 block = rows[rejected[first : first + BLOCK_ROWS]]
                 records = [
-                    loads(self.manifest.text(row)) | {"manifest": self.manifest.where(row), "fingerprint": digits}
+                    loads(self.manifest.text(row))
+                    | {"manifest": self.manifest.where(row), "fingerprint": digits}
                     for row, digits in zip(block, schema.to_hex(block["fingerprint"]))
                 ]
                 columns = [[printable(record[name]) for record in records] for name in REJECTS.names]
@@ -119,7 +132,12 @@ class Publication:
             for block in self.blocks():
                 rows, entries = self.manifest.rows[block], self.catalog.entries[self.placed[block]]
                 shards = [names[number] for number in numbers[self.placed[block]].tolist()]
-                where = [entries["page"]["offset"], entries["page"]["size"], entries["frames"], entries["checksum"]]
+                where = [
+                    entries["page"]["offset"],
+                    entries["page"]["size"],
+                    entries["frames"],
+                    entries["checksum"],
+                ]
                 addresses = list(zip(shards, *(column.tolist() for column in where)))
                 starts = np.flatnonzero(rows["first_frame"] == 0)
                 ends, labels = [*starts[1:].tolist(), len(rows)], []
@@ -171,7 +189,9 @@ def transcript(cut: dict[str, Any]) -> str:
 
 def altered_files(folder: Folder, info: dict[str, Any]) -> list[str]:
     places = {name: folder.place / name for name in info["files"]}
-    return [name for name, place in places.items() if not place.exists() or place.digest() != info["files"][name]]
+    return [
+        name for name, place in places.items() if not place.exists() or place.digest() != info["files"][name]
+    ]
 
 
 def write(path: str, content: bytes) -> None:

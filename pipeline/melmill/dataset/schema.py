@@ -63,7 +63,9 @@ INDEX = pa.schema(
         **dict.fromkeys(SIGNS, pa.float32()),
     }
 )
-REJECTS = pa.schema(dict.fromkeys(("id", "reason", "message", "source", "manifest", "fingerprint"), pa.string()))
+REJECTS = pa.schema(
+    dict.fromkeys(("id", "reason", "message", "source", "manifest", "fingerprint"), pa.string())
+)
 STEPS = {"fbank": 1 / 32, "mfcc": 1 / 32, "whisper": 1 / 256, "mel": 1 / 256}
 
 

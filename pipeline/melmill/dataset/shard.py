@@ -22,6 +22,10 @@ from melmill.errors import Failed
 from melmill.storage import Place
 
 GROUP_VALUES = 4_000_000
+# Arrow ends a page at the first end of a row after each batch, once it has PAGE_BYTES. That is just more
+# than an empty page has, and a row of FEW_VALUES may have no more. Such a row ends its row group instead.
+# (max_rows_per_page would give the small columns a page per row too, which doubles the cost of short cuts.)
+PAGE_BYTES, FEW_VALUES = 33, 260
 CODECS = {
     "compact": ("DELTA_BINARY_PACKED", "none"),
     "float16": ("BYTE_STREAM_SPLIT", "zstd"),
@@ -56,7 +60,6 @@ class ShardWriter:
             self.path = stack.enter_context(folder.scratch())
             self.file = stack.enter_context(open(self.path, "w+b", buffering=0))
             self.sink = stack.enter_context(pa.OSFile(os.fsencode(self.path), "wb"))
-            # Arrow ends a page at the first end of a row after each batch, and no row is below one frame.
             self.writer = pq.ParquetWriter(
                 self.sink,
                 self.schema,
@@ -64,7 +67,7 @@ class ShardWriter:
                 write_statistics=False,
                 store_schema=False,
                 data_page_version="2.0",
-                data_page_size=1,
+                data_page_size=PAGE_BYTES,
                 write_batch_size=self.layout.dim,
                 column_encoding={LEAF: encoding},
                 compression={LEAF: codec, **dict.fromkeys(COLUMNS, "snappy")},
@@ -87,7 +90,7 @@ class ShardWriter:
         self.values.append(values)
         self.sums += sums
         self.waiting += values.size
-        if self.waiting >= GROUP_VALUES:
+        if self.waiting >= GROUP_VALUES or values.size <= FEW_VALUES:
             self.flush()
 
     def flush(self) -> None:
@@ -110,7 +113,9 @@ class ShardWriter:
         entries = np.concatenate(self.entries)
         sums = self.sums * [[self.layout.step], [self.layout.step**2]]
         packed = {PAGES: entries["page"].tobytes(), SUMS: sums.tobytes()}
-        self.writer.add_key_value_metadata(self.metadata | {k: base64.b64encode(v) for k, v in packed.items()})
+        self.writer.add_key_value_metadata(
+            self.metadata | {k: base64.b64encode(v) for k, v in packed.items()}
+        )
         self.writer.close()
         self.sink.close()
         # Named by content: a retried unit overwrites its shard with the same bytes, and any damage shows.

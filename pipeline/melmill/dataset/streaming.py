@@ -15,7 +15,9 @@ from melmill.storage import Place
 class Stream(IterableDataset):
     """Over all ranks and their workers, each cut comes once per epoch."""
 
-    def __init__(self, place: Place, shuffle: bool, seed: int, rank: int | None, world_size: int | None) -> None:
+    def __init__(
+        self, place: Place, shuffle: bool, seed: int, rank: int | None, world_size: int | None
+    ) -> None:
         grouped = distributed.is_available() and distributed.is_initialized()
         self._rank = (distributed.get_rank() if grouped else 0) if rank is None else rank
         self._ranks = (distributed.get_world_size() if grouped else 1) if world_size is None else world_size

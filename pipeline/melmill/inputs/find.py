@@ -30,7 +30,9 @@ def expand(inputs: Sequence[str]) -> list[Place]:
         except OSError as error:
             raise Refused(f"cannot read {place}: {explain(error)}") from None
         if not found:
-            raise Refused(f"{place}: {'nothing matches' if glob.has_magic(name) else 'no such file or folder'}")
+            raise Refused(
+                f"{place}: {'nothing matches' if glob.has_magic(name) else 'no such file or folder'}"
+            )
         places += found
     return list(dict.fromkeys(places))
 
@@ -98,5 +100,9 @@ def folder_chunks(folder: Place, prober: Prober, size: int) -> Iterator[Chunk]:
     if is_shar(names):
         return shar_chunks(folder, names, size)
     if not (files := audio_files(folder)):
-        raise Refused(f"{folder} holds no audio files, wav.scp or Shar shards. Manifests are named one by one.")
-    return to_chunks(f"{folder}, audio file", file_cuts([(name, folder / name) for name in files], prober), size)
+        raise Refused(
+            f"{folder} holds no audio files, wav.scp or Shar shards. Manifests are named one by one."
+        )
+    return to_chunks(
+        f"{folder}, audio file", file_cuts([(name, folder / name) for name in files], prober), size
+    )

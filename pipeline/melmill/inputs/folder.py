@@ -10,7 +10,9 @@ from melmill.inputs.recordings import no_cut, whole_cut
 from melmill.planning.cuts import Cut
 from melmill.storage import Place
 
-AUDIO = tuple(f".{s}" for s in "wav flac mp3 ogg oga opus m4a m4b mp4 aac webm wma sph aif aiff au caf w64".split())
+AUDIO = tuple(
+    f".{s}" for s in ["wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "m4b", "mp4", "aac", "webm", "wma", "sph", "aif", "aiff", "au", "caf", "w64"]
+)
 
 
 def audio_files(folder: Place) -> list[str]:
@@ -36,6 +38,8 @@ def walk(top: str) -> list[str]:
 
 def file_cuts(files: list[tuple[str, Place]], prober: Prober) -> Iterator[tuple[int, Cut]]:
     """The id is the file's name, or its path within the folder given, without the extension."""
-    sources = [(printable(n.rpartition(".")[0]), "url" if place.remote else "file", place.url) for n, place in files]
+    sources = [
+        (printable(n.rpartition(".")[0]), "url" if place.remote else "file", place.url) for n, place in files
+    ]
     for number, ((name, _, _), found) in enumerate(zip(sources, prober.recordings(sources)), 1):
         yield number, no_cut(name, found) if isinstance(found, Reject) else whole_cut(name, found, [])

@@ -45,7 +45,9 @@ def read_recordings(folder: Place, scp: Table, prober: Prober) -> dict[str, Reco
         if not target:
             raise Refused(f"{where}: expected a recording id, then a path or a command")
         if piped and not prober.job.options.allow_commands:
-            raise Refused(f"{where}: its audio comes from a shell command: pass --allow-commands if you trust it")
+            raise Refused(
+                f"{where}: its audio comes from a shell command: pass --allow-commands if you trust it"
+            )
         sources.append((name, "command", target[:-1]) if piped else (name, "file", target))
     recordings, stated = dict(zip(scp, prober.recordings(sources))), read_table(folder / "reco2dur")
     for name, recording in recordings.items():
@@ -54,7 +56,10 @@ def read_recordings(folder: Place, scp: Table, prober: Prober) -> dict[str, Reco
             duration = math.floor(1000 * recording["duration"]) / 1000
             if name in stated:
                 duration = seconds(stated[name][1], folder / "reco2dur", stated[name][0])
-            recording |= {"duration": duration, "num_samples": count_samples(duration, recording["sampling_rate"])}
+            recording |= {
+                "duration": duration,
+                "num_samples": count_samples(duration, recording["sampling_rate"]),
+            }
     return recordings
 
 
@@ -72,7 +77,9 @@ def kaldi_chunks(folder: Place, prober: Prober, size: int) -> Iterator[Chunk]:
         return labels[file][key][1] if key in labels[file] else None
 
     def utterance(name: str, recording_id: str, start: float, end: float) -> Cut:
-        recording = recordings.get(recording_id, Reject("no_audio", f"wav.scp has no recording {recording_id!r}"))
+        recording = recordings.get(
+            recording_id, Reject("no_audio", f"wav.scp has no recording {recording_id!r}")
+        )
         if isinstance(recording, Reject):
             return no_cut(name, recording)
         rate, speaker = recording["sampling_rate"], label("utt2spk", name)

@@ -105,7 +105,15 @@ def blaming(chunk: Chunk) -> Iterator[Iterator[Item]]:
 
     try:
         yield items()
-    except (Refused, LookupError, TypeError, AttributeError, ValueError, ArithmeticError, RecursionError) as error:
+    except (
+        Refused,
+        LookupError,
+        TypeError,
+        AttributeError,
+        ValueError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         raise Refused(f"{chunk.label} {number}: {fault(error, text)}") from None
 
 

@@ -34,7 +34,9 @@ class Prober:
                 batch = sources[first : first + BATCH]
                 files = [self.files(kind, target) for _, kind, target in batch]
                 stamps = stamp_all({path for paths in files for path in paths}, self.token)
-                yield from pool.map(self.recording, batch, ([stamps[path] for path in paths] for paths in files))
+                yield from pool.map(
+                    self.recording, batch, ([stamps[path] for path in paths] for paths in files)
+                )
 
     def files(self, kind: str, target: str) -> list[str]:
         return command_files(target, self.job) if kind == "command" else [self.job.resolve(target)]

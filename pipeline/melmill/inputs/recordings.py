@@ -69,5 +69,8 @@ class Join:
         for label, group in groupby(self.database.execute(query), itemgetter(0)):
             supervisions = ((line, json.loads(text)) for _, line, text in group)
             message = "no recordings manifest has its recording, {!r}"
-            cuts = ((n, no_cut(s["id"], Reject("no_audio", message.format(s["recording_id"])))) for n, s in supervisions)
+            cuts = (
+                (n, no_cut(s["id"], Reject("no_audio", message.format(s["recording_id"]))))
+                for n, s in supervisions
+            )
             yield from to_chunks(self.labels[label], cuts, size)

@@ -31,7 +31,9 @@ def shar_chunks(folder: Place, names: list[str], size: int) -> Iterator[Chunk]:
 
 def shard_cuts(files: dict[str, Place]) -> Iterator[tuple[int, Cut]]:
     recordings = archived(files["recording"]) if "recording" in files else {}
-    customs = {f: listed(place, f) for f, place in files.items() if f != "cuts" and not place.name.endswith(".tar")}
+    customs = {
+        f: listed(place, f) for f, place in files.items() if f != "cuts" and not place.name.endswith(".tar")
+    }
     for chunk in read_chunks(files["cuts"]):
         with blaming(chunk) as items:
             for line, text, _ in items:

@@ -78,7 +78,9 @@ def wanted_sources(cut: Cut) -> list[tuple[dict[str, Any], list[int]]]:
             found.append((source, columns))
     if not channels or sum(len(columns) for _, columns in found) != len(channels):
         held = [channel for source in cut["recording"]["sources"] for channel in source["channels"]]
-        raise Reject("wrong_channel", f"the cut asks for channel {cut['channel']}, and its recording has {held}")
+        raise Reject(
+            "wrong_channel", f"the cut asks for channel {cut['channel']}, and its recording has {held}"
+        )
     return found
 
 
@@ -100,7 +102,9 @@ def resampled(recording: dict[str, Any], rate: int) -> dict[str, Any]:
 
 def on_channel(cut: Cut, channel: int, cut_id: str) -> Cut:
     """One channel of a MultiCut, as Lhotse's `to_mono` gives it."""
-    heard = [s for s in cut.get("supervisions") or () if channel in channels_of({"channel": s.get("channel", 0)})]
+    heard = [
+        s for s in cut.get("supervisions") or () if channel in channels_of({"channel": s.get("channel", 0)})
+    ]
     supervisions = [supervision | {"channel": channel} for supervision in heard]
     return cut | {"id": cut_id, "channel": channel, "supervisions": supervisions, "type": "MonoCut"}
 

@@ -74,7 +74,9 @@ class Fingerprinter:
             recipe.channels.append([columns, len(source["channels"])])
         start, duration = float(cut["start"]), float(cut["duration"])
         if start < 0 or duration < 0:
-            raise Reject("invalid_cut", f"its start ({start} s) and duration ({duration} s) must not be negative")
+            raise Reject(
+                "invalid_cut", f"its start ({start} s) and duration ({duration} s) must not be negative"
+            )
         if start > recording["duration"]:
             raise Reject("past_end", f"it starts at {start} s, in a recording of {recording['duration']} s")
         if recording.get("video") or any("video" in source for source in recording["sources"]):
@@ -86,7 +88,9 @@ class Fingerprinter:
             for transform in transforms:
                 start *= transform["kwargs"]["factor"] if transform["name"] in ("Speed", "Tempo") else 1
         else:
-            recipe.span.append([cuts.count_samples(start, self.rate), cuts.count_samples(duration, self.rate)])
+            recipe.span.append(
+                [cuts.count_samples(start, self.rate), cuts.count_samples(duration, self.rate)]
+            )
         if first:
             recipe.start = start
 
@@ -125,7 +129,9 @@ class Fingerprinter:
         rest = f"{[size for size, _ in stamps]}{traits[2]}{traits[3]}{traits[4]}{self.salt}"
         content = former = xxhash.xxh3_64_intdigest(f"{traits[0]}{rest}".encode())
         if self.moves.to_old:
-            former = xxhash.xxh3_64_intdigest(f"{list(map(self.moves.back, recipe.sources))!a}{rest}".encode())
+            former = xxhash.xxh3_64_intdigest(
+                f"{list(map(self.moves.back, recipe.sources))!a}{rest}".encode()
+            )
         whole = xxhash.xxh3_128_intdigest(f"{traits[0]}{traits[1]}{rest}".encode())
         short = tuple([xxhash.xxh32_intdigest(trait.encode()) for trait in traits])
         return Hashes((whole >> 64, whole & LOW_64), (content, short), former)

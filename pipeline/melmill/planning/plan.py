@@ -56,7 +56,9 @@ def place(rows: np.ndarray, catalog: Catalog, folder: Folder) -> np.ndarray:
         return waiting[hit >= 0]
 
     def key(table: np.ndarray, among: np.ndarray) -> np.ndarray:
-        return mixed(table["fingerprint"][among, 0], table["fingerprint"][among, 1], table["first_frame"][among])
+        return mixed(
+            table["fingerprint"][among, 0], table["fingerprint"][among, 1], table["first_frame"][among]
+        )
 
     def with_id(keys: np.ndarray, table: np.ndarray, among: np.ndarray) -> np.ndarray:
         return mixed(keys, table["id"][among])
@@ -71,7 +73,9 @@ def place(rows: np.ndarray, catalog: Catalog, folder: Folder) -> np.ndarray:
             wanted, held = numbered(wanted), numbered(held)
         found = claim(waiting, free, wanted, held)
         for half in 0, 1:  # the keys have 64 bits, and a fingerprint 128
-            placed[found[entries["fingerprint"][placed[found], half] != rows["fingerprint"][found, half]]] = -1
+            placed[
+                found[entries["fingerprint"][placed[found], half] != rows["fingerprint"][found, half]]
+            ] = -1
             found = found[placed[found] >= 0]
 
     moved = (placed < 0) & (rows["reason"] == 0) & (rows["former"] != rows["origin"]["content"])
@@ -113,7 +117,9 @@ def recall_rejects(manifest: Manifest, folder: Folder) -> None:
         rows, known = manifest.rows, schema.from_hex(earlier["fingerprint"].to_pylist())
         found = look_up(mixed(*rows["fingerprint"].T), mixed(*known.T))
         for number in np.flatnonzero((found >= 0) & (rows["reason"] == 0)):
-            manifest.reject(number, Reject(*(column[int(found[number])].as_py() for column in earlier.columns[:3])))
+            manifest.reject(
+                number, Reject(*(column[int(found[number])].as_py() for column in earlier.columns[:3]))
+            )
 
 
 def cut_numbers(rows: np.ndarray) -> np.ndarray:

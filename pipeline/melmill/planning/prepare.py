@@ -82,7 +82,10 @@ class Preparer:
         if kind in ("MonoCut", "MultiCut"):
             if not recording:
                 raise Reject("no_audio", "the cut has no recording")
-            if type(recording["sampling_rate"]) not in (int, float) or not 1 <= recording["sampling_rate"] <= 1e7:
+            if (
+                type(recording["sampling_rate"]) not in (int, float)
+                or not 1 <= recording["sampling_rate"] <= 1e7
+            ):
                 raise Refused("the recording's sampling_rate must be a number from 1 to 10,000,000")
             if type(recording["id"]) not in (str, int) or not math.isfinite(recording["duration"]):
                 raise Refused("the recording needs an id, and a duration in seconds")

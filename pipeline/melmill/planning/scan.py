@@ -91,7 +91,11 @@ def tabulate(
         if cut.recipe is None:
             rows.append((*head, 0, 0, 0, SEEKS, *tail))
         else:
-            frames, left, start = spec.num_frames(cut.samples), cut.samples / spec.sampling_rate, cut.recipe.start
+            frames, left, start = (
+                spec.num_frames(cut.samples),
+                cut.samples / spec.sampling_rate,
+                cut.recipe.start,
+            )
             joint = SEEKS if "".join(cut.recipe.sources[:1]).lower().endswith(SEEKABLE) else STREAMS
             for first in range(0, frames, job.row_frames):
                 last = first + job.row_frames >= frames

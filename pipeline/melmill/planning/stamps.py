@@ -31,7 +31,9 @@ def stamp_all(paths: Iterable[str], scan: str) -> dict[str, Stamp | Reject]:
         crowded = [f for f, members in folders.items() if len(members) >= LIST_FROM and is_object_store(f)]
         with ThreadPoolExecutor(REQUESTS) as pool:
             for folder, listed in zip(crowded, pool.map(lambda folder: listing(folder, scan), crowded)):
-                stamps |= {path: listed[name] for path in folders[folder] if (name := Place(path).name) in listed}
+                stamps |= {
+                    path: listed[name] for path in folders[folder] if (name := Place(path).name) in listed
+                }
             rest = [path for members in folders.values() for path in members if path not in stamps]
             stamps |= zip(rest, pool.map(stamp, rest))
     return stamps

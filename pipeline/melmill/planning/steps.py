@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from melmill.config.steps import CutIntoWindows, FilterDuration, PerturbSpeed, Resample, Step, TrimToSupervisions
+from melmill.config.steps import (
+    CutIntoWindows,
+    FilterDuration,
+    PerturbSpeed,
+    Resample,
+    Step,
+    TrimToSupervisions,
+)
 from melmill.errors import Reject, explain
 from melmill.planning.cuts import Cut, from_lhotse, to_lhotse
 

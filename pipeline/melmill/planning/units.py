@@ -23,7 +23,10 @@ class Unit(NamedTuple):
     def portions(self, shard_seconds: float) -> list[range]:
         elapsed = np.cumsum(self.rows["seconds"], dtype=float)
         count = max(int(np.ceil(elapsed[-1] / shard_seconds - 1e-6)), 1)
-        ends = {*elapsed.searchsorted(np.arange(1, count) * elapsed[-1] / count, "right").tolist(), len(elapsed)}
+        ends = {
+            *elapsed.searchsorted(np.arange(1, count) * elapsed[-1] / count, "right").tolist(),
+            len(elapsed),
+        }
         ends |= set(range(MAX_SHARD_ROWS, len(elapsed), MAX_SHARD_ROWS))
         bounds = sorted(ends | {0})
         return [range(first, end) for first, end in zip(bounds, bounds[1:])]
@@ -35,7 +38,9 @@ def divide(rows: np.ndarray, missing: np.ndarray, workers: int, shard_seconds: f
     order = np.lexsort((rows["start"][missing], first[group]))
     missing, group = missing[order], group[order]
     seconds, joint = rows["seconds"][missing].astype(float), rows["joint"][missing]
-    shareable = (joint == SEEKS) & (np.bincount(group, seconds)[group] > min(SHARED_FROM_SECONDS, shard_seconds))
+    shareable = (joint == SEEKS) & (
+        np.bincount(group, seconds)[group] > min(SHARED_FROM_SECONDS, shard_seconds)
+    )
     may_start = ((np.diff(group, prepend=-1) != 0) | shareable) & (joint != GLUED)
     may_start[0] = True
     starts = np.append(np.flatnonzero(may_start), len(missing))

@@ -18,7 +18,9 @@ from melmill_kernels.spec import Segment, as_float
 Wait = Callable[[], np.ndarray]
 LARGEST_ERROR = {"fbank": 5e-3, "mfcc": 2e-2, "whisper": 1e-3, "mel": 1e-3}
 KALDIFEAT_CHUNKS = {"fbank": 120_000, "mfcc": 1000}
-NO_KALDIFEAT = "kaldifeat is not installed: run scripts/install-kaldifeat from melmill's repository, on every node"
+NO_KALDIFEAT = (
+    "kaldifeat is not installed: run scripts/install-kaldifeat from melmill's repository, on every node"
+)
 
 
 class Backend:
@@ -147,7 +149,9 @@ def check_against_reference(job: Job, backend: Backend) -> None:
     exact, single = (features(spec, segment, "cpu", kind).numpy() for kind in (torch.float64, torch.float32))
     scale = 1 if spec.log else np.maximum(1, np.abs(exact))
     error = np.max(np.abs(backend([segment])() - exact) / scale)
-    if not error <= max(LARGEST_ERROR[job.options.definition.name], 2 * np.max(np.abs(single - exact) / scale)):
+    if not error <= max(
+        LARGEST_ERROR[job.options.definition.name], 2 * np.max(np.abs(single - exact) / scale)
+    ):
         raise Failed(
             f"{backend.name} differs from the reference by {error:.3g} on a test signal, so this worker stored "
             "nothing. Check its GPU and driver, or pass --backend torch or --device cpu."

@@ -71,17 +71,25 @@ class Decoder:
                 yield self.decode(portion, tracks)
 
     def decode(self, portion: range, tracks: Tracks) -> Iterator[Piece | Rejected]:
-        rows, numbers = (column[portion.start : portion.stop] for column in (self.unit.rows, self.unit.numbers))
+        rows, numbers = (
+            column[portion.start : portion.stop] for column in (self.unit.rows, self.unit.numbers)
+        )
         fields = [rows[name].tolist() for name in ("at", "first_frame", "id")]
         origins, width = rows["origin"].tobytes(), rows.dtype["origin"].itemsize
-        for i, (number, digits, at, first, id_hash) in enumerate(zip(numbers.tolist(), to_hex(rows["fingerprint"]), *fields)):
+        for i, (number, digits, at, first, id_hash) in enumerate(
+            zip(numbers.tolist(), to_hex(rows["fingerprint"]), *fields)
+        ):
             began, cut, result = time.perf_counter(), self.cuts[at], None
             self.beat()
             self.trail[0] = portion[i]
             try:
                 segment, signs = self.segment(at, first, id_hash & 0xFFFFFFFF, tracks)
                 columns = describe(cut, self.job.spec.sampling_rate) | signs
-                columns |= {"fingerprint": digits, "first_frame": first, "origin": origins[i * width : (i + 1) * width]}
+                columns |= {
+                    "fingerprint": digits,
+                    "first_frame": first,
+                    "origin": origins[i * width : (i + 1) * width],
+                }
                 result = Piece(number, columns, segment)
             except Reject as reject:
                 source = reject.source or "".join(source.name for source in self.sources[at][:1])
@@ -124,7 +132,10 @@ class Decoder:
 
     def ceiling(self, read: loader.Read, total: int) -> float:
         """The largest log value of a cut of several rows. It takes a pass of its own."""
-        kernel, firsts = CpuKernel(self.job.spec), range(0, self.job.spec.num_frames(total), self.job.row_frames)
+        kernel, firsts = (
+            CpuKernel(self.job.spec),
+            range(0, self.job.spec.num_frames(total), self.job.row_frames),
+        )
         return (max(float(kernel([self.part(read, total, first)]).max()) for first in firsts) - 1) * 4
 
     def take_seconds(self) -> Counter[str]:

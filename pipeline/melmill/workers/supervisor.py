@@ -88,13 +88,18 @@ class Supervisor:
                 self.start()
                 ended = f"signal {-status}" if status and status < 0 else f"status {status}"
                 if isinstance(error, Hung):
-                    verdict = "timeout", f"decoding made no progress for {self.job.options.decode_timeout:g} s"
+                    verdict = (
+                        "timeout",
+                        f"decoding made no progress for {self.job.options.decode_timeout:g} s",
+                    )
                     barred |= {source: Reject(*verdict, source.name) for source in suspects}
                 elif suspects and crashes[suspects] >= CRASHES_PER_FILE:
                     verdict = "crashed", f"the decoder's process died on it each time, with {ended}"
                     barred |= {source: Reject(*verdict, source.name) for source in suspects}
                 if crashes[suspects] >= CRASHES_ELSEWHERE:
-                    raise Failed(f"a worker's process keeps dying, with {ended}: is its node out of memory?") from None
+                    raise Failed(
+                        f"a worker's process keeps dying, with {ended}: is its node out of memory?"
+                    ) from None
 
     def receive(self) -> Any:
         seen, since = self.trail.tolist(), time.monotonic()

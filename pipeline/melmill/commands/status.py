@@ -1,0 +1,70 @@
+"""`melmill status`."""
+
+from collections import Counter
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from melmill.dataset.folder import Folder
+from melmill.errors import Damaged, Refused, explain
+from melmill.progress import amount, clock, counted, in_hours
+from melmill.storage import Place
+from melmill.summary import reject_lines
+
+RUNS_SHOWN = 20
+
+
+def rejects_by_reason(folder: Folder) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    try:
+        with (folder.place / "rejects.parquet").random_access() as source:
+            for batch in pq.ParquetFile(source).iter_batches(columns=["reason"]):
+                counts.update(batch["reason"].to_pylist())
+    except (OSError, ValueError) as error:
+        raise Damaged(f"cannot read rejects.parquet: {explain(error)}. `melmill run` rebuilds it.") from error
+    return dict(counts.most_common())
+
+
+def status(dataset: str) -> dict[str, Any]:
+    folder = Folder(Place.of(dataset))
+    info, shards = folder.info(), folder.shards()
+    if info is None:
+        raise Refused(f"{folder.place} is not a melmill dataset: it has no readable dataset.json")
+    published = "totals" in info
+    unpublished = [size for name, size in shards.items() if folder.is_unpublished(name, info)]
+    return {
+        "dataset": folder.place.url,
+        "published": published,
+        **{key: info[key] for key in ("features", "encoding", "num_features", "frame_shift")},
+        **info.get("totals", {}),
+        "shards": len(shards),
+        "bytes": sum(shards.values()),
+        "unpublished_bytes": sum(unpublished),
+        "damaged_shards": len(folder.damaged() & shards.keys()),
+        "rejects": rejects_by_reason(folder) if published else {},
+        "runs": folder.runs(RUNS_SHOWN),
+    }
+
+
+def describe(state: dict[str, Any]) -> str:
+    kind = f"{state['features']['type']}, {state['num_features']} wide, {state['encoding']} encoding"
+    lines = [f"{state['dataset']}: {kind}", "No run has finished."]
+    storage = f"{counted(state['shards'], 'shard')}, {amount(state['bytes'])}"
+    if state["published"]:
+        lines[1] = (
+            f"{counted(state['cuts'], 'cut')}, {in_hours(state['audio_hours'])}; {state['rejected']:,} rejected"
+        )
+        storage += f"; {amount(state['superseded_bytes'])} superseded"
+    if state["unpublished_bytes"]:
+        storage += f"; {amount(state['unpublished_bytes'])} from an unfinished run"
+    if state["damaged_shards"]:
+        storage += f"; {state['damaged_shards']:,} damaged"
+    lines += [*reject_lines(state["rejects"]), storage]
+    for run in state["runs"]:
+        line = f"run {run['run']}, {run['started']}: {run['outcome']}"
+        if "computed" in run:
+            line += f" in {clock(run['seconds'])}; " + ", ".join(
+                f"{run[k]:,} {k}" for k in ("computed", "reused", "rejected")
+            )
+        lines.append(line + (f" ({run['error'][:80]})" if run["outcome"] == "failed" else ""))
+    return "\n".join(lines)
