@@ -10,8 +10,9 @@ from melmill.errors import REASONS, Failed
 from melmill.job import Job
 from melmill.planning import plan
 from melmill.planning.cuts import loads
-from melmill.planning.manifest import Manifest
+from melmill.planning.manifest import CODES, Manifest
 from melmill.summary import Summary
+from melmill.workers.timing import Seconds
 
 if TYPE_CHECKING:
     from melmill.workers.featurizer import Receipt
@@ -41,7 +42,7 @@ class Ledger:
         self.why = plan.causes(rows, self.missing, catalog.entries)
         self.failures = int((self.firsts & (rows["reason"] > 0)).sum())
         self.successes = int((self.firsts & (rows["reason"] == 0) & (placed >= 0)).sum())
-        self.stage_seconds: Counter[str] = Counter()
+        self.stage_seconds = Seconds()
         self.backends: set[str] = set()
 
     def seconds(self, numbers: np.ndarray | list[int]) -> float:
@@ -55,7 +56,7 @@ class Ledger:
         for number, reject in receipt.rejected:
             self.failures += not self.rows["reason"][number]
             self.manifest.reject(number, reject)
-        self.stage_seconds.update(receipt.seconds)
+        self.stage_seconds.add(receipt.seconds)
         self.backends.add(receipt.backend)
         # A bad stretch at the start of a good corpus must not end the run.
         if self.failures >= max(100, self.cuts / 10):
@@ -63,19 +64,19 @@ class Ledger:
         return self.seconds(receipt.numbers + [number for number, _ in receipt.rejected])
 
     def stop_if_hopeless(self, tried: int) -> None:
-        failures, options = self.failures, self.job.options
-        shrinks = self.earlier > tried - failures
-        if failures > options.allowed_rejects(self.cuts) and failures >= NEARLY_ALL * tried:
-            if failures >= FEW_REJECTS or shrinks:
-                reason = next(iter(self.rejects()))
-                row = self.rows[np.argmax(self.rows["reason"] == 1 + list(REASONS).index(reason))]
-                sample = loads(self.manifest.text(row))
-                raise Failed(
-                    f"stopped early: nearly everything fails ({failures:,} of {tried:,} cuts), mostly as {reason}. "
-                    f"For cut {sample['id']}: {sample['message']}{' (' + sample['source'] + ')' if sample['source'] else ''}. "
-                    f"{REASONS[reason].remedy} Any earlier publication is left in place; "
-                    "to publish despite the rejects, pass --max-rejects 100%."
-                )
+        failures = self.failures
+        if failures <= self.job.options.allowed_rejects(self.cuts) or failures < NEARLY_ALL * tried:
+            return
+        if failures < FEW_REJECTS and self.earlier <= tried - failures:
+            return
+        reason = next(iter(self.rejects()))
+        one = loads(self.manifest.text(self.rows[np.argmax(self.rows["reason"] == CODES[reason])]))
+        raise Failed(
+            f"stopped early: nearly everything fails ({failures:,} of {tried:,} cuts), mostly as {reason}.\n"
+            f"  cut {one['id']}: {': '.join(filter(None, [one['source'], one['message']]))}\n"
+            f"{REASONS[reason].remedy} Any earlier publication is left in place. "
+            "To publish despite the rejects, pass --max-rejects 100%."
+        )
 
     def close(self) -> None:
         rejected = self.rows["reason"] > 0

@@ -65,7 +65,7 @@ def reader(cut: Cut, tracks: Tracks) -> tuple[Read, int]:
 
 
 def from_sources(cut: Cut, tracks: Tracks, first: int, count: int) -> Read:
-    """The `count` samples from `first` in the cut's files. Several channels are summed, as Lhotse mixes them."""
+    """The `count` samples from `first` in the cut's files. Channels are summed, as Lhotse mixes them."""
     rate = int(cuts.source_rate(cut["recording"]))
     wanted = [
         (Source.of(tracks.job, source["type"], source["source"]), len(source["channels"]), columns)

@@ -1,4 +1,4 @@
-"""Decoders that give blocks of `[samples, channels]`: libsndfile as in Lhotse, and ffmpeg for what it lacks."""
+"""Decoders that give blocks of `[samples, channels]`: libsndfile as in Lhotse, then ffmpeg."""
 
 import io
 import os

@@ -51,9 +51,7 @@ def describe(state: dict[str, Any]) -> str:
     lines = [f"{state['dataset']}: {kind}", "No run has finished."]
     storage = f"{counted(state['shards'], 'shard')}, {amount(state['bytes'])}"
     if state["published"]:
-        lines[1] = (
-            f"{counted(state['cuts'], 'cut')}, {in_hours(state['audio_hours'])}; {state['rejected']:,} rejected"
-        )
+        lines[1] = f"{counted(state['cuts'], 'cut')}, {in_hours(state['audio_hours'])}"
         storage += f"; {amount(state['superseded_bytes'])} superseded"
     if state["unpublished_bytes"]:
         storage += f"; {amount(state['unpublished_bytes'])} from an unfinished run"

@@ -84,7 +84,8 @@ def rows_by_shard(index: Index) -> dict[str, np.ndarray]:
 
 def sample(folder: Folder, count: int, allow_commands: bool, skipped: set[str]) -> list[PublishedCut]:
     """Evenly from the cuts that still have their recording."""
-    chosen, random, seen = [], np.random.default_rng(), 0
+    chosen: list[PublishedCut] = []
+    random, seen = np.random.default_rng(), 0
     for one in published_cuts(folder):
         kinds = {source["type"] for source in one.cut.get("recording", {}).get("sources", ())}
         if (
@@ -112,7 +113,8 @@ def recomputed(
     relative = 1e-3 if layout.encoding == "float16" or not job.spec.log else 0
     with closing(Supervisor(job, stores=False)) as supervisor:
         for one in sample(folder, count, allow_commands, skipped):
-            wrong, message = set(), ""
+            wrong: set[str] = set()
+            message = ""
             with Manifest() as manifest:
                 manifest.add(scan(job, "", Chunk("cuts.jsonl.gz, line", [0], Packed.of(detach(one.text)))))
                 unit = gather(manifest, np.arange(len(manifest.rows)))

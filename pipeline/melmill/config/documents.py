@@ -36,7 +36,7 @@ def check_shape(text: str, name: object) -> None:
     size, sizes = 0, {}
     stack: list[tuple[Any, int, list]] = []  # each open collection, the size before it, and its members
     for event in yaml.parse(text, yaml.CSafeLoader):
-        where = f"{name}, line {event.start_mark.line + 1}"
+        line = event.start_mark.line + 1 if event.start_mark else 0
         if stack and isinstance(event, yaml.NodeEvent):
             stack[-1][2].append(getattr(event, "value", None))
         if isinstance(event, yaml.CollectionStartEvent):
@@ -53,12 +53,14 @@ def check_shape(text: str, name: object) -> None:
             size += sizes[event.anchor]
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in sizes:
-                raise Refused(f"{where}: the alias {event.anchor!r} names nothing complete before it")
+                raise Refused(
+                    f"{name}, line {line}: the alias {event.anchor!r} names nothing complete before it"
+                )
             size += sizes[event.anchor]
         if len(stack) > MAX_DEPTH:
-            raise Refused(f"{where}: nested more than {MAX_DEPTH} deep")
+            raise Refused(f"{name}, line {line}: nested more than {MAX_DEPTH} deep")
         if size > MAX_ALIAS_GROWTH * len(text) + 1000:
-            raise Refused(f"{where}: aliases make the file over {MAX_ALIAS_GROWTH} times larger")
+            raise Refused(f"{name}, line {line}: aliases make the file over {MAX_ALIAS_GROWTH} times larger")
 
 
 def read_mapping(place: Place) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import ray.data
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from melmill.dataflow.embedded import QUIET, embedded
+from melmill.dataflow.embedded import embedded, init_quietly
 from melmill.errors import Failed, Refused, explain
 
 PROBE_SECONDS = 120
@@ -70,7 +70,7 @@ def connect(address: str | None) -> Iterator[Cluster]:
             if "://" in address:
                 raise Refused(f"--address takes HOST:PORT or auto. To reach {address}, use `ray job submit`.")
             try:
-                ray.init(address, **QUIET)
+                init_quietly(address)
             except (OSError, ValueError, RuntimeError, RayError) as error:
                 raise Failed(f"cannot join the Ray cluster at {address}: {explain(error)}") from error
             stack.callback(ray.shutdown)

@@ -16,21 +16,24 @@ from unittest import mock
 
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 
 from melmill.job import USER_HOME
 
-QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+
+def init_quietly(address: str, **options: Any) -> None:
+    with mock.patch.dict(os.environ, {"RAY_BACKEND_LOG_LEVEL": "fatal"} | os.environ):
+        ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
 
 
 def environment(home: str) -> dict[str, str]:
-    """Ray asks the clouds' metadata services who hosts it unless its home has this file, so it gets a home."""
+    """Ray asks the clouds' metadata services who hosts it, unless its home holds this file."""
     Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
         "HOME": home,
         USER_HOME: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # use loopback, rather than find an address by an outside one
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or it finds its address by way of an outside one
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -68,6 +71,6 @@ def embedded() -> Iterator[None]:
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         with interrupt_deferred(), mock.patch.dict(os.environ, environment(home)):
             tokens.reset_cache()
-            ray.init("local", include_dashboard=False, _temp_dir=home, **QUIET)
+            init_quietly("local", include_dashboard=False, _temp_dir=home)
             stack.callback(stop)
         yield

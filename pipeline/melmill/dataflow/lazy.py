@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from melmill.dataflow.cluster import Cluster
     from melmill.dataflow.pools import Pools
 
-A, B = TypeVar("A"), TypeVar("B")
+A = TypeVar("A")
+B = TypeVar("B")
 WAVE_BYTES_PER_CPU = 16 << 20
 
 

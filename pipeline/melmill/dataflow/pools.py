@@ -87,7 +87,7 @@ class GpuWorker:
         if self.error:
             raise self.error
         receipt = self.featurizer.store(decoded.items)
-        receipt.seconds.update(decoded.seconds)
+        receipt.seconds.add(decoded.seconds)
         yield receipt
 
 

@@ -62,7 +62,7 @@ def from_kaldi_form(content: bytes) -> tuple[np.ndarray, int]:
 
 
 def lhotse_form(sums: np.ndarray, frames: int) -> bytes:
-    """What `torch.save` gives for GlobalMVN's state. Spelled out, as importing torch would add seconds to a run."""
+    """What `torch.save` gives for GlobalMVN. Spelled out, as importing torch adds seconds to a run."""
     mean, deviation = mean_and_deviation(sums, frames)
     # GlobalMVN divides by this, so a bin that never changes gets 1.
     vectors = {"norm_means": mean, "norm_stds": np.where(deviation > 1e-6 * np.abs(mean), deviation, 1)}

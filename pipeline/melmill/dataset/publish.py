@@ -171,7 +171,8 @@ def attacher(header: Header, dataset: Place) -> Callable[[bytes, dict[str, Any],
         recording = f',"recording_id":{json.dumps(cut["recording"]["id"])}' if "recording" in cut else ""
         features = (
             f'{opening},"storage_key":"{keys.format_key(layout, frames, addresses)}","num_frames":{frames},'
-            f'"start":{cut["start"]},"duration":{round(samples / rate, 8)},"channels":{cut["channel"]}{recording}'
+            f'"start":{cut["start"]},"duration":{round(samples / rate, 8)},'
+            f'"channels":{cut["channel"]}{recording}'
         )
         return text[:-1] + features.encode() + b"}}\n"
 

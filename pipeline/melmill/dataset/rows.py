@@ -24,7 +24,8 @@ class Address(NamedTuple):
 
 
 def address_of(shard: str, entry: np.void) -> Address:
-    return Address(shard, *entry["page"].item(), int(entry["frames"]), int(entry["checksum"]))
+    offset, size = entry["page"].item()
+    return Address(shard, offset, size, int(entry["frames"]), int(entry["checksum"]))
 
 
 @lru_cache(256)

@@ -41,6 +41,6 @@ class Stream(IterableDataset):
         order = order[self._rank :: self._ranks]
         if worker := get_worker_info():
             order = order[worker.id :: worker.num_workers]
-        for cut in order:
+        for cut in map(int, order):
             features = torch.from_numpy(read_frames(self._place, index.header.layout, index.addresses(cut)))
             yield {"id": index.value("id", cut), "features": features, "text": index.value("text", cut)}

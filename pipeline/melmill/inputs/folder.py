@@ -10,9 +10,8 @@ from melmill.inputs.recordings import no_cut, whole_cut
 from melmill.planning.cuts import Cut
 from melmill.storage import Place
 
-AUDIO = tuple(
-    f".{s}" for s in ["wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "m4b", "mp4", "aac", "webm", "wma", "sph", "aif", "aiff", "au", "caf", "w64"]
-)
+FORMATS = "wav flac mp3 ogg oga opus m4a m4b mp4 aac webm wma sph aif aiff au caf w64"
+AUDIO = tuple(f".{suffix}" for suffix in FORMATS.split())
 
 
 def audio_files(folder: Place) -> list[str]:

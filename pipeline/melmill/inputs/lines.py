@@ -35,7 +35,7 @@ def suffix_of(place: Place) -> str:
 def opened(place: Place) -> Iterator[IO[bytes]]:
     try:
         with place.open() as file:
-            yield cast(IO[bytes], gzip.open(file)) if place.name.lower().endswith(".gz") else file
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if place.name.lower().endswith(".gz") else file
     except EOFError:
         raise Refused(f"{place} is cut off: its gzip stream has no end") from None
     except (OSError, zlib.error) as error:

@@ -48,7 +48,7 @@ def shard_cuts(files: dict[str, Place]) -> Iterator[tuple[int, Cut]]:
 
 
 def listed(place: Place, field: str) -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for chunk in read_chunks(place):
         with blaming(chunk) as items:
             values |= {item["cut_id"]: json.loads(text)[field] for _, text, item in items if field in item}

@@ -1,4 +1,4 @@
-"""The whole input, as the driver holds it: a few numbers per row in memory, and the text in a temporary file."""
+"""The whole input in the driver: a few numbers per row in memory, and the text in a temporary file."""
 
 import os
 import tempfile

@@ -8,7 +8,7 @@ from melmill.storage import Place
 class Moves:
     def __init__(self, moves: Sequence[str]) -> None:
         pairs = [[Place.of(side.strip()).url.rstrip("/") for side in move.split("=", 1)] for move in moves]
-        self.to_new = {new: new for _, new in pairs} | dict(map(tuple, pairs))
+        self.to_new = {new: new for _, new in pairs} | {pair[0]: pair[1] for pair in pairs}
         self.to_old = {new: old for old, new in pairs}
 
     def forward(self, path: str) -> str:

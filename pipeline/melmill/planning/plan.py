@@ -116,7 +116,7 @@ def recall_rejects(manifest: Manifest, folder: Folder) -> None:
     if len(earlier):
         rows, known = manifest.rows, schema.from_hex(earlier["fingerprint"].to_pylist())
         found = look_up(mixed(*rows["fingerprint"].T), mixed(*known.T))
-        for number in np.flatnonzero((found >= 0) & (rows["reason"] == 0)):
+        for number in np.flatnonzero((found >= 0) & (rows["reason"] == 0)).tolist():
             manifest.reject(
                 number, Reject(*(column[int(found[number])].as_py() for column in earlier.columns[:3]))
             )
@@ -127,7 +127,7 @@ def cut_numbers(rows: np.ndarray) -> np.ndarray:
 
 
 def causes(rows: np.ndarray, missing: np.ndarray, entries: np.ndarray) -> dict[str, dict[str, float]]:
-    """Why the rows `missing` are not stored, in cuts and hours, judging by the latest row with the same id."""
+    """Why the rows `missing` are not stored, in cuts and hours, judging by the latest row of each id."""
     earlier = look_up(rows["id"][missing], entries["id"])
     cause, known = np.zeros(len(missing), np.uint8), earlier >= 0
     differs = rows["origin"]["traits"][missing[known]] != entries["origin"]["traits"][earlier[known]]

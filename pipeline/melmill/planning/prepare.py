@@ -94,9 +94,9 @@ class Preparer:
             advice = "pass --channels mix, --channels split, or --channels with one of them"
             raise Reject(reason, f"the cut has channels {cut['channel']}: {advice}")
         lasting = kind == "MonoCut" and all(s["type"] in LASTING_SOURCES for s in cut["recording"]["sources"])
-        if text and lasting and cut["recording"]["sampling_rate"] == self.rate:
-            if "features" not in cut and not self.rewrites_paths:
-                return Prepared(cut, cut["duration"], text)
+        fits = lasting and cut["recording"]["sampling_rate"] == self.rate and "features" not in cut
+        if text and fits and not self.rewrites_paths:
+            return Prepared(cut, cut["duration"], text)
         cut = json.loads(text or cuts.dumps(cut))
         if self.rewrites_paths:
             self.rewrite_paths(cut)

@@ -78,7 +78,8 @@ def measure(job: Job, line: int, prepared: Prepared, recipe: Recipe) -> Found:
 def tabulate(
     job: Job, found: list[Found], fingerprinter: Fingerprinter, stamps: dict[str, Stamp | Reject]
 ) -> tuple[np.ndarray, Packed]:
-    spec, rows, texts, at = job.spec, [], [], 0
+    rows: list[tuple] = []
+    spec, texts, at = job.spec, [], 0
     row_seconds = job.row_frames * spec.shift / spec.sampling_rate
     for cut in found:
         own = [stamps[path] for path in cut.recipe.files] if cut.recipe else []

@@ -33,7 +33,7 @@ class Unit(NamedTuple):
 
 
 def divide(rows: np.ndarray, missing: np.ndarray, workers: int, shard_seconds: float) -> list[np.ndarray]:
-    """Each unit's row numbers, largest first. Units shrink towards the end, so that workers finish together."""
+    """Each unit's row numbers, largest first. They shrink towards the end, so workers finish together."""
     _, first, group = np.unique(rows["origin"]["traits"][missing, 0], return_index=True, return_inverse=True)
     order = np.lexsort((rows["start"][missing], first[group]))
     missing, group = missing[order], group[order]

@@ -153,6 +153,6 @@ def check_against_reference(job: Job, backend: Backend) -> None:
         LARGEST_ERROR[job.options.definition.name], 2 * np.max(np.abs(single - exact) / scale)
     ):
         raise Failed(
-            f"{backend.name} differs from the reference by {error:.3g} on a test signal, so this worker stored "
-            "nothing. Check its GPU and driver, or pass --backend torch or --device cpu."
+            f"{backend.name} differs from the reference by {error:.3g} on a test signal, so it "
+            "stored nothing. Check its GPU and driver, or pass --backend torch or --device cpu."
         )

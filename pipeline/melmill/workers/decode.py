@@ -1,9 +1,8 @@
-"""From a unit's rows to segments of samples, each with the columns that will be stored beside its features."""
+"""From a unit's rows to segments of samples, each with the columns to store beside its features."""
 
 import importlib
 import math
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping, MutableSequence
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from melmill.errors import Failed, Reject
 from melmill.job import Job, local_resampler
 from melmill.planning import cuts
 from melmill.planning.units import Unit
+from melmill.workers.timing import Seconds
 from melmill_kernels.cpu.kernel import CpuKernel
 from melmill_kernels.cpu.measure import levels
 from melmill_kernels.spec import Segment
@@ -45,7 +45,7 @@ class Decoder:
         self.job, self.unit, self.barred, self.trail = job, unit, barred, trail
         self.cuts = {at: slim(cuts.loads(text)) for at, text in unit.texts.items()}
         self.sources = {at: loader.sources_of(cut, job) for at, cut in self.cuts.items()}
-        self.seconds: Counter[str] = Counter()
+        self.seconds = Seconds()
         self.long_cuts: dict[int, tuple[loader.Read, int, float]] = {}
         if not all(map(loader.is_plain, self.cuts.values())):
             importlib.import_module("melmill.audio.transformed")  # before the watchdog's clock starts
@@ -138,8 +138,8 @@ class Decoder:
         )
         return (max(float(kernel([self.part(read, total, first)]).max()) for first in firsts) - 1) * 4
 
-    def take_seconds(self) -> Counter[str]:
-        seconds, self.seconds = self.seconds, Counter()
+    def take_seconds(self) -> Seconds:
+        seconds, self.seconds = self.seconds, Seconds()
         return seconds
 
 

@@ -1,9 +1,6 @@
 """From segments to a shard: batch, compute, check, write."""
 
-import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from importlib.metadata import version
 from typing import NamedTuple
@@ -16,6 +13,7 @@ from melmill.job import Job
 from melmill.version import VERSION
 from melmill.workers.backends import Wait, make_backend
 from melmill.workers.decode import Piece, Rejected
+from melmill.workers.timing import Seconds
 from melmill_kernels.cpu.measure import moments
 from melmill_kernels.spec import OVERFLOW
 
@@ -31,7 +29,7 @@ class Receipt(NamedTuple):
     shard: Shard | None
     numbers: list[int]  # in the manifest, of the shard's rows
     rejected: list[Rejected]
-    seconds: Counter[str]
+    seconds: Seconds
     backend: str
 
 
@@ -44,20 +42,22 @@ class Featurizer:
         self.notes = {"backend": self.backend.name, "resampler": job.resampler, "versions": versions}
 
     def store(self, items: Iterable[Piece | Rejected]) -> Receipt:
-        receipt, shards = Receipt(None, [], [], Counter(), self.backend.name), self.job.output / "shards"
-        with failing_on_io(f"write to {shards}"):
-            with ShardWriter(shards, f"{self.job.run:06d}", self.job.header, self.notes) as writer:
-                running = None  # a batch is written while the next is computed
-                for batch in self.batches(items, receipt.rejected):
-                    with timed(receipt.seconds, "kernel"):
-                        started = batch, self.backend([piece.segment for piece in batch], self.step)
-                    if running:
-                        self.write(*running, writer, receipt)
-                    running = started
+        receipt, shards = Receipt(None, [], [], Seconds(), self.backend.name), self.job.output / "shards"
+        with (
+            failing_on_io(f"write to {shards}"),
+            ShardWriter(shards, f"{self.job.run:06d}", self.job.header, self.notes) as writer,
+        ):
+            running = None  # a batch is written while the next is computed
+            for batch in self.batches(items, receipt.rejected):
+                with receipt.seconds.timing("kernel"):
+                    started = batch, self.backend([piece.segment for piece in batch], self.step)
                 if running:
                     self.write(*running, writer, receipt)
-                with timed(receipt.seconds, "write"):
-                    return receipt._replace(shard=writer.finish())
+                running = started
+            if running:
+                self.write(*running, writer, receipt)
+            with receipt.seconds.timing("write"):
+                return receipt._replace(shard=writer.finish())
 
     def batches(self, items: Iterable[Piece | Rejected], rejected: list[Rejected]) -> Iterator[list[Piece]]:
         batch: list[Piece] = []
@@ -75,13 +75,13 @@ class Featurizer:
             yield batch
 
     def write(self, batch: list[Piece], wait: Wait, writer: ShardWriter, receipt: Receipt) -> None:
-        with timed(receipt.seconds, "kernel"), np.errstate(all="ignore"):
+        with receipt.seconds.timing("kernel"), np.errstate(all="ignore"):
             values = wait().astype(self.job.header.layout.dtype, copy=False)
             frames = [piece.segment.frames for piece in batch]
             sums, least = moments(values, frames)
             sound = least != OVERFLOW if self.step else np.isfinite(sums).all(axis=(1, 2))
             widths = self.bandwidths(sums[:, 0] * self.job.header.step / np.array(frames)[:, None])
-        with timed(receipt.seconds, "write"):
+        with receipt.seconds.timing("write"):
             end = 0
             for piece, count, own, fits, width in zip(batch, frames, sums, sound.tolist(), widths.tolist()):
                 end += count
@@ -93,7 +93,7 @@ class Featurizer:
                     receipt.rejected.append(Rejected(piece.number, Reject("overflow", message)))
 
     def bandwidths(self, means: np.ndarray) -> np.ndarray:
-        """For each row, the middle in Hz of the highest filter that is not far below the lower third of them."""
+        """For each row, the middle in Hz of the highest filter that is not far below the lowest third."""
         spec = self.job.spec
         if spec.cepstra is not None or not spec.log:
             return np.full(len(means), np.nan)
@@ -107,10 +107,3 @@ class Featurizer:
     def middles(self) -> np.ndarray:
         spec = self.job.spec
         return spec.filters.argmax(axis=1) * spec.sampling_rate / spec.fft_size
-
-
-@contextmanager
-def timed(seconds: Counter[str], stage: str) -> Iterator[None]:
-    began = time.perf_counter()
-    yield
-    seconds[stage] += time.perf_counter() - began  # type: ignore[assignment]

@@ -5,20 +5,20 @@ import os
 import signal
 import sys
 import threading
-from collections import Counter
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from melmill.errors import Failed, MelmillError, explain
 from melmill.workers.decode import Decoder, Piece, Rejected
 from melmill.workers.featurizer import Featurizer
+from melmill.workers.timing import Seconds
 
 
 class Decoded(NamedTuple):
     """One shard's audio, on its way to a GPU."""
 
     items: list[Piece | Rejected]
-    seconds: Counter[str]
+    seconds: Seconds
 
 
 def end_with_parent() -> None:
@@ -36,8 +36,8 @@ def serve(connection: Connection, trail: memoryview) -> None:
         unit, first, barred = connection.recv()
         decoder = Decoder(job, unit, barred, trail)
         for items in decoder.portions(first):
-            result = featurizer.store(items) if featurizer else Decoded(list(items), Counter())
-            result.seconds.update(decoder.take_seconds())
+            result = featurizer.store(items) if featurizer else Decoded(list(items), Seconds())
+            result.seconds.add(decoder.take_seconds())
             connection.send(result)
             del result
 

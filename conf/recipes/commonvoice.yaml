@@ -1,0 +1,8 @@
+# MP3 clips at 32 or 48 kHz, one sentence each.
+#   melmill run data/manifests/cv-en_*_train.jsonl.gz -o data/fbank/cv-en --config commonvoice.yaml
+features: fbank
+steps:
+  - resample: 16000
+  - trim_to_supervisions
+  - filter_duration: {min: 1.0, max: 20.0}
+max_rejects: 0.01%

@@ -1,0 +1,21 @@
+"""`melmill report`."""
+
+from typing import Any
+
+from melmill.dataset.folder import Folder
+from melmill.errors import Refused
+from melmill.report.pages import cut_page, dataset_page
+from melmill.storage import Place
+
+
+def report(dataset: str, output: str | None = None, cut: str | None = None) -> dict[str, Any]:
+    folder = Folder.published(dataset)
+    target = Place.of(output) if output else folder.place / ("report.html" if cut is None else "cut.html")
+    if not target.name.lower().endswith((".html", ".htm")):
+        raise Refused(f"{target}: the report's name must end in .html")
+    target.write((dataset_page(folder) if cut is None else cut_page(folder, cut)).encode())
+    return {"output": target.url}
+
+
+def describe(result: dict[str, Any]) -> str:
+    return f"Wrote {result['output']}"

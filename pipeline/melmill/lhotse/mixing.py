@@ -1,0 +1,71 @@
+"""How Lhotse mixes the stored features that none of its own extractors make."""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+from lhotse.features.base import FeatureExtractor, register_extractor
+
+FLOOR = 1e-20  # of the power, as 1e-10 is of the magnitude
+
+
+@dataclass
+class NoConfig:
+    pass
+
+
+class MixingOnly(FeatureExtractor):
+    """Lhotse builds these with no arguments, so they cannot know the definition."""
+
+    config_type = NoConfig
+
+    def extract(self, samples: np.ndarray, sampling_rate: int) -> NoReturn:
+        raise TypeError(f"{self.name} only mixes stored features: compute them with `melmill run`")
+
+    def feature_dim(self, sampling_rate: int) -> NoReturn:
+        raise TypeError(f"{self.name} only mixes stored features: see the cut's num_features")
+
+    @property
+    def frame_shift(self) -> NoReturn:
+        raise TypeError(f"{self.name} only mixes stored features: see the cut's frame_shift")
+
+
+def power(mel: np.ndarray) -> np.ndarray:
+    return 10 ** (8 * (mel.astype(np.float64) - 1))
+
+
+@register_extractor
+class StoredMel(MixingOnly):
+    name = "melmill-mel"
+
+    @staticmethod
+    def mix(features_a: np.ndarray, features_b: np.ndarray, energy_scaling_factor_b: float) -> np.ndarray:
+        mixed = np.maximum(FLOOR, power(features_a) + energy_scaling_factor_b * power(features_b))
+        return (np.log10(mixed) / 8 + 1).astype(np.float32)
+
+    @staticmethod
+    def compute_energy(features: np.ndarray) -> float:
+        return float(power(features).sum())
+
+    @staticmethod
+    def scale(features: np.ndarray, energy_scaling_factor: float) -> np.ndarray:
+        return features + np.float32(np.log10(energy_scaling_factor) / 8)
+
+
+@register_extractor
+class StoredLinear(MixingOnly):
+    """Lhotse pads with a negative logarithm, which here stands for no energy."""
+
+    name = "melmill-linear"
+
+    @staticmethod
+    def mix(features_a: np.ndarray, features_b: np.ndarray, energy_scaling_factor_b: float) -> np.ndarray:
+        return np.maximum(0, features_a) + np.float32(energy_scaling_factor_b) * np.maximum(0, features_b)
+
+    @staticmethod
+    def compute_energy(features: np.ndarray) -> float:
+        return float(np.maximum(0, features).sum())
+
+    @staticmethod
+    def scale(features: np.ndarray, energy_scaling_factor: float) -> np.ndarray:
+        return features * np.float32(energy_scaling_factor)

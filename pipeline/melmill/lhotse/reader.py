@@ -1,0 +1,22 @@
+"""The reader that Lhotse builds for each load of a cut's features."""
+
+import os
+
+import numpy as np
+from lhotse.features.io import FeaturesReader, register_reader
+
+from melmill.dataset.keys import STORAGE_TYPE, read_for_lhotse
+from melmill.storage import Place
+
+
+@register_reader
+class MelmillReader(FeaturesReader):
+    name = STORAGE_TYPE
+
+    def __init__(self, storage_path: str | os.PathLike[str], *_: object, **__: object) -> None:
+        self.dataset = Place.of(storage_path)
+
+    def read(
+        self, key: str, left_offset_frames: int = 0, right_offset_frames: int | None = None
+    ) -> np.ndarray:
+        return read_for_lhotse(self.dataset, key, left_offset_frames, right_offset_frames)

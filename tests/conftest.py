@@ -1,0 +1,19 @@
+import os
+
+import pytest
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return only_gpu_skips((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return only_gpu_skips((yield))
+
+
+def only_gpu_skips(report):
+    if os.environ.get("CI") and report.skipped and "needs a GPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"only GPU tests may skip in CI: {report.longrepr}"
+    return report

@@ -1,0 +1,34 @@
+import pytest
+
+from tests.pipeline import support
+
+
+@pytest.fixture
+def inline(monkeypatch):
+    """Runs do their units in this process, which saves the seconds that an actor pool takes to start."""
+    support.without_ray(monkeypatch.setattr)
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return support.Corpus(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """One embedded cluster for a module's tests. Runs join it, as they would a caller's."""
+    from melmill.dataflow.embedded import embedded
+
+    with embedded():
+        yield
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process. Gives its status, its stdout and its stderr."""
+    from melmill.cli import main
+
+    def call(*arguments):
+        return main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return call
