@@ -1,6 +1,7 @@
 """`mel_spectrogram`: the `mel` definition on torch tensors, with the caller's own filters."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,9 +35,7 @@ def on_card(
 
 
 @lru_cache(maxsize=32)
-def dense_kernel(
-    card: type[Card], device: torch.device, bins: int, fft_size: int, fft_step: int
-) -> CudaKernel:
+def dense_kernel(card: Any, device: torch.device, bins: int, fft_size: int, fft_step: int) -> CudaKernel:
     """Every band is a whole row, so any filter matrix can be read where it lies, with no look at it."""
     return CudaKernel(mel_spec(np.ones((bins, fft_size // 2 + 1)), fft_size, fft_step), card(device))
 

@@ -74,12 +74,12 @@ class Corpus:
     def run(self, **options):
         return run(self.save(), options.pop("output", self.out), **options)
 
-    def check(self, name="fbank", step=1 / 32):
+    def check(self, step=1 / 32):
         """The dataset holds these cuts, in order, with the features that Lhotse gives."""
         dataset = melmill.open(self.out)
         assert list(dataset) == [cut["id"] for cut in self.cuts]
         for cut in self.cuts:
-            assert_close(dataset[cut["id"]], lhotse_fbank(as_lhotse(cut)), name, step)
+            assert_like_lhotse(dataset[cut["id"]], as_lhotse(cut), step)
 
 
 def save(path, items):
@@ -104,6 +104,23 @@ def lhotse_fbank(cut):
     from lhotse import Fbank
 
     return (cut if cut.sampling_rate == RATE else cut.resample(RATE)).compute_features(Fbank())
+
+
+def assert_like_lhotse(actual, cut, step=0.0):
+    """In an almost empty bin, where Lhotse is itself far from float64, be at most twice as far as it is."""
+    import torch
+
+    from melmill_kernels.definitions import Fbank
+    from melmill_kernels.reference import features
+
+    expected = lhotse_fbank(cut)
+    if actual.shape == expected.shape and (far := np.abs(actual - expected) > 5e-3 + step / 2).any():
+        spec, samples = Fbank().spec(), cut.resample(RATE).load_audio()[0]
+        exact = features(spec, spec.whole(samples), dtype=torch.float64).numpy()
+        assert np.abs(actual - exact).max() <= 2 * np.abs(expected - exact).max() + step / 2
+        assert (expected.max(axis=1, keepdims=True) - expected)[far].min() > 10
+        expected = np.where(far, actual, expected)
+    assert_close(actual, expected, "fbank", step)
 
 
 def published(out):

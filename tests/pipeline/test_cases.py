@@ -10,12 +10,12 @@ from lhotse.audio.backend import audio_backend
 
 import melmill
 import melmill.lhotse
-from tests.material import assert_close, shared
-from tests.pipeline.support import call, lhotse_fbank, published, rejects, run
+from tests.material import shared
+from tests.pipeline.support import assert_like_lhotse, call, published, rejects, run
 
-NAMES = """plain subcuts channel-1 multi file-per-channel mixed padded other-rates resample speed volume reverb chain
-mp3 opus m4a sph command memory custom has-features duplicate-ids short silence overrun broken-files wrong-rate
-json jsonl yaml empty legacy pair shar""".split()  # noqa: SIM905
+NAMES = """plain subcuts channel-1 multi file-per-channel mixed padded other-rates resample speed volume
+reverb chain mp3 opus m4a sph command memory custom has-features duplicate-ids short silence overrun
+broken-files wrong-rate json jsonl yaml empty legacy pair shar""".split()  # noqa: SIM905
 REASONS = {
     "both": "multi_channel",
     "no-audio": "no_audio",
@@ -54,14 +54,10 @@ def compare(cuts, out, step=0.0):
     for cut, ours in zip(cuts, reloaded):
         assert [s.text for s in ours.supervisions] == [s.text for s in cut.supervisions]
         assert ours.sampling_rate == 16000
-        if cut.duration < 0.02:  # Lhotse's own extractor fails on a single frame
-            assert ours.load_features().shape == (1, 80)
-            continue
         sphere = cut.id == "sph"
         with audio_backend("LibsndfileBackend" if sphere else "default"):
-            expected = lhotse_fbank(cut)
-        assert_close(dataset[cut.id], expected, "fbank", step)
-        assert_close(ours.load_features(), expected, "fbank", step)
+            assert_like_lhotse(dataset[cut.id], cut, step)
+        assert (ours.load_features() == dataset[cut.id]).all()
 
 
 def test_every_case_is_listed(cases):
