@@ -1,5 +1,9 @@
+import shutil
+import sys
+
 import pytest
 
+from tests.material import ROOT
 from tests.pipeline import support
 
 
@@ -32,3 +36,17 @@ def cli(capsys):
         return main([str(argument) for argument in arguments]), *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """Built as `pip install git+...` builds it: from a copy that has only what git would keep."""
+    source = tmp_path_factory.mktemp("source")
+    listed = support.call(
+        "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT, check=True
+    )
+    for name in filter(lambda name: (ROOT / name).is_file(), listed.stdout.split("\0")):
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, source / name)
+    support.call(sys.executable, "-m", "build", "--no-isolation", source, check=True)
+    return next(source.glob("dist/*.whl"))

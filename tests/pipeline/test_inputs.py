@@ -42,7 +42,9 @@ def test_manifests_as_people_save_them(corpus, name):
     expected = published(corpus.out)
     text = corpus.manifest.read_bytes()
     if "jsonl" not in name.lower():
-        text = (json.dumps(corpus.cuts, indent=1) if "json" in name else yaml.safe_dump(corpus.cuts)).encode()
+        text = (
+            json.dumps(corpus.cuts, indent=1) if "json" in name else yaml.safe_dump(corpus.cuts, width=999)
+        ).encode()
     for habit in HABITS.values():
         (path := corpus.folder / name).write_bytes(
             gzip.compress(habit(text)) if name[-1] in "zZ" else habit(text)

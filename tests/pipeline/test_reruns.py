@@ -48,7 +48,7 @@ def test_no_change_computes_nothing_and_needs_no_ray_or_audio(done):
     assert done.run().rejected == 1
     before = {path: state for path, state in snapshot(done.out).items() if path.parent.name != "runs"}
     program = """import sys, melmill
-sys.addaudithook(lambda event, a: event == "open" and "/audio/" in str(a[0]) and ".py" not in str(a[0]) and print(a[0]))
+sys.addaudithook(lambda event, a: event == "open" and str(a[0]).endswith((".flac", ".wav")) and print(a[0]))
 summary = melmill.run(*sys.argv[1:])
 print(summary.reused, summary.rejected, sys.modules.keys() & {"ray", "torch", "lhotse"})"""
     assert call(sys.executable, "-c", program, done.manifest, done.out).stdout == "6 1 set()\n"

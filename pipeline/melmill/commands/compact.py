@@ -79,7 +79,13 @@ def compact(dataset: str, shard_hours: float = 2.0, address: str | None = None) 
     return {"shards_before": len(before), "shards": len(after), **sizes, "unpublished_shards": len(waiting)}
 
 
+def require_intact(shard: Place) -> None:
+    if not is_intact(shard):
+        raise Damaged(f"{shard} is damaged. {HEAL}")
+
+
 def header_of(shard: Place) -> Header:
+    require_intact(shard)
     with shard.random_access() as file:
         return Header.from_mapping(json.loads(pq.read_metadata(file).metadata[METADATA]))
 
@@ -156,9 +162,7 @@ def rewrite(
     os.environ.update(settings)
     sources, notes = [], {}
     for name, _, _ in merge.parts:
-        # A copy gets a new hash, which would hide the damage.
-        if not is_intact(place := dataset / "shards" / name):
-            raise Damaged(f"{place} is damaged. {HEAL}")
+        require_intact(place := dataset / "shards" / name)  # a copy gets a new hash, which would hide damage
         with place.random_access() as source:
             file = pq.ParquetFile(source)
             notes = json.loads(file.metadata.metadata[METADATA])

@@ -12,6 +12,15 @@ MAX_DEPTH = 100
 MAX_ALIAS_GROWTH = 100
 
 
+class Loader(yaml.CSafeLoader):
+    def construct_integer(self, node: yaml.ScalarNode) -> int | str:
+        """YAML 1.1 would read `workers: 2:8` as 128, in base 60."""
+        return node.value if ":" in node.value else self.construct_yaml_int(node)
+
+
+Loader.add_constructor("tag:yaml.org,2002:int", Loader.construct_integer)
+
+
 def decode(content: bytes, name: object) -> str:
     try:
         return content.decode("utf-8-sig")
@@ -23,7 +32,7 @@ def decode(content: bytes, name: object) -> str:
 def parse_yaml(text: str, name: object) -> Any:
     try:
         check_shape(text, name)
-        return yaml.load(text, yaml.CSafeLoader)
+        return yaml.load(text, Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise Refused(f"{name}{line}: not valid YAML: {error.problem}") from None

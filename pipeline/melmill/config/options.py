@@ -121,7 +121,7 @@ def check(options: Options) -> None:
     for key in ("workers", "gpu_workers"):
         low, high = pool_size(getattr(options, key), 1, 1)
         if low > high:
-            raise Refused(f"{key} must be MIN:MAX, with the smaller first (in YAML, in quotes)")
+            raise Refused(f"{key} must be MIN:MAX, with the smaller first")
     if options.chunk_size is not None and options.chunk_size < 1:
         raise Refused("chunk_size must be 1 or more")
     if not all(re.fullmatch(r"[^=]+=.+", move) for move in options.moved_audio):

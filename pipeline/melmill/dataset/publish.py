@@ -168,11 +168,11 @@ def attacher(header: Header, dataset: Place) -> Callable[[bytes, dict[str, Any],
     def attach(text: bytes, cut: dict[str, Any], addresses: list[tuple]) -> bytes:
         samples = count_samples(cut["duration"], rate)
         frames = (samples + hop // 2) // hop
-        recording = f',"recording_id":{json.dumps(cut["recording"]["id"])}' if "recording" in cut else ""
+        recording = json.dumps(cut.get("recording", cut)["id"])
         features = (
             f'{opening},"storage_key":"{keys.format_key(layout, frames, addresses)}","num_frames":{frames},'
             f'"start":{cut["start"]},"duration":{round(samples / rate, 8)},'
-            f'"channels":{cut["channel"]}{recording}'
+            f'"channels":{cut["channel"]},"recording_id":{recording}'
         )
         return text[:-1] + features.encode() + b"}}\n"
 

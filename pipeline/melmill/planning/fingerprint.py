@@ -81,16 +81,13 @@ class Fingerprinter:
             raise Reject("past_end", f"it starts at {start} s, in a recording of {recording['duration']} s")
         if recording.get("video") or any("video" in source for source in recording["sources"]):
             recipe.transforms.append("video")
+        recipe.span.append([cuts.count_samples(start, self.rate), cuts.count_samples(duration, self.rate)])
         if transforms := recording.get("transforms"):
             # Lhotse rounds the times anew for each transform, and reads a nearly whole recording to its end.
-            recipe.span.append([start, duration, abs(duration - recording["duration"]) <= 1e-3])
+            recipe.transforms.append([start, duration, abs(duration - recording["duration"]) <= 1e-3])
             self.add_transforms(transforms, recipe)
             for transform in transforms:
                 start *= transform["kwargs"]["factor"] if transform["name"] in ("Speed", "Tempo") else 1
-        else:
-            recipe.span.append(
-                [cuts.count_samples(start, self.rate), cuts.count_samples(duration, self.rate)]
-            )
         if first:
             recipe.start = start
 
