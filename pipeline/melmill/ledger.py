@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 NEARLY_ALL = 0.9
 FEW_REJECTS = 20  # fewer are published anyway, unless that would shrink a publication
 # Bytes for each value, measured on speech.
-VALUE_BYTES = {"compact": 1.1, "float16": 1.45, "float32": 4.0}
+VALUE_BYTES = {"compact": 1.1, "float16": 2.0, "float32": 4.0}
 
 
 class Ledger:

@@ -54,7 +54,7 @@ def compare(cuts, out, step=0.0):
     for cut, ours in zip(cuts, reloaded):
         assert [s.text for s in ours.supervisions] == [s.text for s in cut.supervisions]
         assert ours.sampling_rate == 16000
-        if "over" not in cut.id and cut.id not in ("sph", "part_rvb"):  # these fail before melmill too
+        if not ours.has_custom("ivector"):  # Lhotse fails on any array that came from JSON
             lhotse.validate(ours, read_data=True)
         sphere = cut.id == "sph"
         with audio_backend("LibsndfileBackend" if sphere else "default"):

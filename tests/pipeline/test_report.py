@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from matplotlib.image import imread
+from scipy import signal
 
 from tests.material import babble
 
@@ -32,10 +33,9 @@ class Page(HTMLParser):
 
 @pytest.fixture
 def done(corpus, inline):
-    time = np.arange(16000) / 16000
     corpus.fill(3)
     corpus.add("hushed", samples=np.zeros(16000))
-    corpus.add("hum", samples=0.5 * np.sin(2 * np.pi * 300 * time) * np.hanning(16000))
+    corpus.add("hum", samples=signal.lfilter(*signal.butter(8, 0.15), babble(16000)))
     corpus.add("loud", samples=np.clip(30 * babble(16000), -1, 1)).update(id=HOSTILE)
     corpus.cuts[-1]["supervisions"][0]["text"] = f"said {HOSTILE}"
     corpus.add("short", 0.001).update(id=f"bad {HOSTILE}")
@@ -58,7 +58,7 @@ def test_the_report_shows_what_is_wrong_and_keeps_text_as_text(done, cli):
 def test_one_cut(done, cli):
     assert cli("report", done.out, "--cut", "hum", "-o", path := done.folder / "hum.html")[0] == 0
     (picture,) = Page(path).pictures()
-    assert picture[..., :3].sum(axis=(1, 2)).argmax() > 60  # a low tone is bright near the bottom
+    assert picture[..., :3].sum(axis=(1, 2)).argmax() > 45  # low sound is bright near the bottom
     assert cli("report", done.out, "--cut", "nobody")[0] == 2
     assert cli("report", done.out, "-o", done.out / "index.parquet")[0] == 2
 

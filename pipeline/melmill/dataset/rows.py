@@ -12,8 +12,6 @@ from melmill.errors import Damaged
 from melmill.storage import Place
 from melmill_kernels.cpu.codecs import undelta
 
-ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-
 
 class Address(NamedTuple):
     shard: str
@@ -48,16 +46,7 @@ def fetch(dataset: Place, address: Address) -> bytes:
 def decode(data: bytes, layout: Layout, count: int) -> np.ndarray | None:
     if layout.encoding == "compact":
         return undelta(data, count)
-    if layout.encoding == "float32":
-        return np.frombuffer(data, np.float32) if len(data) == 4 * count else None
-    # Arrow leaves a page as it is if compressing would not shrink it.
-    if len(data) != 2 * count or data.startswith(ZSTD_MAGIC):
-        try:
-            data = pa.decompress(data, 2 * count, "zstd")
-        except OSError:
-            return None
-    low, high = np.frombuffer(data, np.uint8).reshape(2, count)
-    return (high.astype(np.uint16) << 8 | low).view(np.float16)
+    return np.frombuffer(data, layout.dtype) if len(data) == count * layout.dtype.itemsize else None
 
 
 def read_stored(dataset: Place, layout: Layout, address: Address) -> np.ndarray:

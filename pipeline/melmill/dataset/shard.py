@@ -26,11 +26,8 @@ GROUP_VALUES = 4_000_000
 # than an empty page has, and a row of FEW_VALUES may have no more. Such a row ends its row group instead.
 # (max_rows_per_page would give the small columns a page per row too, which doubles the cost of short cuts.)
 PAGE_BYTES, FEW_VALUES = 33, 260
-CODECS = {
-    "compact": ("DELTA_BINARY_PACKED", "none"),
-    "float16": ("BYTE_STREAM_SPLIT", "zstd"),
-    "float32": ("PLAIN", "none"),
-}
+# Splitting the bytes of floats would let them compress, but DuckDB cannot read float16 stored so.
+ENCODINGS = {"compact": "DELTA_BINARY_PACKED", "float16": "PLAIN", "float32": "PLAIN"}
 PAGES, SUMS = "melmill.pages", "melmill.sums"
 LEAF = "features.list.element"
 
@@ -55,7 +52,6 @@ class ShardWriter:
         self.rows: list[dict[str, Any]] = []
         self.entries: list[np.ndarray] = []
         self.waiting = 0
-        encoding, codec = CODECS[header.encoding]
         with ExitStack() as stack:
             self.path = stack.enter_context(folder.scratch())
             self.file = stack.enter_context(open(self.path, "w+b", buffering=0))
@@ -69,8 +65,8 @@ class ShardWriter:
                 data_page_version="2.0",
                 data_page_size=PAGE_BYTES,
                 write_batch_size=self.layout.dim,
-                column_encoding={LEAF: encoding},
-                compression={LEAF: codec, **dict.fromkeys(COLUMNS, "snappy")},
+                column_encoding={LEAF: ENCODINGS[header.encoding]},
+                compression={LEAF: "none", **dict.fromkeys(COLUMNS, "snappy")},
             )
             self.cleanup = stack.pop_all()
 
