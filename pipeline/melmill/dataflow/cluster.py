@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import ray
 import ray.data
@@ -64,6 +65,8 @@ def connect(address: str | None) -> Iterator[Cluster]:
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(silenced("ray", "ray.data"))
+        if not ray.is_initialized():  # Ray would print to stdout about each worker that it replaces
+            stack.enter_context(mock.patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None))
         if own:
             stack.enter_context(embedded())
         elif not ray.is_initialized():

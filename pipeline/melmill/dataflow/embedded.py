@@ -22,8 +22,16 @@ from melmill.job import USER_HOME
 
 
 def init_quietly(address: str, **options: Any) -> None:
-    with mock.patch.dict(os.environ, {"RAY_BACKEND_LOG_LEVEL": "fatal"} | os.environ):
-        ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
+    """Ray's C++ core writes to stderr by itself, and announces there that it was told not to."""
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        with mock.patch.dict(os.environ, {"RAY_BACKEND_LOG_LEVEL": "fatal"} | os.environ):
+            ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
 
 
 def environment(home: str) -> dict[str, str]:

@@ -101,7 +101,7 @@ def featurize(
             least, first, most = (min(bound, count) for bound in size)
             bounds = {"min_size": least, "initial_size": first, "max_size": most}
             compute = ActorPoolStrategy(**bounds, max_tasks_in_flight_per_actor=queued)
-            return {"compute": compute, "batch_size": None, "batch_format": "pyarrow"}
+            return {"compute": compute, "batch_size": 1, "batch_format": "pyarrow"}
 
         # A second unit in a worker's queue hides the driver's delay. With few units it would idle the others.
         cpu = pool(pools.cpu, 2 if len(blocks) > 4 * pools.cpu[1] else 1)
