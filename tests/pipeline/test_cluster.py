@@ -204,16 +204,17 @@ def test_the_runtime_environment_brings_the_code(corpus, wheel):
 
 
 def test_the_slurm_script_with_stand_ins_for_slurm(corpus):
+    """On one node: `ray start` joins no cluster under the settings that keep Ray on loopback."""
     (programs := corpus.folder / "bin").mkdir()
     scripts = {
-        "scontrol": "echo 127.0.0.1; echo 127.0.0.1",
+        "scontrol": "echo 127.0.0.1",
         "srun": 'while [ "$1" != ray ]; do shift; done; exec "$@"',
     }
     for name, text in scripts.items():
         (programs / name).write_text(f"#!/bin/sh\n{text}\n")
         (programs / name).chmod(0o755)
     path = os.pathsep.join([str(programs), str(Path(sys.executable).parent), os.environ["PATH"]])
-    slurm = {"SLURM_JOB_NODELIST": "n[1-2]", "SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "1", "PATH": path}
+    slurm = {"SLURM_JOB_NODELIST": "n1", "SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "1", "PATH": path}
     with private_ray():
         result = call(
             "bash",

@@ -21,6 +21,7 @@ from melmill.planning.stamps import archive_of
 from melmill.storage import BLOCK, Place
 
 WHOLE_BYTES = 8 << 20  # smaller objects are fetched in one request
+LOCAL_BYTES = 1 << 20
 AHEAD = 32
 Beat = Callable[[], None]  # tells the watchdog that decoding is getting on
 
@@ -97,6 +98,18 @@ def fetch(source: Source) -> Material:
     return file.read_at(size, offset) if 0 < size <= WHOLE_BYTES else Window(file, offset, size)
 
 
+def fetch_ahead(source: Source) -> Material:
+    """Also reads the start of a local file, so that a cold disk or a network mount is waited for here."""
+    material = fetch(source)
+    if isinstance(material, str):
+        with open(material, "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            start = file.read(min(size, LOCAL_BYTES))
+        if len(start) == size and start.startswith(b"fLaC"):
+            return start
+    return material
+
+
 def spill(stream: IO[bytes], stack: ExitStack, beat: Beat) -> str:
     """A path to a copy. The copy has no name on disk, so a killed worker leaves nothing behind."""
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -125,17 +138,19 @@ def last_line(errors: IO[bytes]) -> str:
 
 
 class Fetcher:
-    """Fetches remote sources ahead of the decoder, in the order that it will ask for them."""
+    """Fetches sources ahead of the decoder, in the order that it will ask for them."""
 
     def __init__(self, sources: Iterable[Source]) -> None:
-        self.coming = iter(dict.fromkeys(source for source in sources if source.remote))
+        self.coming = iter(
+            dict.fromkeys(source for source in sources if source.kind not in ("command", "memory"))
+        )
         self.pool = ThreadPoolExecutor(AHEAD)
         self.started: OrderedDict[Source, Future[Material]] = OrderedDict()
         self.refill()
 
     def refill(self) -> None:
         while len(self.started) < AHEAD and (source := next(self.coming, None)):
-            self.started[source] = self.pool.submit(fetch, source)
+            self.started[source] = self.pool.submit(fetch_ahead, source)
 
     def get(self, source: Source) -> Material:
         if source not in self.started:

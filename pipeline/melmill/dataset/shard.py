@@ -8,6 +8,7 @@ import base64
 import json
 import os
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -51,10 +52,12 @@ class ShardWriter:
         self.values: list[np.ndarray] = []
         self.rows: list[dict[str, Any]] = []
         self.entries: list[np.ndarray] = []
+        self.syncs: list[Future[None]] = []
         self.waiting = 0
         with ExitStack() as stack:
             self.path = stack.enter_context(folder.scratch())
             self.file = stack.enter_context(open(self.path, "w+b", buffering=0))
+            self.syncer = stack.enter_context(ThreadPoolExecutor(1))
             self.sink = stack.enter_context(pa.OSFile(os.fsencode(self.path), "wb"))
             self.writer = pq.ParquetWriter(
                 self.sink,
@@ -100,6 +103,9 @@ class ShardWriter:
         self.writer.write_table(table.add_column(0, self.schema[0], lists))
         pages = np.fromiter(walk_pages(self.file.fileno(), start, counts), PAGE)
         self.entries.append(to_entries(table, len(self.entries), pages))
+        if self.waiting >= GROUP_VALUES and not self.folder.remote:
+            # The disk works while we compute.
+            self.syncs.append(self.syncer.submit(os.fsync, self.file.fileno()))
         self.rows, self.values, self.waiting = [], [], 0
 
     def finish(self) -> Shard | None:
@@ -114,6 +120,8 @@ class ShardWriter:
         )
         self.writer.close()
         self.sink.close()
+        for sync in self.syncs:
+            sync.result()
         # Named by content: a retried unit overwrites its shard with the same bytes, and any damage shows.
         name, size = f"{self.prefix}-{Place(self.path).digest()}.parquet", os.path.getsize(self.path)
         (self.folder / name).take(self.path)

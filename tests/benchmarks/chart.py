@@ -1,0 +1,27 @@
+"""Draws the `whole` suite's result."""
+
+NAMES = {
+    "melmill": "melmill",
+    "floor": "only decoding, with soundfile",
+    "plain-ray": "Ray Data around Lhotse's Fbank",
+    "numpy": "Lhotse, NumPy storage",
+    "lilcom": "Lhotse, lilcom",
+    "kaldifeat": "Lhotse in batches, kaldifeat",
+}
+
+
+def draw(bench, path):
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    seconds = {label: bench.results[f"{bench.hours:g} h, seconds: {name}"] for name, label in NAMES.items()}
+    labels = sorted(seconds, key=seconds.get, reverse=True)
+    axes = (figure := Figure(figsize=(7.5, 2.6), layout="constrained")).subplots()
+    colors = ["#2b6cb0" if label == "melmill" else "#a0aab8" for label in labels]
+    axes.bar_label(
+        axes.barh(labels, [seconds[label] for label in labels], color=colors), fmt="%.0f", padding=3
+    )
+    axes.set_xlabel(f"seconds for {bench.hours:g} hours of FLAC on 2 cores, start-up included")
+    axes.spines[["top", "right"]].set_visible(False)
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})

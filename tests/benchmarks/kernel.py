@@ -1,0 +1,75 @@
+"""The CPU kernel alone, on one thread, against the other extractors."""
+
+import statistics
+import time
+
+import kaldi_native_fbank as knf
+import lhotse
+import numpy as np
+import soundfile
+import torch
+import transformers
+
+from melmill_kernels.cpu.kernel import CpuKernel
+from melmill_kernels.cpu.library import instruction_set
+from melmill_kernels.definitions import Fbank, Whisper
+from tests.benchmarks.bench import cuts_of
+from tests.material import assert_close
+
+
+def ours(definition):
+    kernel = CpuKernel(spec := definition.spec())
+    return lambda signal: kernel([spec.whole(signal)])
+
+
+def native_fbank(signal):
+    options = knf.FbankOptions()
+    options.frame_opts.dither, options.frame_opts.snip_edges = 0, False
+    options.mel_opts.num_bins, options.mel_opts.high_freq = 80, -400
+    computer = knf.OnlineFbank(options)
+    computer.accept_waveform(16000, signal.tolist())
+    computer.input_finished()
+    return np.array([computer.get_frame(frame) for frame in range(computer.num_frames_ready)])
+
+
+def kernel(bench):
+    torch.set_num_threads(1)
+    paths = [cut["recording"]["sources"][0]["source"] for cut in cuts_of(bench.corpus(10))[:50]]
+    signals = [soundfile.read(path, dtype="float32")[0] for path in paths]
+    fbank, kaldifeat, whisper = lhotse.Fbank(), lhotse.KaldifeatFbank(), lhotse.WhisperFbank()
+    stock = transformers.WhisperFeatureExtractor()
+    groups = {
+        "fbank": {
+            "melmill": ours(Fbank()),
+            "Lhotse Fbank": lambda x: fbank.extract(x, 16000),
+            "kaldifeat": lambda x: kaldifeat.extract(x, 16000),
+            "kaldi-native-fbank": native_fbank,
+        },
+        "whisper": {
+            "melmill": ours(Whisper()),
+            "transformers, unpadded": lambda x: (
+                stock(x, sampling_rate=16000, padding="longest").input_features[0].T
+            ),
+            "Lhotse WhisperFbank": lambda x: whisper.extract(x, 16000)[: len(x) // 160],
+        },
+    }
+    bench.note("instruction set", instruction_set())
+    for name, group in groups.items():
+        rounds = {who: [] for who in group}
+        for compute in group.values():
+            assert_close(group["melmill"](signals[0]), compute(signals[0]), name)
+        for _ in range(5):
+            for who, compute in group.items():
+                began = time.perf_counter()
+                for signal in signals:
+                    compute(signal)
+                rounds[who].append(sum(map(len, signals)) / 16000 / (time.perf_counter() - began))
+        speeds = {who: statistics.median(found) for who, found in rounds.items()}
+        for who, speed in speeds.items():
+            bench.note(f"{name} kernel, times real time: {who}", speed)
+        mine = speeds.pop("melmill")
+        bench.note(
+            f"{name} kernel against the fastest peer",
+            mine / max(speeds.values()),
+            f"target {11 if name == 'fbank' else 6}",
+        )

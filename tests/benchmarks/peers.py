@@ -1,0 +1,126 @@
+"""What melmill is compared with. Each runs as a process of its own: peers.py NAME MANIFEST OUT."""
+
+import gzip
+import json
+import multiprocessing
+import sys
+from pathlib import Path
+
+JOBS = 2
+
+
+def lines_of(manifest):
+    with gzip.open(manifest) as file:
+        return file.readlines()
+
+
+def paths_of(manifest):
+    return list(
+        dict.fromkeys(json.loads(line)["recording"]["sources"][0]["source"] for line in lines_of(manifest))
+    )
+
+
+def with_lhotse(manifest, out, storage="LilcomChunkyWriter", steps=lambda cuts: cuts):
+    import lhotse
+    import torch
+
+    torch.set_num_threads(1)
+    cuts = steps(lhotse.load_manifest(manifest)).to_eager()
+    options = {"num_jobs": JOBS, "storage_type": getattr(lhotse, storage), "progress_bar": False}
+    cuts.compute_and_store_features(lhotse.Fbank(), out / "features", **options).to_file(
+        out / "cuts.jsonl.gz"
+    )
+
+
+def with_kaldifeat(manifest, out):
+    import lhotse
+
+    options = {
+        "manifest_path": out / "cuts.jsonl.gz",
+        "num_workers": 1,
+        "storage_type": lhotse.LilcomChunkyWriter,
+    }
+    cuts = lhotse.load_manifest(manifest)
+    cuts.compute_and_store_features_batch(
+        lhotse.KaldifeatFbank(), out / "features", batch_duration=100, **options
+    )
+
+
+class PlainWorker:
+    """Only text goes through Ray. Each actor decodes, computes, and writes one .npy file for each cut."""
+
+    def __init__(self, out):
+        import lhotse
+
+        self.lhotse, self.extractor, self.writer = (
+            lhotse,
+            lhotse.Fbank(),
+            lhotse.NumpyFilesWriter(out / "features"),
+        )
+
+    def __call__(self, batch):
+        cuts = (self.lhotse.MonoCut.from_dict(json.loads(line)) for line in batch["item"])
+        stored = (cut.compute_and_store_features(self.extractor, self.writer) for cut in cuts)
+        return {"item": [json.dumps(cut.to_dict()) for cut in stored]}
+
+
+class Idle:
+    def __call__(self, batch):
+        return batch
+
+
+def on_ray(items, worker, *arguments):
+    import ray.data
+
+    from melmill.dataflow.embedded import embedded
+
+    with embedded():
+        ray.data.DataContext.get_current().enable_progress_bars = False
+        dataset = ray.data.from_items(items, override_num_blocks=max(1, len(items) // 200))
+        pool = ray.data.ActorPoolStrategy(size=min(JOBS, len(items)))
+        rows = dataset.map_batches(
+            worker, fn_constructor_args=arguments, compute=pool, num_cpus=1, batch_size=None
+        )
+        return [row["item"] for row in rows.iter_rows()]
+
+
+def with_plain_ray(manifest, out):
+    lines = on_ray([line.decode() for line in lines_of(manifest)], PlainWorker, out)
+    (out / "cuts.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode(), 1))
+
+
+def read_with_soundfile(path):
+    import soundfile
+
+    return len(soundfile.read(path, dtype="float32")[0])
+
+
+def read_with_ffmpeg(path):
+    import subprocess
+
+    command = ["ffmpeg", "-v", "error", "-nostdin", "-threads", "1", "-i", path, "-f", "s16le", "-"]
+    return len(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+def only_decode(manifest, read):
+    with multiprocessing.Pool(JOBS) as pool:
+        assert all(pool.map(read, paths_of(manifest)))
+
+
+PEERS = {
+    "lilcom": with_lhotse,
+    "numpy": lambda manifest, out: with_lhotse(manifest, out, "NumpyFilesWriter"),
+    "speeds": lambda manifest, out: with_lhotse(
+        manifest, out, steps=lambda c: c + c.perturb_speed(0.9) + c.perturb_speed(1.1)
+    ),
+    "resample": lambda manifest, out: with_lhotse(manifest, out, steps=lambda cuts: cuts.resample(16000)),
+    "kaldifeat": with_kaldifeat,
+    "plain-ray": with_plain_ray,
+    "empty-ray": lambda manifest, out: on_ray(["nothing"], Idle),
+    "floor": lambda manifest, out: only_decode(manifest, read_with_soundfile),
+    "ffmpeg-floor": lambda manifest, out: only_decode(manifest, read_with_ffmpeg),
+}
+
+if __name__ == "__main__":
+    Path(sys.argv[3]).mkdir(parents=True)
+    PEERS[sys.argv[1]](sys.argv[2], Path(sys.argv[3]))
