@@ -1,4 +1,4 @@
-"""The native decoders of flac.h and delta.h."""
+"""The native codecs of flac.h and delta.h."""
 
 import numpy as np
 
@@ -26,6 +26,12 @@ def flac(data: bytes, max_samples: int) -> tuple[np.ndarray, int] | None:
         frames, len(data) - start, int.from_bytes(data[10:12]), address(samples), count
     )
     return (samples, rate) if whole else None
+
+
+def delta(values: np.ndarray) -> bytes:
+    """One or more int16 values as a DELTA_BINARY_PACKED run."""
+    values, out = np.ascontiguousarray(values, np.int16), np.empty(3 * values.size + 256, np.uint8)
+    return out[: best().melmill_delta(address(values), values.size, address(out))].tobytes()
 
 
 def undelta(data: bytes, count: int) -> np.ndarray | None:

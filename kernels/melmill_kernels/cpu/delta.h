@@ -1,4 +1,4 @@
-// Reads the values of one Parquet page in DELTA_BINARY_PACKED, so that a read needs no footer.
+// Reads and writes the values of one Parquet page in DELTA_BINARY_PACKED.
 #pragma once
 
 #include <algorithm>
@@ -46,4 +46,62 @@ EXPORT int melmill_undelta(const uint8_t* data, int64_t size, int16_t* out, int6
     }
   }
   return data == end;
+}
+
+static inline uint8_t* put_varint(uint8_t* out, uint64_t value) {
+  for (; value >= 128; value >>= 7) *out++ = value | 128;
+  *out++ = value;
+  return out;
+}
+
+static inline uint8_t* put_zigzag(uint8_t* out, int32_t value) {
+  return put_varint(out, uint32_t(value) << 1 ^ uint32_t(value >> 31));
+}
+
+// Writes 32 values of `width` bits, and up to 16 bytes of no meaning after them.
+static inline void pack(const int32_t* values, int width, uint8_t* out) {
+  if (width <= 8) {
+    uint8_t bytes[32];
+    for (int i = 0; i < 32; i++) bytes[i] = values[i];
+    for (int i = 0; i < 4; i++) {  // eight at once: close the gaps in pairs, then fours, then eights
+      uint64_t x;
+      memcpy(&x, bytes + 8 * i, 8);
+      x = (x & 0x00FF00FF00FF00FF) | (x & 0xFF00FF00FF00FF00) >> (8 - width);
+      x = (x & 0x0000FFFF0000FFFF) | (x & 0xFFFF0000FFFF0000) >> (16 - 2 * width);
+      x = (x & 0x00000000FFFFFFFF) | (x & 0xFFFFFFFF00000000) >> (32 - 4 * width);
+      memcpy(out + i * width, &x, 8);
+    }
+    return;
+  }
+  uint64_t held = 0;
+  for (int i = 0, bits = 0; i < 32; i += 2) {
+    held |= (values[i] | uint64_t(values[i + 1]) << width) << bits;
+    memcpy(out, &held, 8);
+    bits += 2 * width;
+    out += bits >> 3, held >>= bits & ~7, bits &= 7;
+  }
+}
+
+// In blocks of 128 with 4 miniblocks, as Arrow writes them. `out` needs 3 bytes per value, and 256 more.
+EXPORT int64_t melmill_delta(const int16_t* values, int64_t count, uint8_t* out) {
+  const uint8_t* start = out;
+  out = put_zigzag(put_varint(put_varint(put_varint(out, 128), 4), count), values[0]);
+  for (int64_t at = 1; at < count; at += 128) {
+    const int size = std::min<int64_t>(128, count - at);
+    alignas(64) int32_t deltas[128];
+    int32_t least = INT32_MAX;
+    for (int i = 0; i < size; i++) least = std::min(least, deltas[i] = values[at + i] - values[at + i - 1]);
+    std::fill(deltas + size, deltas + 128, least);
+    uint8_t* widths = put_zigzag(out, least);
+    out = widths + 4;
+    for (int m = 0; m < 4; m++) {
+      int32_t *mini = deltas + 32 * m, any = 0;
+#pragma GCC unroll 1
+      for (int i = 0; i < 32; i++) any |= mini[i] -= least;
+      const int width = widths[m] = any ? 32 - __builtin_clz(any) : 0;
+      pack(mini, width, out);
+      out += 4 * width;
+    }
+  }
+  return out - start;
 }

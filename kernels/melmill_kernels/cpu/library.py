@@ -13,6 +13,7 @@ SIGNATURES: dict[str, list[type]] = {
     "melmill_features": [c_void_p, c_void_p, c_int64, c_float, c_void_p],
     "melmill_levels": [c_void_p, c_int64, c_int, c_void_p],
     "melmill_moments": [c_void_p, c_int, c_void_p, c_int64, c_int, c_void_p],
+    "melmill_delta": [c_void_p, c_int64, c_void_p],
     "melmill_undelta": [c_void_p, c_int64, c_void_p, c_int64],
     "melmill_flac": [c_void_p, c_int64, c_int, c_void_p, c_int64],
 }
@@ -22,6 +23,7 @@ def load(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path))
     for name, arguments in SIGNATURES.items():
         getattr(library, name).argtypes = arguments
+    library.melmill_delta.restype = c_int64
     return library
 
 

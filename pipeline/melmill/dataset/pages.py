@@ -1,0 +1,62 @@
+"""The `features` column of a shard, as Parquet pages of one row each.
+
+Arrow handles a list column value by value, which took longer than decoding and the kernel together. So we
+encode these pages, Arrow writes the rest of the file around empty lists, and `adopt` corrects its footer.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from melmill.dataset.thrift import FALSE, I32, I64, STRUCT, Decoder, encode, varint
+from melmill_kernels.cpu.codecs import delta
+
+# Numbers from parquet.thrift.
+DATA_PAGE_V2, PLAIN, DELTA_BINARY_PACKED = 3, 0, 5
+ROW_GROUPS = 4
+COLUMNS, GROUP_SIZE, GROUP_OFFSET, GROUP_STORED_SIZE = 1, 2, 5, 6
+COLUMN_METADATA = 3
+NUM_VALUES, SIZE, STORED_SIZE, FIRST_PAGE, ENCODING_STATISTICS, SIZE_STATISTICS = 5, 6, 7, 9, 13, 16
+
+
+class Chunk(NamedTuple):
+    """One row group's pages."""
+
+    offset: int
+    size: int
+    values: int
+
+
+def page(values: np.ndarray) -> tuple[bytes, bytes]:
+    """What comes before the values, and the values. Floats stay plain: DuckDB cannot read float16 byte-split."""
+    encoding = DELTA_BINARY_PACKED if values.dtype == np.int16 else PLAIN
+    body = delta(values) if encoding == DELTA_BINARY_PACKED else values.tobytes()
+    details, levels = description(values.size, encoding)
+    size = b"\x15" + encode(I32, len(levels) + len(body))  # the next field, an I32
+    return b"\x15" + encode(I32, DATA_PAGE_V2) + size + size + details + levels, body
+
+
+@lru_cache(4096)
+def description(count: int, encoding: int) -> tuple[bytes, bytes]:
+    """The end of a page header, and levels as runs: the first value starts a row, and none is null."""
+    repetitions = b"\x02\x00" + (varint(count - 1 << 1) + b"\x01") * (count > 1)
+    definitions = varint(count << 1) + b"\x01"
+    numbers = count, 0, 1, encoding, len(definitions), len(repetitions)  # values, nulls, rows
+    fields = {number: (I32, value) for number, value in enumerate(numbers, 1)}
+    return b"\x5c" + encode(STRUCT, fields | {7: (FALSE, b"")}) + b"\0", repetitions + definitions
+
+
+def adopt(footer: bytes, chunks: list[Chunk]) -> bytes:
+    """A footer in which each row group's first column is our chunk, in place of Arrow's empty lists."""
+    metadata = Decoder(footer).decode(STRUCT)
+    for group, chunk in zip(metadata[ROW_GROUPS][1][1], chunks, strict=True):
+        column = group[COLUMNS][1][1][0][COLUMN_METADATA][1]
+        for total in GROUP_SIZE, GROUP_STORED_SIZE:
+            group[total] = I64, group[total][1] + chunk.size
+        group[GROUP_OFFSET] = column[FIRST_PAGE] = I64, chunk.offset
+        column[SIZE] = column[STORED_SIZE] = I64, chunk.size
+        column[NUM_VALUES] = I64, chunk.values
+        for stale in ENCODING_STATISTICS, SIZE_STATISTICS:
+            column.pop(stale, None)
+    return encode(STRUCT, metadata)
