@@ -58,9 +58,7 @@ def compare(card, wait, name, cuts=100, length=12 * 16000, repeats=20):
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU")
-    print(
-        f"{torch.cuda.get_device_name()}, torch {torch.__version__}; times real time; the aim is 5, kernel alone"
-    )
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; times real time; aim: 5, kernel alone")
     for name in DEFINITIONS:
         for title, (ours, theirs) in compare(Card(), torch.cuda.synchronize, name).items():
             print(

@@ -9,7 +9,7 @@ import tempfile
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
@@ -21,7 +21,6 @@ from melmill.planning.stamps import archive_of
 from melmill.storage import BLOCK, Place
 
 WHOLE_BYTES = 8 << 20  # smaller objects are fetched in one request
-LOCAL_BYTES = 1 << 20
 AHEAD = 32
 Beat = Callable[[], None]  # tells the watchdog that decoding is getting on
 
@@ -98,16 +97,15 @@ def fetch(source: Source) -> Material:
     return file.read_at(size, offset) if 0 < size <= WHOLE_BYTES else Window(file, offset, size)
 
 
-def fetch_ahead(source: Source) -> Material:
-    """Also reads the start of a local file, so that a cold disk or a network mount is waited for here."""
-    material = fetch(source)
-    if isinstance(material, str):
-        with open(material, "rb", buffering=0) as file:
-            size = os.fstat(file.fileno()).st_size
-            start = file.read(min(size, LOCAL_BYTES))
-        if len(start) == size and start.startswith(b"fLaC"):
-            return start
-    return material
+def announce(path: str) -> None:
+    """Has the system start to read a local file. Threads would cost a tenth of the job in switches."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                os.posix_fadvise(descriptor, 0, WHOLE_BYTES, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)
 
 
 def spill(stream: IO[bytes], stack: ExitStack, beat: Beat) -> str:
@@ -142,23 +140,25 @@ class Fetcher:
 
     def __init__(self, sources: Iterable[Source]) -> None:
         self.coming = iter(
-            dict.fromkeys(source for source in sources if source.kind not in ("command", "memory"))
+            dict.fromkeys(source for source in sources if source.remote or source.kind == "file")
         )
         self.pool = ThreadPoolExecutor(AHEAD)
-        self.started: OrderedDict[Source, Future[Material]] = OrderedDict()
+        self.started: OrderedDict[Source, Future[Material] | None] = OrderedDict()
         self.refill()
 
     def refill(self) -> None:
         while len(self.started) < AHEAD and (source := next(self.coming, None)):
-            self.started[source] = self.pool.submit(fetch_ahead, source)
+            self.started[source] = self.pool.submit(fetch, source) if source.remote else None
+            if not source.remote:
+                announce(source.target)
 
     def get(self, source: Source) -> Material:
         if source not in self.started:
             return fetch(source)
         while (oldest := self.started.popitem(last=False))[0] != source:
-            oldest[1].cancel()
+            pass  # its cuts were rejected
         self.refill()
-        return oldest[1].result()
+        return oldest[1].result() if oldest[1] else fetch(source)
 
     def close(self) -> None:
         self.pool.shutdown(wait=False, cancel_futures=True)

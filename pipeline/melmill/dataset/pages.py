@@ -29,7 +29,7 @@ class Chunk(NamedTuple):
 
 
 def page(values: np.ndarray) -> tuple[bytes, bytes]:
-    """What comes before the values, and the values. Floats stay plain: DuckDB cannot read float16 byte-split."""
+    """The head and the values. Floats stay plain, as DuckDB cannot read float16 byte-split."""
     encoding = DELTA_BINARY_PACKED if values.dtype == np.int16 else PLAIN
     body = delta(values) if encoding == DELTA_BINARY_PACKED else values.tobytes()
     details, levels = description(values.size, encoding)

@@ -1,5 +1,8 @@
 """Turns one chunk of a manifest into rows. A plain function, so it runs in the driver or in a Ray task."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +38,19 @@ class Found(NamedTuple):
     reason: int = 0
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """It would walk a chunk's many small objects again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@collector_paused()
 def scan(job: Job, token: str, chunk: Chunk) -> Scanned:
     """`token` is new for each command, and tells how long a listing of a store may be trusted."""
     job.adopt()

@@ -1,5 +1,6 @@
 """The process in which a worker decodes. See supervisor.py, which starts it."""
 
+import gc
 import mmap
 import os
 import signal
@@ -43,6 +44,7 @@ def serve(connection: Connection, trail: memoryview) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a unit holds many small objects, and none in cycles
     # Arrow imports pandas if it can, only to check its arguments. That costs half a second and 50 MB.
     sys.modules["pandas"] = None  # type: ignore[assignment]
     threading.Thread(target=end_with_parent, daemon=True).start()
