@@ -6,9 +6,12 @@ from types import SimpleNamespace
 import pytest
 import ray
 import torch
+from ray.core.generated import autoscaler_pb2
+from ray.experimental import internal_kv
 
 import melmill
 from melmill.config.options import Options
+from melmill.dataflow.cluster import Cluster
 from melmill.dataflow.embedded import embedded
 from melmill.dataflow.pools import Pools
 from tests.material import ROOT
@@ -58,6 +61,15 @@ def test_a_gpu_that_torch_cannot_use_is_an_error_and_cpu_does_without(corpus, ca
     with pytest.raises(melmill.Failed, match="pass --device cpu"):
         corpus.fill(2).run(backend="torch")
     assert "CUDA" not in corpus.run(device="cpu").backends[0]
+
+
+def test_what_an_autoscaler_announces_is_seen(card):
+    cluster, config = Cluster(is_embedded=False), autoscaler_pb2.ClusterConfig()
+    assert not cluster.can_grow("GPU")
+    config.node_group_configs.add(resources={"GPU": 1}, max_count=2)
+    key, namespace = ray._raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY, ray._raylet.GCS_AUTOSCALER_STATE_NAMESPACE
+    internal_kv._internal_kv_put(key, config.SerializeToString(), namespace=namespace)
+    assert (cluster.can_grow("GPU"), cluster.can_grow("CPU")) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -243,6 +243,15 @@ def test_channels(corpus, choice):
             assert_like_lhotse(ours.load_features(), cut, 1 / 32)
 
 
+def test_a_track_without_audio_and_a_mono_cut_of_two_channels(corpus):
+    mixed = as_lhotse(corpus.add("a")).mix(as_lhotse(corpus.add("b"))).with_id("mixed").to_dict()
+    del mixed["tracks"][1]["cut"]["recording"]
+    corpus.add("two", channels=2, channel=[0, 1])["type"] = "MonoCut"
+    corpus.cuts.append(mixed)
+    corpus.run()
+    assert rejects(corpus.out) == {"two": "multi_channel", "mixed": "no_audio"}
+
+
 def test_a_channel_that_is_not_there(corpus):
     corpus.add("two", channels=2, channel=[0, 1])
     corpus.add("absent", channel=3)

@@ -68,7 +68,9 @@ class Fingerprinter:
             self.add_recorded(cut, recipe)
 
     def add_recorded(self, cut: Cut, recipe: Recipe) -> None:
-        recording, first = cut["recording"], not recipe.sources
+        recording, first = cut.get("recording"), not recipe.sources
+        if not recording:
+            raise Reject("no_audio", f"its track {cut['id']} has no recording")
         for source, columns in cuts.wanted_sources(cut):
             self.add_source(source, recipe)
             recipe.channels.append([columns, len(source["channels"])])

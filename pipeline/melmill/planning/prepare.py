@@ -54,11 +54,11 @@ class Preparer:
         """After the steps and the choice of channels. The very same object, if those change nothing."""
         if cut["type"] == REJECTED:
             raise Reject(cut["reason"], cut["message"], cut["source"])
-        if cut["type"] == "MonoCut" and not self.options.steps:
+        if cut["type"] == "MonoCut" and not self.options.steps and isinstance(cut["channel"], int):
             return [cut]
         results = [json.loads(text)]
-        if cut["type"] == "Cut":
-            results[0]["type"] = "MonoCut"
+        if cut["type"] in ("Cut", "MonoCut"):
+            results[0]["type"] = "MultiCut" if isinstance(cut["channel"], list) else "MonoCut"
         if self.options.steps:
             results, filtered = apply_steps(self.options.steps, results[0])
             self.filtered += filtered
