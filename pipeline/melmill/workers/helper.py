@@ -45,8 +45,6 @@ def serve(connection: Connection, trail: memoryview) -> None:
 
 def main() -> None:
     gc.set_threshold(100_000)  # a unit holds many small objects, and none in cycles
-    # Arrow imports pandas if it can, only to check its arguments. That costs half a second and 50 MB.
-    sys.modules["pandas"] = None  # type: ignore[assignment]
     threading.Thread(target=end_with_parent, daemon=True).start()
     connection = Connection(int(sys.argv[1]))
     trail = memoryview(mmap.mmap(int(sys.argv[2]), 0)).cast("q")
