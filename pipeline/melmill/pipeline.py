@@ -1,5 +1,6 @@
 """A run: manifests, fingerprints, plan, decode, mel kernel, shards, publish."""
 
+import os
 import time
 import uuid
 from contextlib import ExitStack, closing
@@ -35,8 +36,8 @@ from melmill.workers.visibility import Landmarks
 if TYPE_CHECKING:
     from melmill.dataflow.cluster import Cluster
 
-# The driver scans this many chunks in less time than Ray takes to start.
-FEW_CHUNKS = 24
+# Up to this many chunks, the driver scans alone in less time than it takes to start Ray and share them.
+FEW_CHUNKS = 64 if (os.cpu_count() or 1) > 2 else 160
 LANDMARK_CUTS = 50
 
 

@@ -23,7 +23,8 @@ def tiny_cuts(bench, count):
     if not (manifest := bench.work / f"tiny-{count}.jsonl.gz").exists():
         templates = []
         for number in range(FILES):
-            soundfile.write(path := bench.work / f"tiny{number}.wav", babble(60 * 16000, number), 16000)
+            if not (path := bench.work / f"tiny{number}.wav").exists():
+                soundfile.write(path, babble(60 * 16000, number), 16000)
             templates.append(
                 json.dumps(make_cut("@", path, 60, 12345.0, 0.25)).replace("WORDS OF", "A LINE OF TEXT " * 8)
             )

@@ -8,17 +8,29 @@ import numpy as np
 import pytest
 import torch
 from lhotse import CutSet, Fbank, Recording
+from lhotse.utils import compute_num_samples
 
 import melmill
 from melmill import job
 from melmill.audio import streams, track, tracks
 from melmill.config.features import choose
 from melmill.dataset import rows
+from melmill.planning.cuts import count_samples
 from melmill_kernels.reference import features
 from tests.material import assert_close, babble
 from tests.pipeline.support import as_lhotse, call, contents, make_cut, rejects, run, shards, source_of
 
 pytestmark = pytest.mark.usefixtures("inline")
+
+
+def test_samples_are_counted_as_lhotse_counts_them():
+    rng = random.Random(0)
+    for _ in range(20_000):
+        rate = rng.choice([8000, 16000, 22050, 44100])
+        seconds = (
+            rng.randrange(10 ** rng.randint(1, 10)) + rng.choice([0.5, 0.5 - 1e-9, 0.5 - 1e-7, rng.random()])
+        ) / rate
+        assert count_samples(seconds, rate) == compute_num_samples(seconds, rate)
 
 
 def encoded(corpus, suffix, seconds):
