@@ -37,8 +37,8 @@ def spell(value: Any) -> Any:
 
 
 def count_samples(seconds: float, rate: int) -> int:
-    """As Lhotse rounds: to eight decimals, then half up."""
-    return math.floor(seconds * rate + 0.500000005)
+    """Rounds as Lhotse does."""
+    return math.floor(round(seconds * rate, 8) + 0.5)
 
 
 def channels_of(cut: Cut) -> list[int]:
