@@ -12,8 +12,7 @@ SUITES = {
     "kernel": "kernel",
     **dict.fromkeys(["whole", "lilcom", "overheads", "augmented", "podcasts", "long"], "whole"),
     "reads": "reads",
-    "scale": "scale",
-    "store": "scale",
+    **dict.fromkeys(["scale", "dry", "store"], "scale"),
     "soak": "soak",
 }
 

@@ -63,10 +63,13 @@ def scale(bench):
         timed([sys.executable, "-m", "melmill", "report", bench.out("melmill")]).seconds,
     )
     bench.note("1,000,000 cuts: kB of report", (bench.out("melmill") / "report.html").stat().st_size / 1000)
-    dry = bench.melmill(tiny_cuts(bench, 10**7), "--dry-run", fresh=False)
-    assert (dry.summary["cuts"], dry.summary["reused"]) == (10**7, 10**6)
-    bench.note("10,000,000 cuts, dry run: seconds", dry.seconds)
-    bench.note("10,000,000 cuts, dry run: MB for the driver", dry.driver_mb, "target below 4,000")
+
+
+def dry(bench):
+    timing = bench.melmill(tiny_cuts(bench, 10**7), "--dry-run")
+    assert timing.summary["cuts"] == 10**7
+    bench.note("10,000,000 cuts, dry run: seconds", timing.seconds)
+    bench.note("10,000,000 cuts, dry run: MB for the driver", timing.driver_mb, "target below 4,000")
 
 
 def store(bench):

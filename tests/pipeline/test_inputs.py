@@ -93,6 +93,8 @@ def test_a_broken_line_is_named(corpus, monkeypatch, change, words):
         ("a.jsonl", gzip.compress, "must end in .gz"),
         ("a.jsonl", lambda text: text.decode().encode("utf-16"), "not UTF-8"),
         ("a.json", lambda text: text, "must be named .jsonl"),
+        ("a.jsonl", lambda text: b"[\n" + text + b"]", "must be named .json"),
+        ("a.jsonl", lambda text: text.replace(b"\n", b"\r"), "not CR alone"),
         ("a.csv", lambda text: text, "ends in .jsonl"),
         ("a.jsonl", lambda text: b" " * (6 << 20), "line 1: longer than 1 MB"),
     ],

@@ -121,7 +121,9 @@ def fault(error: Exception, text: bytes) -> str:
     if isinstance(error, UnicodeError) or b"\0" in text[:2]:
         return "is gzipped, so its name must end in .gz" if text[:2] == b"\x1f\x8b" else "not UTF-8 text"
     if isinstance(error, json.JSONDecodeError):
-        return f"not valid JSON: {error.msg} (column {error.colno})"
+        advice = "; a file that is one list must be named .json" * (text == b"[")
+        advice += "; lines must end in LF or CRLF, not CR alone" * (b"\r" in text)
+        return f"not valid JSON: {error.msg} (column {error.colno}){advice}"
     if isinstance(error, KeyError):
         return f"the field {error} is missing"
     if isinstance(error, RecursionError):
