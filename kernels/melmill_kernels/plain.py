@@ -30,12 +30,15 @@ def mel_spectrogram(output: Tensor, samples: Tensor, filters: Tensor, fft_size: 
 def on_card(
     card: Card, output: Tensor, samples: Tensor, filters: Tensor, fft_size: int, fft_step: int
 ) -> None:
-    kernel = dense_kernel(type(card), card.device, len(filters), fft_size, fft_step)
+    kind: Any = type(card)
+    kernel = dense_kernel(kind, card.device, len(filters), fft_size, fft_step)
     kernel.run(samples, kernel.whole([len(samples)]), out=output.T, filter_weights=filters)
 
 
 @lru_cache(maxsize=32)
-def dense_kernel(card: Any, device: torch.device, bins: int, fft_size: int, fft_step: int) -> CudaKernel:
+def dense_kernel(
+    card: type[Card], device: torch.device, bins: int, fft_size: int, fft_step: int
+) -> CudaKernel:
     """Every band is a whole row, so any filter matrix can be read where it lies, with no look at it."""
     return CudaKernel(mel_spec(np.ones((bins, fft_size // 2 + 1)), fft_size, fft_step), card(device))
 
