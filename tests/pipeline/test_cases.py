@@ -54,11 +54,11 @@ def compare(cuts, out, step=0.0):
     for cut, ours in zip(cuts, reloaded):
         assert [s.text for s in ours.supervisions] == [s.text for s in cut.supervisions]
         assert ours.sampling_rate == 16000
-        if not ours.has_custom("ivector"):  # Lhotse fails on any array that came from JSON
-            lhotse.validate(ours, read_data=True)
         sphere = cut.id == "sph"
         with audio_backend("LibsndfileBackend" if sphere else "default"):
             assert_like_lhotse(dataset[cut.id], cut, step)
+            if not ours.has_custom("ivector"):  # Lhotse fails on any array that came from JSON
+                lhotse.validate(ours, read_data=True)
         assert (ours.load_features() == dataset[cut.id]).all()
 
 
