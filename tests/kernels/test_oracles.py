@@ -121,9 +121,8 @@ def test_mel_on_speech(compute):
     librosa = pytest.importorskip("librosa")
     signal, rate = read(f"speech/{SPEECH[0]}")
     padded = np.pad(signal.astype(np.float64), (0, 1024))
-    magnitude = np.abs(librosa.stft(padded, n_fft=1024, hop_length=256, center=False))[
-        :, : len(signal) // 256
-    ]
+    frames = np.lib.stride_tricks.sliding_window_view(padded, 1024)[::256][: len(signal) // 256]
+    magnitude = np.abs(np.fft.rfft(frames * librosa.filters.get_window("hann", 1024))).T
     logs = np.log10(np.maximum(librosa.filters.mel(sr=rate, n_fft=1024, n_mels=80) @ magnitude, 1e-10))
     spec = Mel().spec()
     assert_close(compute(spec, [spec.whole(signal)])[0], np.maximum(logs, logs.max() - 8).T / 4 + 1, "mel")

@@ -132,7 +132,8 @@ def helpers():
 
 class TestInstalled:
     @pytest.fixture(scope="class")
-    def jobs(self):
+    @classmethod
+    def jobs(cls):
         with jobs_server(sys.executable) as jobs:
             yield jobs
 
