@@ -47,7 +47,7 @@ def card(request):
 
 @pytest.fixture(params=CPU_BUILDS)
 def cpu_build(request, monkeypatch):
-    for module in "codecs", "measure":
+    for module in "codecs", "measure", "polyphase":
         monkeypatch.setattr(f"melmill_kernels.cpu.{module}.best", lambda: cpu_library(request.param))
 
 

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import torch
 from lhotse import CutSet, Fbank, Recording
+from lhotse.augmentation import Speed
 from lhotse.utils import compute_num_samples
 
 import melmill
 from melmill import job
-from melmill.audio import streams, track, tracks
+from melmill.audio import streams, track, tracks, transformed
 from melmill.config.features import choose
 from melmill.dataset import rows
 from melmill.planning.cuts import count_samples
@@ -220,3 +221,12 @@ def test_workers_that_resample_differently_are_an_error(corpus, monkeypatch):
     monkeypatch.setattr("melmill.workers.decode.local_resampler", lambda: "sox")
     with pytest.raises(melmill.Failed, match="install torchaudio on every node, or on none"):
         corpus.run()
+
+
+@pytest.mark.parametrize("factor", [0.9, 1.1, 1.01, 0.937])
+def test_a_speed_copy_has_lhotses_samples_to_the_last(factor):
+    speed, samples = Speed(factor), babble(1_000_101)
+    for length in *range(1_000_000, 1_000_101, 10), 1_000_001, 1_000_101, 1:
+        read = transformed.through(speed, 16000, lambda start, stop, n=length: samples[:n][start:stop])
+        expected = speed(samples[None, :length], 16000)[0]
+        np.testing.assert_allclose(read(0, 10**7), expected, rtol=0, atol=1e-6)

@@ -5,3 +5,4 @@
 #include "flac.h"
 #include "measure.h"
 #include "mel.h"
+#include "polyphase.h"

@@ -15,6 +15,7 @@ SIGNATURES: dict[str, list[type]] = {
     "melmill_moments": [c_void_p, c_int, c_void_p, c_int64, c_int, c_void_p],
     "melmill_delta": [c_void_p, c_int64, c_void_p],
     "melmill_undelta": [c_void_p, c_int64, c_void_p, c_int64],
+    "melmill_polyphase": [c_void_p, c_int64, c_int, c_void_p, c_void_p, c_int, c_int, c_void_p],
     "melmill_flac": [c_void_p, c_int64, c_int, c_void_p, c_int64],
 }
 

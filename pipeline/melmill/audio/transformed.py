@@ -1,8 +1,13 @@
-"""Cuts that need Lhotse's own transforms or mixing. Lhotse does that part; our tracks give it the samples."""
+"""Cuts that need Lhotse's own transforms or mixing. Lhotse does that part; our tracks give it the samples.
+
+Its resamplers are slow, so we measure their filters and apply those ourselves.
+"""
 
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import astuple
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +21,11 @@ from melmill.audio.tracks import Tracks
 from melmill.errors import Reject, explain
 from melmill.planning import cuts
 from melmill.planning.cuts import Cut
+from melmill_kernels.cpu import polyphase
 from melmill_kernels.spec import as_float
 
 MARGIN_SAMPLES = 4096  # far more than any of the resamplers' filters reach
+LONGEST_PERIOD = 640  # as from 11,025 Hz to 16,000. Measuring a longer one costs more than a cut does.
 
 
 def in_pieces(cut: Cut, source: Callable[[int, int | None], Read]) -> Read:
@@ -54,19 +61,35 @@ def through(transform: Any, rate: int, source: Read) -> Read:
     if min(before, after) < 1:
         raise ValueError("a rate or speed is not above 0")
     before, after = before // math.gcd(before, after), after // math.gcd(before, after)
-    margin = -(-MARGIN_SAMPLES // before)
+    margin, copy = -(-MARGIN_SAMPLES // before), None
+    if before != after and max(before, after) <= LONGEST_PERIOD:
+        copy = measured(type(transform).__name__, astuple(transform), rate, before, after)
 
     def read(start: int, stop: int) -> np.ndarray:
         first = max(0, start // after - margin)
-        samples = np.array(as_float(source(first * before, (stop // after + 1 + margin) * before)))
-        if len(samples):
-            try:
-                samples = transform(samples[None], rate)[0]
-            except (TypeError, ValueError, RuntimeError) as error:
-                raise Reject("invalid_cut", f"Lhotse cannot apply its transforms: {explain(error)}") from None
+        samples = source(first * before, (stop // after + 1 + margin) * before)
+        # Lhotse's sinc resampler rounds its output's length up in float32, which can lose a sample.
+        length = len(samples) * after / before
+        if copy and math.ceil(length) == math.ceil(np.float32(length)):
+            samples = copy(samples)
+        elif len(samples):
+            samples = apply(transform, rate, samples)
         return np.ascontiguousarray(samples[start - first * after : stop - first * after], np.float32)
 
     return read
+
+
+def apply(transform: Any, rate: int, samples: np.ndarray) -> np.ndarray:
+    try:
+        return transform(np.array(as_float(samples))[None], rate)[0]
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Reject("invalid_cut", f"Lhotse cannot apply its transforms: {explain(error)}") from None
+
+
+@lru_cache(256)
+def measured(name: str, values: tuple, rate: int, before: int, after: int) -> polyphase.Polyphase | None:
+    transform = AudioTransform.KNOWN_TRANSFORMS[name](*values)
+    return polyphase.measure(partial(apply, transform, rate), before, after)
 
 
 class TrackSource(AudioSource):
