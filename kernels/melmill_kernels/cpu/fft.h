@@ -98,5 +98,9 @@ static void fft(Complex* z, int size, const int32_t* radices, const Twiddle* cir
       case 5: pass<5>(z, size, gap, circle, step); break;
       default: prime_pass(z, size, *radices, gap, circle, step, spare);
     }
+    if (size * sizeof(Complex) > 16384) {  // too much for L1: finish one block before the next
+      for (int at = 0; at < size; at += gap) fft(z + at, gap, radices + 1, circle, points, spare);
+      return;
+    }
   }
 }

@@ -143,8 +143,16 @@ struct Tile {
   Buffer<float> staged = allocate<float>(span), rows = allocate<float>(W * p.dim);
   Buffer<vec> x = allocate<vec>(2 * size + 3 + p.bins + 1), power = allocate<vec>(p.fft_size / 2 + 1 + p.bins);
   Buffer<Complex> spare = allocate<Complex>(size);
+  uintptr_t next = 0;
+  int lines_ahead = 0;
 
   bool allocated() const { return staged && rows && x && power && spare; }
+
+  // Asks for a fifth of the next tile's samples. The processor does not foresee W strided reads, and would
+  // stall on all the requests at once. An address past the end does no harm.
+  void fetch_ahead() {
+    for (int i = 0; i < lines_ahead; i++, next += 64) __builtin_prefetch((const void*)next, 0, 2);
+  }
 
   void load(const Segment& s, int64_t frame, int frames) {
     int64_t at = s.origin + frame * p.shift;
@@ -159,24 +167,32 @@ struct Tile {
     std::fill(&staged[used], &staged[span], 0.f);
     vec* to = x.get();
     for (int64_t j = 0, length = p.length, shift = p.shift; j < length; j += 4) load_columns(samples + j, shift, to + j);
+    int bytes = s.is_int16 ? 2 : 4;
+    next = (uintptr_t)s.samples + (at + span) * bytes;
+    lines_ahead = W * p.shift * bytes / (64 * 5) + 1;
     if (p.dither) add_dither(p, s.seed, s.first_frame + frame, to);
   }
 
   // Leaves the features in x[0] to x[dim - 1].
   void transform() {
+    fetch_ahead();
     vec energy = condition(p, x.get());
+    fetch_ahead();
     spectrum(p, x.get(), spare.get(), power.get());
+    fetch_ahead();
     const int points = p.fft_size / 2 + 1, bins = p.bins;
     if (!p.power)
       for (int k = 0; k < points; k++) power[k] = square_root(power[k]);
     vec* out = x.get() + (p.energy && p.energy_first);
     vec* mel = p.cepstral_bands ? &power[points] : out;
     project(p.filter_bands, p.filter_weights, bins, power.get(), mel);
+    fetch_ahead();
     vec floor = splat(p.floor), scale = splat(p.whisper_scale ? 0.43429448190f : 1.f);
     if (p.log)
       for (int m = 0; m < bins; m++) mel[m] = natural_log(at_least(mel[m], floor)) * scale;
     if (p.cepstral_bands) project(p.cepstral_bands, p.cepstral_weights, p.dim - !!p.energy, mel, out);
     if (p.energy) x[p.energy_first ? 0 : p.dim - 1] = natural_log(at_least(energy, splat(p.energy_floor)));
+    fetch_ahead();
   }
 
   void store(float* out, int frames) {
