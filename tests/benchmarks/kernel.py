@@ -11,15 +11,17 @@ import torch
 import transformers
 
 from melmill_kernels.cpu.kernel import CpuKernel
-from melmill_kernels.cpu.library import instruction_set
+from melmill_kernels.cpu.library import built, instruction_set, load, usable_targets
 from melmill_kernels.definitions import Fbank, Whisper
 from tests.benchmarks.bench import cuts_of
 from tests.material import assert_close
 
 
 def ours(definition):
-    kernel = CpuKernel(spec := definition.spec())
-    return lambda signal: kernel([spec.whole(signal)])
+    """Every build that this processor runs, the widest first."""
+    spec = definition.spec()
+    kernels = {target: CpuKernel(spec, load(built(target))) for target in reversed(usable_targets())}
+    return {f"melmill, {target}": lambda x, k=k: k([spec.whole(x)]) for target, k in kernels.items()}
 
 
 def native_fbank(signal):
@@ -40,25 +42,26 @@ def kernel(bench):
     stock = transformers.WhisperFeatureExtractor()
     groups = {
         "fbank": {
-            "melmill": ours(Fbank()),
+            **ours(Fbank()),
             "Lhotse Fbank": lambda x: fbank.extract(x, 16000),
             "kaldifeat": lambda x: kaldifeat.extract(x, 16000),
             "kaldi-native-fbank": native_fbank,
         },
         "whisper": {
-            "melmill": ours(Whisper()),
+            **ours(Whisper()),
             "transformers, unpadded": lambda x: (
                 stock(x, sampling_rate=16000, padding="longest").input_features[0].T
             ),
             "Lhotse WhisperFbank": lambda x: whisper.extract(x, 16000)[: len(x) // 160],
         },
     }
+    best = f"melmill, {usable_targets()[-1]}"
     bench.note("instruction set", instruction_set())
     for name, group in groups.items():
         rounds = {who: [] for who in group}
         for compute in group.values():
-            assert_close(group["melmill"](signals[0]), compute(signals[0]), name)
-        for _ in range(5):
+            assert_close(group[best](signals[0]), compute(signals[0]), name)
+        for _ in range(5 * bench.repeats):
             for who, compute in group.items():
                 began = time.perf_counter()
                 for signal in signals:
@@ -67,9 +70,8 @@ def kernel(bench):
         speeds = {who: statistics.median(found) for who, found in rounds.items()}
         for who, speed in speeds.items():
             bench.note(f"{name} kernel, times real time: {who}", speed)
-        mine = speeds.pop("melmill")
         bench.note(
             f"{name} kernel against the fastest peer",
-            mine / max(speeds.values()),
+            speeds[best] / max(speed for who, speed in speeds.items() if not who.startswith("melmill")),
             f"target {11 if name == 'fbank' else 6}",
         )
