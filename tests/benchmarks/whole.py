@@ -21,12 +21,13 @@ def note_stages(bench, title, timing):
 
 
 def whole(bench, peers=(*PEERS, "floor")):
-    warm(manifest := bench.corpus(bench.hours))
-    others = {name: partial(bench.peer, name, manifest) for name in peers}
-    timings, title = (
-        bench.interleaved(melmill=partial(bench.melmill, manifest), **others),
-        f"{bench.hours:g} h",
-    )
+    manifest, title = bench.corpus(bench.hours), f"{bench.hours:g} h"
+
+    def run(name):
+        warm(manifest)  # each time, as a large output pushes the audio out of the cache
+        return bench.melmill(manifest) if name == "melmill" else bench.peer(name, manifest)
+
+    timings = bench.interleaved(**{name: partial(run, name) for name in ("melmill", *peers)})
     for name, timing in timings.items():
         bench.note(f"{title}, seconds: {name}", timing.seconds)
     ours, stored = timings["melmill"], [name for name in peers if name != "floor"]
