@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from melmill_kernels.cpu.library import address, best
+from melmill_kernels.spec import as_float
 
 GROUP, ABREAST = 16, 8
 REACH = 16  # how far a filter may reach to each side, in samples at the lower of the two rates
@@ -25,8 +26,7 @@ class Polyphase:
         groups, span, _ = self.taps.shape
         periods = -(-len(samples) // (self.before * ABREAST)) * ABREAST
         padded = np.zeros(self.lead + periods * self.before + span, np.float32)
-        scale = np.float32(1 / 32768 if samples.dtype == np.int16 else 1)
-        np.multiply(samples, scale, out=padded[self.lead : self.lead + len(samples)])
+        padded[self.lead : self.lead + len(samples)] = as_float(samples)
         out = np.empty(periods * groups * GROUP, np.float32)
         tables = address(self.taps), address(self.starts), groups, span
         best().melmill_polyphase(address(padded), periods, self.before, *tables, address(out))
