@@ -20,6 +20,8 @@ from tests.material import assert_close, babble
 
 RATE = 16000
 MELMILL = [sys.executable, "-m", "melmill"]
+# Fingerprints hold paths. This one names the current folder, and is the same on every machine.
+FIXED_FOLDER = Path("/proc/self/cwd")
 
 
 def make_cut(cut_id, path, seconds, start=0.0, duration=None, rate=RATE, channels=1, channel=0):
