@@ -26,10 +26,15 @@ def babble(samples, seed=0):
 
 
 def assert_close(actual, expected, name, step=0.0):
-    """Within the definition's tolerances, plus half a step if the values were stored in steps."""
+    """Within the definition's tolerances, plus what rounding adds if the values were stored in steps."""
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert actual.shape == expected.shape
     if expected.size:
         error, (mean, largest) = np.abs(actual.astype(np.float64) - expected), TOLERANCES[name]
         assert error.max() <= largest + step / 2
-        assert error.mean() <= mean + step / 2
+        assert error.mean() <= mean + step * mean_rounding(expected, step)
+
+
+def mean_rounding(expected, step):
+    """In steps. It is a quarter for values that lie anywhere; we take what these very values give."""
+    return np.abs(expected / step - np.round(expected / step)).mean() if step else 0

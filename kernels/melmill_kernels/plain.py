@@ -10,7 +10,7 @@ from torch import Tensor
 from melmill_kernels.cpu.kernel import CpuKernel
 from melmill_kernels.cuda.card import Card
 from melmill_kernels.cuda.kernel import CudaKernel
-from melmill_kernels.definitions import MAX_BINS, check_framing, mel_spec
+from melmill_kernels.spec import MAX_BINS, MAX_FFT_SIZE, plain_mel_spec
 
 
 def mel_spectrogram(output: Tensor, samples: Tensor, filters: Tensor, fft_size: int, fft_step: int) -> None:
@@ -23,7 +23,7 @@ def mel_spectrogram(output: Tensor, samples: Tensor, filters: Tensor, fft_size: 
     if output.is_cuda:
         on_card(Card(output.device), output, samples, filters, fft_size, fft_step)
     else:
-        spec = mel_spec(filters.detach().numpy(), fft_size, fft_step)
+        spec = plain_mel_spec(filters.detach().numpy(), fft_size, fft_step)
         output.detach().numpy()[...] = CpuKernel(spec)([spec.whole(samples.detach().numpy())]).T
 
 
@@ -40,13 +40,15 @@ def dense_kernel(
     card: type[Card], device: torch.device, bins: int, fft_size: int, fft_step: int
 ) -> CudaKernel:
     """Every band is a whole row, so any filter matrix can be read where it lies, with no look at it."""
-    return CudaKernel(mel_spec(np.ones((bins, fft_size // 2 + 1)), fft_size, fft_step), card(device))
+    return CudaKernel(plain_mel_spec(np.ones((bins, fft_size // 2 + 1)), fft_size, fft_step), card(device))
 
 
 def check(output: Tensor, samples: Tensor, filters: Tensor, fft_size: int, fft_step: int) -> None:
     if not all(isinstance(n, int | np.integer) for n in (fft_size, fft_step)):
         raise TypeError(f"fft_size and fft_step must be integers, not {fft_size!r} and {fft_step!r}")
-    check_framing(fft_size, fft_step)
+    for name, size, least in ("fft_size", fft_size, 2), ("fft_step", fft_step, 1):
+        if not least <= size <= MAX_FFT_SIZE:
+            raise ValueError(f"{name} must be from {least} to {MAX_FFT_SIZE}")
     for name, tensor, rank in ("samples", samples, 1), ("filters", filters, 2), ("output", output, 2):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a torch tensor, not {type(tensor).__name__}")

@@ -7,9 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from melmill_kernels.filterbanks import periodic_hann
+
 # What a quantized value becomes when it is out of range or not a number.
 OVERFLOW = -32768
 DECADES_KEPT = 8.0
+MAX_FFT_SIZE = 16384
+MAX_BINS = 1024
 
 
 class Edge(IntEnum):
@@ -86,6 +90,12 @@ class Spec:
         end = begin + frames * self.shift + self.length
         last = first_frame + frames == self.num_frames(samples)
         return start, samples if last else min(samples, end), begin - start
+
+
+def plain_mel_spec(filters: np.ndarray, fft_size: int, fft_step: int, rate: int = 16000) -> Spec:
+    """What `mel_spectrogram` computes."""
+    window = periodic_hann(fft_size)
+    return Spec(rate, fft_step, window, fft_size, filters, floor=1e-10, power=False, whisper_scale=True)
 
 
 def as_float(samples: np.ndarray) -> np.ndarray:

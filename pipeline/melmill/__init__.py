@@ -4,30 +4,47 @@ Public are the names below, `melmill.lhotse`, `melmill.transformers` and `melmil
 """
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Unpack
 
-from melmill.errors import Damaged, Failed, MelmillError, Refused
+from melmill.errors import Damaged, Failed, MelmillError, Refused, explained
+from melmill.run_options import RunOptions
 from melmill.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from melmill.dataset.reader import Dataset
-    from melmill.summary import Summary
+    from melmill.commands.summary import Summary
+    from melmill.training.dataset import Dataset
 
-__all__ = ["Damaged", "Failed", "MelmillError", "Refused", "__version__", "open", "run"]
+__all__ = ["Damaged", "Dataset", "Failed", "MelmillError", "Refused", "Summary", "__version__", "open", "run"]
 _Path = str | os.PathLike[str]
 
 
-def run(inputs: _Path | Sequence[_Path] = (), output: _Path | None = None, **options: Any) -> "Summary":
-    """What `melmill run` does. The options are its flags, with `_` for `-`."""
-    from melmill import pipeline
+def run(
+    inputs: _Path | Iterable[Any] = (), output: _Path | None = None, **options: Unpack[RunOptions]
+) -> "Summary":
+    """What `melmill run` does. The inputs are paths, or a `CutSet`. The options are its flags, with `_` for `-`."""
+    from melmill.commands.run import run
     from melmill.config.options import resolve
 
-    return pipeline.run(resolve({"inputs": inputs, "output": output, **options}))
+    with explained("finish the run"):
+        return run(resolve({"inputs": inputs, "output": output, **options}))
 
 
 def open(dataset: _Path) -> "Dataset":
-    """A mapping from cut id to float32 features, `[frames, dim]`."""
-    from melmill.dataset.reader import Dataset
+    """A mapping from cut id to features, `[frames, dim]`."""
+    from melmill.training.dataset import Dataset
 
     return Dataset(dataset)
+
+
+def __getattr__(name: str) -> Any:
+    # Importing NumPy and Arrow takes a while, which `melmill --help` should not.
+    if name == "Summary":
+        from melmill.commands.summary import Summary
+
+        return Summary
+    if name == "Dataset":
+        from melmill.training.dataset import Dataset
+
+        return Dataset
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

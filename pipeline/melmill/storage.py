@@ -60,41 +60,46 @@ def filesystem(scheme: str, bucket: str, query: str, pid: int, settings: tuple) 
 
 
 @dataclass(frozen=True)
-class Place:
+class StoragePath:
     """An absolute path, or a URL."""
 
     url: str
 
     @staticmethod
-    def of(path: str | os.PathLike[str]) -> "Place":
+    def of(path: str | os.PathLike[str]) -> "StoragePath":
         """From what a user typed."""
         text = os.fspath(path).removeprefix("file://")
         if not is_url(text):
-            return Place(os.path.abspath(os.path.expanduser(text)))
+            return StoragePath(os.path.abspath(os.path.expanduser(text)))
         scheme, _, rest = text.partition("://")
         if re.match(r"[^/@]*:[^@]*@", rest):
             raise Refused("keep keys out of URLs: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
-        return Place(f"{scheme.lower()}://{rest.rstrip('/')}")
+        return StoragePath(f"{scheme.lower()}://{rest.rstrip('/')}")
 
     def __str__(self) -> str:
         return self.url
 
-    def __truediv__(self, name: str) -> "Place":
+    def __truediv__(self, name: str) -> "StoragePath":
         base, mark, query = self.url.partition("?") if self.remote else (self.url, "", "")
-        return Place(f"{base.rstrip('/')}/{name}{mark}{query}")
+        return StoragePath(f"{base.rstrip('/')}/{name}{mark}{query}")
 
     @property
     def remote(self) -> bool:
         return not self.url.startswith("/")
 
     @property
+    def is_object_store(self) -> bool:
+        """Whether Arrow reaches it by itself, without fsspec."""
+        return self.url.partition("://")[0] in ARROW_SCHEMES
+
+    @property
     def name(self) -> str:
         return (self.url.partition("?")[0] if self.remote else self.url).rpartition("/")[2]
 
     @property
-    def parent(self) -> "Place":
+    def parent(self) -> "StoragePath":
         base, mark, query = self.url.partition("?") if self.remote else (self.url, "", "")
-        return Place((base.rpartition("/")[0] or "/") + mark + query)
+        return StoragePath((base.rpartition("/")[0] or "/") + mark + query)
 
     def locate(self) -> tuple[fs.FileSystem, str]:
         if not self.remote:
@@ -114,6 +119,9 @@ class Place:
 
     def exists(self) -> bool:
         return self.info().type != fs.FileType.NotFound
+
+    def is_folder(self) -> bool:
+        return self.info().type == fs.FileType.Directory if self.remote else os.path.isdir(self.url)
 
     def children(self, recursive: bool = False) -> dict[str, fs.FileInfo]:
         """By path from here, in order; empty if there is no such folder."""

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from melmill.batch_kernel import BatchKernel
-from melmill_kernels.definitions import whisper_spec
+from melmill.extractors.whisper import whisper_spec
 
 __all__ = ["MelmillWhisperFeatureExtractor"]
 

@@ -47,7 +47,7 @@ def timed(command, environment=None):
                 with suppress(psutil.Error, OSError):
                     driver = peak_mb(process)
                     for child in process.children(recursive=True):
-                        if "workers.helper" in " ".join(child.cmdline()):
+                        if "helper_process" in " ".join(child.cmdline()):
                             worker = max(worker, peak_mb(child) + peak_mb(child.parent()))
         seconds = time.perf_counter() - began
         out.seek(0), err.seek(0)

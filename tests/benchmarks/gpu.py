@@ -7,10 +7,10 @@ import time
 import numpy as np
 import torch
 
+from melmill.extractors import EXTRACTORS
 from melmill_kernels import reference
 from melmill_kernels.cuda.card import Card
 from melmill_kernels.cuda.kernel import CudaKernel
-from melmill_kernels.definitions import DEFINITIONS
 from tests.material import assert_close, babble
 
 
@@ -27,13 +27,13 @@ def seconds(action, wait, repeats):
 
 def compare(card, wait, name, cuts=100, length=12 * 16000, repeats=20):
     """Equal lengths let torch take the batch in one pass, which is its best case."""
-    spec = DEFINITIONS[name]().spec()
+    spec = EXTRACTORS[name]().spec
     segments = [spec.whole(babble(length, seed)) for seed in range(cuts)]
     kernel, formula = CudaKernel(spec, card), reference.Formula(spec, card.device, torch.float32)
     host = card.staging(cuts * length, torch.float32).view(cuts, length)
     host.numpy()[:] = np.stack([segment.samples for segment in segments])
     samples, table = host.to(card.device), kernel.whole([length] * cuts)
-    # Framing the sample numbers gives each frame's sources. Place 0 is the zero past the end.
+    # Framing the sample numbers gives each frame's sources. StoragePath 0 is the zero past the end.
     places = reference.frame(spec, torch.arange(1, length + 1, device=card.device), segments[0])
 
     def with_torch(batch):
@@ -59,7 +59,7 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; times real time; aim: 5, kernel alone")
-    for name in DEFINITIONS:
+    for name in EXTRACTORS:
         for title, (ours, theirs) in compare(Card(), torch.cuda.synchronize, name).items():
             print(
                 f"{name:8}{title:14}melmill {ours:12,.0f}   torch {theirs:12,.0f}   ratio {ours / theirs:.1f}"

@@ -10,16 +10,17 @@ import soundfile
 import torch
 import transformers
 
+from melmill.extractors.kaldi import Fbank
+from melmill.extractors.whisper import Whisper
 from melmill_kernels.cpu.kernel import CpuKernel
 from melmill_kernels.cpu.library import built, instruction_set, load, usable_targets
-from melmill_kernels.definitions import Fbank, Whisper
 from tests.benchmarks.bench import cuts_of
 from tests.material import assert_close
 
 
 def ours(definition):
     """Every build that this processor runs, the widest first."""
-    spec = definition.spec()
+    spec = definition.spec
     kernels = {target: CpuKernel(spec, load(built(target))) for target in reversed(usable_targets())}
     return {f"melmill, {target}": lambda x, k=k: k([spec.whole(x)]) for target, k in kernels.items()}
 

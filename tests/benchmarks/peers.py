@@ -72,7 +72,7 @@ class Idle:
 def on_ray(items, worker, *arguments):
     import ray.data
 
-    from melmill.dataflow.embedded import embedded
+    from melmill.executors.ray.embedded import embedded
 
     with embedded():
         ray.data.DataContext.get_current().enable_progress_bars = False

@@ -2,7 +2,8 @@
 
 import random
 
-from melmill_kernels.definitions import Fbank, FrameOptions, Mel, MelOptions, Mfcc
+from melmill.extractors.kaldi import Fbank, FrameOptions, MelOptions, Mfcc
+from melmill.extractors.mel import Mel
 from melmill_kernels.filterbanks import WINDOWS
 
 

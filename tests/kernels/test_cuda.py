@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 import torch
 
+from melmill.extractors.kaldi import Fbank
+from melmill.extractors.whisper import Whisper
 from melmill_kernels.cuda.kernel import CudaKernel
 from melmill_kernels.cuda.source import program
-from melmill_kernels.definitions import Fbank, Whisper
 from tests.kernels import emulator
 from tests.kernels.options import kaldi_definition, mel_definition
 from tests.kernels.test_parity import DEFAULTS, DITHERED, exact
@@ -23,7 +24,7 @@ def compile_for(definition, architecture):
     pytest.importorskip("cuda.bindings")
     from melmill_kernels.cuda import driver
 
-    return driver.compile_for(program(definition.spec()).source, architecture)
+    return driver.compile_for(program(definition.spec).source, architecture)
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90, 100])
@@ -32,7 +33,7 @@ def test_compiles_with_everything_in_registers(definition, architecture):
     cubin, report = compile_for(definition, architecture)
     assert cubin.startswith(b"\x7fELF")
     assert re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", report) == ["0"] * 6
-    assert program(definition.spec()).shared_bytes <= 64 * 1024
+    assert program(definition.spec).shared_bytes <= 64 * 1024
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_launch_arguments_reach_the_driver(tmp_path):
     assert printed.splitlines() == ["f 8 50000", f"r 70000 256 123 {2**40} {2**41}"]
 
 
-BARRIERS = [m.span() for m in re.finditer(r"__sync(threads|warp)\(\);", program(Fbank().spec()).source)]
+BARRIERS = [m.span() for m in re.finditer(r"__sync(threads|warp)\(\);", program(Fbank().spec).source)]
 
 
 @pytest.mark.parametrize("barrier", range(len(BARRIERS)))
@@ -68,7 +69,7 @@ def test_a_missing_barrier_fails(barrier):
             return f"{source[: found.start()]};{source[found.end() :]}"
 
     # An odd size with no shuffle before the window, where every barrier has work to do.
-    spec = mel_definition(225).spec()
+    spec = mel_definition(225).spec
     segment = spec.whole(babble(5000))
     assert_close(CudaKernel(spec, emulator.Card())([segment]), exact(spec, segment), "mel")
     with pytest.raises(AssertionError):
@@ -77,13 +78,13 @@ def test_a_missing_barrier_fails(barrier):
 
 @pytest.mark.parametrize(("definition", "launches"), [(Fbank(), 1), (Whisper(), 2)])
 def test_launches_do_not_grow_with_the_batch(definition, launches):
-    card, spec = emulator.Card(), definition.spec()
+    card, spec = emulator.Card(), definition.spec
     CudaKernel(spec, card)([spec.whole(babble(500 + n)) for n in range(50)], 1 / 32)
     assert card.launches == launches
 
 
 def test_offsets_are_64_bit(card):
-    spec, pcm, far = Fbank().spec(), (babble(3000) * 32768).astype(np.int16), 2**31 + 5
+    spec, pcm, far = Fbank().spec, (babble(3000) * 32768).astype(np.int16), 2**31 + 5
     kernel = CudaKernel(spec, card)
     # Untouched pages cost no memory.
     samples = torch.empty(far + len(pcm), dtype=torch.int16, device=card.device)

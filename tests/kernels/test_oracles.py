@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from melmill.extractors.kaldi import Fbank, FrameOptions, MelOptions, Mfcc
+from melmill.extractors.mel import Mel
+from melmill.extractors.whisper import Whisper
 from melmill_kernels import reference
-from melmill_kernels.definitions import Fbank, FrameOptions, Mel, MelOptions, Mfcc, Whisper
 from tests.kernels.options import kaldi_definition
 from tests.material import assert_close, babble, shared
 
@@ -69,7 +71,7 @@ KALDI_FILES = {
 def test_kaldi(compute, name):
     text = shared(f"kaldi-reference/{name}.txt").read_text().split("[")[1].split("]")[0]
     kaldi = np.loadtxt(text.splitlines())
-    spec = KALDI_FILES[name].spec()
+    spec = KALDI_FILES[name].spec
     segment = spec.whole(read("kaldi-reference/test.wav")[0] * 32768)
     actual = compute(spec, [segment])[0]
     # The file is a pure sweep, so most bins hold only rounding noise.
@@ -87,7 +89,7 @@ def test_lhotse_and_kaldi_native_fbank(compute, name, kind):
     lhotse = pytest.importorskip("lhotse")
     signal, rate = read(f"speech/{name}")
     definition = kind(FrameOptions(sampling_rate=rate))
-    actual = compute(definition.spec(), [definition.spec().whole(signal)])[0]
+    actual = compute(definition.spec, [definition.spec.whole(signal)])[0]
     extractor = getattr(lhotse, kind.__name__)
     assert_close(
         actual, extractor(extractor.config_type(sampling_rate=rate)).extract(signal, rate), kind.name
@@ -102,7 +104,7 @@ def test_the_reference_follows_kaldi_over_options(seed):
     definition = replace(definition, frame_opts=frame)
     for samples in 16000, 530:
         # On the 16-bit scale: in htk_mode Kaldi raises energies to 1, and kaldifeat and melmill don't.
-        spec, signal = definition.spec(), babble(samples, seed) * 32768
+        spec, signal = definition.spec, babble(samples, seed) * 32768
         actual = reference.features(spec, spec.whole(signal), dtype=torch.float64)
         assert_close(actual, native_fbank(definition, signal), definition.name)
 
@@ -114,7 +116,7 @@ def test_transformers(compute, name, definition):
     signal, rate = read(f"speech/{name}")
     padding = "max_length" if definition.pad_to_30s else "do_not_pad"
     expected = stock(signal, sampling_rate=rate, padding=padding).input_features[0].T
-    assert_close(compute(definition.spec(), [definition.spec().whole(signal)])[0], expected, "whisper")
+    assert_close(compute(definition.spec, [definition.spec.whole(signal)])[0], expected, "whisper")
 
 
 def test_mel_on_speech(compute):
@@ -124,5 +126,5 @@ def test_mel_on_speech(compute):
     frames = np.lib.stride_tricks.sliding_window_view(padded, 1024)[::256][: len(signal) // 256]
     magnitude = np.abs(np.fft.rfft(frames * librosa.filters.get_window("hann", 1024))).T
     logs = np.log10(np.maximum(librosa.filters.mel(sr=rate, n_fft=1024, n_mels=80) @ magnitude, 1e-10))
-    spec = Mel().spec()
+    spec = Mel().spec
     assert_close(compute(spec, [spec.whole(signal)])[0], np.maximum(logs, logs.max() - 8).T / 4 + 1, "mel")

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from melmill.extractors.kaldi import Fbank, FrameOptions, Mfcc
+from melmill.extractors.mel import Mel
+from melmill.extractors.whisper import Whisper
 from melmill_kernels import reference
-from melmill_kernels.definitions import Fbank, FrameOptions, Mel, Mfcc, Whisper
 from melmill_kernels.spec import OVERFLOW, Segment
 from tests.kernels.options import FFT_SIZES, kaldi_definition, mel_definition
 from tests.material import assert_close, babble
@@ -21,7 +23,7 @@ def exact(spec, segment):
 
 
 def check_lengths(compute, definition, seed=0):
-    spec, rng = definition.spec(), np.random.default_rng(seed)
+    spec, rng = definition.spec, np.random.default_rng(seed)
     edges = [0, spec.shift // 2, spec.shift, spec.length - 1, spec.length, spec.length + spec.shift]
     lengths = [*edges, 16 * spec.shift, *rng.integers(spec.length, 70 * spec.shift + spec.length, 3)]
     segments = [spec.whole(babble(n, seed + i), seed=i) for i, n in enumerate(rng.permutation(lengths))]
@@ -50,21 +52,21 @@ def test_gaps_between_frames(compute):
 
 
 def test_linear_fbank(compute):
-    spec = Fbank(use_log_fbank=False).spec()
+    spec = Fbank(use_log_fbank=False).spec
     segment = spec.whole(babble(8000))
-    assert_close(np.log(compute(spec, [segment])[0]), exact(Fbank().spec(), segment), "fbank")
+    assert_close(np.log(compute(spec, [segment])[0]), exact(Fbank().spec, segment), "fbank")
 
 
 @pytest.mark.parametrize("definition", [*DEFAULTS, DITHERED], ids=lambda d: d.name)
 def test_a_cut_does_not_depend_on_its_batch(compute, definition):
-    spec = definition.spec()
+    spec = definition.spec
     quiet, loud = spec.whole(babble(5003) * 1e-4, seed=7), spec.whole(babble(9001, 1) * 5)
     np.testing.assert_array_equal(compute(spec, [loud, quiet, loud])[1], compute(spec, [quiet])[0])
 
 
 @pytest.mark.parametrize("definition", [Fbank(), DITHERED, Whisper(), Mel()], ids=lambda d: d.name)
 def test_parts_of_a_signal_add_up_to_the_whole(compute, definition):
-    spec, signal = definition.spec(), babble(9680) * np.repeat(np.float32([1e-5, 1]), 4840)
+    spec, signal = definition.spec, babble(9680) * np.repeat(np.float32([1e-5, 1]), 4840)
     whole = exact(spec, spec.whole(signal, seed=3))
     cuts, parts = [0, 1, 20, len(whole) - 1, len(whole)], []
     for first, last in zip(cuts, cuts[1:]):
@@ -75,7 +77,7 @@ def test_parts_of_a_signal_add_up_to_the_whole(compute, definition):
 
 @pytest.mark.parametrize("definition", DEFAULTS, ids=lambda d: d.name)
 def test_16_bit_samples_in_and_steps_out(compute, definition):
-    spec, pcm = definition.spec(), (babble(7000) * 32768).astype(np.int16)
+    spec, pcm = definition.spec, (babble(7000) * 32768).astype(np.int16)
     floats = spec.whole(pcm / np.float32(32768))
     for segments in [spec.whole(pcm)], [spec.whole(pcm), floats]:
         steps = compute(spec, segments, 1 / 32)[0]
@@ -84,7 +86,7 @@ def test_16_bit_samples_in_and_steps_out(compute, definition):
 
 
 def test_steps_never_wrap(compute):
-    spec = Fbank().spec()
+    spec = Fbank().spec
     segment = spec.whole(babble(4000))
     steps, wanted = compute(spec, [segment], 2**-13)[0], np.abs(exact(spec, segment))
     assert (wanted > 4.01).any() and (steps[wanted > 4.01] == OVERFLOW).all()
@@ -93,14 +95,14 @@ def test_steps_never_wrap(compute):
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_bad_samples_do_not_become_good_features(compute, bad):
-    spec, signal = Fbank().spec(), babble(4000)
+    spec, signal = Fbank().spec, babble(4000)
     signal[2000] = bad
     assert not np.isfinite(compute(spec, [spec.whole(signal)])[0][12]).any()
 
 
 @pytest.mark.parametrize("definition", DEFAULTS, ids=lambda d: d.name)
 def test_digital_silence(compute, definition):
-    spec = definition.spec()
+    spec = definition.spec
     segment = spec.whole(np.zeros(3000, np.float32))
     assert_close(compute(spec, [segment])[0], exact(spec, segment), definition.name)
 
@@ -114,5 +116,5 @@ def test_dither_is_unit_noise_that_follows_the_seed():
 
 
 def test_whisper_pads_to_30_seconds_and_never_truncates():
-    spec = replace(Whisper(), pad_to_30s=True).spec()
+    spec = replace(Whisper(), pad_to_30s=True).spec
     assert [spec.whole(babble(n)).frames for n in (100, 480000, 496000)] == [3000, 3000, 3100]

@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 
@@ -9,8 +10,8 @@ from tests.pipeline import support
 
 @pytest.fixture
 def inline(monkeypatch):
-    """Runs do their units in this process, which saves the seconds that an actor pool takes to start."""
-    support.without_ray(monkeypatch.setattr)
+    """Runs do their units in this process, which saves the seconds that workers take to start."""
+    support.without_processes(monkeypatch.setattr)
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def corpus(tmp_path):
 @pytest.fixture(scope="module")
 def cluster():
     """One embedded cluster for a module's tests. Runs join it, as they would a caller's."""
-    from melmill.dataflow.embedded import embedded
+    from melmill.executors.ray.embedded import embedded
 
     with embedded():
         yield
@@ -45,8 +46,8 @@ def wheel(tmp_path_factory):
     listed = support.call(
         "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT, check=True
     )
-    for name in filter(lambda name: (ROOT / name).is_file(), listed.stdout.split("\0")):
+    for name in filter(lambda name: name and os.path.lexists(ROOT / name), listed.stdout.split("\0")):
         (source / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, source / name)
+        shutil.copy(ROOT / name, source / name, follow_symlinks=False)
     support.call(sys.executable, "-m", "build", "--no-isolation", source, check=True)
     return next(source.glob("dist/*.whl"))

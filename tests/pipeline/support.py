@@ -3,19 +3,20 @@
 import gzip
 import json
 import os
-import pickle
 import socket
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import soundfile
 
 import melmill
+from melmill.helper_process import Pulse
+from tests.exact import kaldi_fbank
 from tests.material import assert_close, babble
 
 RATE = 16000
@@ -110,15 +111,9 @@ def lhotse_fbank(cut):
 
 def assert_like_lhotse(actual, cut, step=0.0):
     """In an almost empty bin, where Lhotse is itself far from float64, be at most twice as far as it is."""
-    import torch
-
-    from melmill_kernels.definitions import Fbank
-    from melmill_kernels.reference import features
-
     expected = lhotse_fbank(cut)
     if actual.shape == expected.shape and (far := np.abs(actual - expected) > 5e-3 + step / 2).any():
-        spec, samples = Fbank().spec(), cut.resample(RATE).load_audio()[0]
-        exact = features(spec, spec.whole(samples), dtype=torch.float64).numpy()
+        exact = kaldi_fbank(cut.resample(RATE).load_audio()[0])
         assert np.abs(actual - exact).max() <= 2 * np.abs(expected - exact).max() + step / 2
         assert (expected.max(axis=1, keepdims=True) - expected)[far].min() > 10
         expected = np.where(far, actual, expected)
@@ -160,26 +155,32 @@ def flip(path, at):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def without_ray(setattr):
-    from melmill.dataflow import lazy, pools
-    from melmill.workers.decode import Decoder
-    from melmill.workers.featurizer import Featurizer
+class InlineHelper:
+    """Stands in for a helper process, so that what a test patches also holds for the workers."""
 
-    def featurize(job, _pools, _landmarks, units):
-        featurizer = Featurizer(job, "cpu")
-        for unit in units:
-            decoder = Decoder(job, pickle.loads(unit.unpack()), {}, [0, 0])
-            for items in decoder.portions():
-                receipt = featurizer.store(items)
-                receipt.seconds.add(decoder.take_seconds())
-                yield receipt
+    def __init__(self, make_worker, *_):
+        self.worker = make_worker(Pulse())
 
-    two_cpus = SimpleNamespace(
-        is_embedded=True, count=lambda kind: 2 * (kind == "CPU"), can_grow=lambda _: False
-    )
-    setattr(pools, "featurize", featurize)
-    setattr(lazy.LazyRay, "cluster", two_cpus)
-    setattr(lazy.LazyRay, "map", lambda self, function, items, few, check: map(function, items))
+    def request(self, *arguments, patience=None):
+        return self.worker(*arguments)
+
+    def close(self):
+        pass
+
+
+def in_one_thread(make_worker, items, count):
+    with closing(make_worker()) as worker:
+        for item in items:
+            yield from worker(item)
+
+
+def without_processes(setattr):
+    setattr("melmill.workers.supervisor.HelperProcess", InlineHelper)
+    setattr("melmill.executors.local.HelperProcess", InlineHelper)
+    setattr("melmill.executors.local.in_threads", in_one_thread)
+    setattr("melmill.executors.local.count_cpus", lambda: 2)
+    setattr("melmill.executors.choice.is_cluster_in_sight", lambda address: False)
+    setattr("melmill.executors.choice.has_gpu", lambda: False)
 
 
 def call(*arguments, **options):

@@ -2,7 +2,6 @@
 
 import random
 import tarfile
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -12,11 +11,14 @@ from lhotse.augmentation import Speed
 from lhotse.utils import compute_num_samples
 
 import melmill
-from melmill import job
-from melmill.audio import streams, track, tracks, transformed
+from melmill.audio import decoders, open_sources, reader, retries, transforms
+from melmill.audio.content import LocalFile
+from melmill.audio.decoders import flac
+from melmill.audio.decoders.sndfile import SndfileDecoder
 from melmill.config.features import choose
+from melmill.cuts import count_samples
 from melmill.dataset import rows
-from melmill.planning.cuts import count_samples
+from melmill.extractors import front_end
 from melmill_kernels.reference import features
 from tests.material import assert_close, babble
 from tests.pipeline.support import as_lhotse, call, contents, make_cut, rejects, run, shards, source_of
@@ -42,28 +44,30 @@ def encoded(corpus, suffix, seconds):
 
 @pytest.fixture
 def opened(monkeypatch):
-    """The streams that get opened."""
+    """The decoders that get opened."""
     found = []
-    monkeypatch.setattr(track, "open_stream", lambda *a: found.append(streams.open_stream(*a)) or found[-1])
+    monkeypatch.setattr(
+        open_sources, "open_decoder", lambda *a: found.append(decoders.open_decoder(*a)) or found[-1]
+    )
     return found
 
 
 @pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "ogg", "opus", "m4a"])
 def test_any_reads_in_any_order_give_the_whole_file_s_samples(corpus, suffix, monkeypatch):
-    monkeypatch.setattr(track, "FLAC_BYTES", 0)
-    monkeypatch.setattr(track, "BLOCK_SAMPLES", 7001)
+    monkeypatch.setattr(reader, "BLOCK_SAMPLES", 7001)
     path, rng = encoded(corpus, suffix, 40), random.Random(1)
     recording = Recording.from_file(path)
     whole = recording.load_audio()[0]
-    with closing(track.Track(str(path), recording.sampling_rate, 0, lambda: None)) as reader:
+    with LocalFile(str(path)) as content:
+        source = reader.SourceReader(decoders.open_decoder(content, recording.sampling_rate), lambda: None)
         for start in [*sorted(rng.sample(range(len(whole)), 12)), *rng.sample(range(len(whole)), 4), 0]:
             stop = min(len(whole), start + rng.choice([1, 5000, 90_000]))
-            samples = reader.read(start, stop)[:, 0]
+            samples = source.read(start, stop)[:, 0]
             np.testing.assert_allclose(
                 samples / (32768 if samples.dtype == "i2" else 1), whole[start:stop], atol=1e-6
             )
-            assert len(reader.held) < 20 * recording.sampling_rate
-        assert len(reader.read(len(whole) + 50_000, len(whole) + 60_000)) == 0
+            assert len(source.held) < 20 * recording.sampling_rate
+        assert len(source.read(len(whole) + 50_000, len(whole) + 60_000)) == 0
 
 
 def test_a_shuffled_manifest_decodes_each_recording_once(corpus, opened):
@@ -78,8 +82,8 @@ def test_a_shuffled_manifest_decodes_each_recording_once(corpus, opened):
 
 
 def test_a_recording_that_seeks_is_shared_and_gaps_are_skipped(corpus, opened, monkeypatch):
-    path, counts, read = corpus.write("long.wav", 200), [], streams.SoundStream.read
-    monkeypatch.setattr(streams.SoundStream, "read", lambda self, n: counts.append(n) or read(self, n))
+    path, counts, read = corpus.write("long.wav", 200), [], SndfileDecoder.read
+    monkeypatch.setattr(SndfileDecoder, "read", lambda self, n: counts.append(n) or read(self, n))
     corpus.cuts = [make_cut(f"c{n}", path, 200, 20 * n, 4) for n in range(10)]
     corpus.run(shard_hours=10 / 3600)
     assert len(opened) == 5
@@ -90,7 +94,7 @@ def test_a_recording_that_seeks_is_shared_and_gaps_are_skipped(corpus, opened, m
 @pytest.mark.parametrize("seed", range(12))
 def test_a_cut_of_many_rows_has_the_features_of_the_whole(corpus, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(job, "ROW_FRAMES", rng.randint(20, 90))
+    monkeypatch.setattr(front_end, "ROW_FRAMES", rng.randint(20, 90))
     name = ["fbank", "whisper", "mel", "mfcc"][seed % 4]
     changes = {"frame_opts.snip_edges": seed == 4} if name in ("fbank", "mfcc") else {}
     samples = babble(16000 * 6, seed) * np.linspace(1, 1e-3, 16000 * 6, dtype="f4")
@@ -103,7 +107,7 @@ def test_a_cut_of_many_rows_has_the_features_of_the_whole(corpus, monkeypatch, s
     cut = [cut, cut.perturb_speed(1.1).perturb_volume(2), cut.pad(5.0)][seed % 3]
     CutSet([cut]).to_file(corpus.manifest)
     run(corpus.manifest, corpus.out, features=name, set=changes, encoding="float32", shard_hours=1 / 3600)
-    spec = choose(name, changes).definition.spec()
+    spec = choose(name, changes).extractor.spec
     expected = features(spec, spec.whole(cut.load_audio()[0]), dtype=torch.float64).numpy()
     dataset = melmill.open(corpus.out)
     assert len(shards(corpus.out)) > 1
@@ -113,7 +117,7 @@ def test_a_cut_of_many_rows_has_the_features_of_the_whole(corpus, monkeypatch, s
 
 
 def test_a_long_cut_that_overruns_is_padded_as_lhotse_pads_it(corpus, monkeypatch):
-    monkeypatch.setattr(job, "ROW_FRAMES", 25)
+    monkeypatch.setattr(front_end, "ROW_FRAMES", 25)
     corpus.add("over", 3, start=1.0, duration=2.4)
     corpus.run()
     corpus.check()
@@ -163,28 +167,29 @@ def test_damage_inside_a_recording_costs_only_the_cuts_after_it(corpus):
 
 
 def test_a_passing_io_error_is_retried_and_a_lasting_one_is_not_remembered(corpus, monkeypatch):
-    failures, real = {"cut0.flac": 2, "cut1.flac": 3}, track.flac_bytes
+    failures, real = {"cut0.flac": 2, "cut1.flac": 3}, flac.decode_whole
 
-    def flaky(path, seconds):
-        failures[name] = failures.get(name := path.rpartition("/")[2], 0) - 1
+    def flaky(content, seconds):
+        failures[name] = failures.get(name := content.path.rpartition("/")[2], 0) - 1
         if failures[name] >= 0:
             raise OSError(5, "Input/output error")
-        return real(path, seconds)
+        return real(content, seconds)
 
-    monkeypatch.setattr(track, "flac_bytes", flaky)
-    monkeypatch.setattr(tracks, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(flac, "decode_whole", flaky)
+    monkeypatch.setattr(retries, "RETRY_DELAYS", (0, 0))
     corpus.fill(3).run()
     assert rejects(corpus.out) == {"cut1": "unreadable"}
     assert corpus.run().computed == 1
     corpus.check()
 
 
-def test_without_ffmpeg_the_reject_says_so_and_is_tried_again(corpus, monkeypatch):
-    corpus.fill(1).cuts.append(make_cut("aac", encoded(corpus, "m4a", 2), 2))
+def test_without_the_ffmpeg_program_pyav_decodes(corpus, monkeypatch):
+    corpus.cuts.append(make_cut("aac", encoded(corpus, "m4a", 2), 2))
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
-        assert corpus.run().rejects == {"no_decoder": 1}
-    assert corpus.run().computed == 1
+        assert corpus.run().computed == 1
+    assert corpus.run().reused == 1
+    corpus.check()
 
 
 def test_opus_at_any_rate_that_the_manifest_names(corpus):
@@ -218,7 +223,7 @@ def test_dither_depends_on_the_id_and_not_on_the_batch(corpus):
 
 def test_workers_that_resample_differently_are_an_error(corpus, monkeypatch):
     corpus.add("a", rate=8000)
-    monkeypatch.setattr("melmill.workers.decode.local_resampler", lambda: "sox")
+    monkeypatch.setattr("melmill.workers.unit_decoder.resampler_in_use", lambda: "sox")
     with pytest.raises(melmill.Failed, match="install torchaudio on every node, or on none"):
         corpus.run()
 
@@ -227,6 +232,8 @@ def test_workers_that_resample_differently_are_an_error(corpus, monkeypatch):
 def test_a_speed_copy_has_lhotses_samples_to_the_last(factor):
     speed, samples = Speed(factor), babble(1_000_101)
     for length in *range(1_000_000, 1_000_101, 10), 1_000_001, 1_000_101, 1:
-        read = transformed.through(speed, 16000, lambda start, stop, n=length: samples[:n][start:stop])
+        read = transforms.Piecewise(speed.to_dict(), 16000).after_reading(
+            lambda start, stop, n=length: samples[:n][start:stop]
+        )
         expected = speed(samples[None, :length], 16000)[0]
         np.testing.assert_allclose(read(0, 10**7), expected, rtol=0, atol=1e-6)

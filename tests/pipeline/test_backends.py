@@ -7,9 +7,9 @@ import torch
 from lhotse.features.kaldifeat import KaldifeatFrameOptions, KaldifeatMelOptions
 
 import melmill
-from melmill.config.options import Options
-from melmill.job import Job
-from melmill.workers import backends
+from melmill.extractors import backends
+from melmill.extractors.base import Placement
+from melmill.extractors.kaldi import Fbank
 from tests.kernels import emulator
 from tests.kernels.options import kaldi_definition
 from tests.material import assert_close, babble
@@ -25,10 +25,6 @@ SAVED = {
 }
 
 
-def job_for(**options):
-    return Job.of(Options(output="/unused", **options))
-
-
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize("seed", range(12))
 def test_kaldifeat_agrees_with_native_over_the_options(seed, device):
@@ -36,13 +32,11 @@ def test_kaldifeat_agrees_with_native_over_the_options(seed, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     definitions = (kaldi_definition(seed + 12 * n) for n in range(99))
-    definition = next(d for d in definitions if d.spec().fft_size % 2 == 0 and d.spec().filters.any(1).all())
-    job = job_for(
-        definition=definition, backend="kaldifeat", chunk_size=random.Random(seed).choice([None, 7])
-    )
-    segments = [job.spec.whole(babble(n, seed), seed=n) for n in (9000, 2001)]
-    actual = backends.make_backend(job, device)(segments)()
-    assert_close(actual, backends.NativeCpu(job)(segments)(), definition.name)
+    definition = next(d for d in definitions if d.spec.fft_size % 2 == 0 and d.spec.filters.any(1).all())
+    placement = Placement(device, "kaldifeat", random.Random(seed).choice([None, 7]))
+    segments = [definition.spec.whole(babble(n, seed), seed=n) for n in (9000, 2001)]
+    actual = definition.load(placement)(segments)().values
+    assert_close(actual, definition.load(Placement())(segments)().values, definition.name)
 
 
 def test_kaldifeat_gets_the_chunk_size(monkeypatch):
@@ -52,8 +46,7 @@ def test_kaldifeat_gets_the_chunk_size(monkeypatch):
         kaldifeat.Fbank, "compute", lambda s, x, chunk_size: sizes.append(chunk_size) or real(s, x)
     )
     for size in None, 33:
-        job = job_for(backend="kaldifeat", chunk_size=size)
-        backends.make_backend(job, "cpu")([job.spec.whole(babble(8000))])()
+        Fbank().load(Placement("cpu", "kaldifeat", size))([Fbank().spec.whole(babble(8000))])()
     assert sizes == [120_000, 33]
 
 
@@ -103,10 +96,10 @@ def test_out_of_memory_splits_the_batch(monkeypatch):
             return super().staging(count, dtype)
 
     monkeypatch.setattr("melmill_kernels.cuda.card.Card", SmallCard)
-    backend = backends.make_backend(job := job_for(), "cuda")
+    backend = Fbank().load(Placement("cuda"))
     signals = [babble(8000, seed) for seed in range(7)]
     expected = np.concatenate([lhotse.Fbank().extract(signal, 16000) for signal in signals])
-    assert_close(backend(list(map(job.spec.whole, signals)))(), expected, "fbank")
+    assert_close(backend(list(map(Fbank().spec.whole, signals)))().values, expected, "fbank")
     room[0] = 100
     with pytest.raises(melmill.Failed, match="out of memory on a single cut"):
-        backend(list(map(job.spec.whole, signals)))
+        backend(list(map(Fbank().spec.whole, signals)))

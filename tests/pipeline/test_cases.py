@@ -72,7 +72,7 @@ def test_case(cases, name, tmp_path, inline):
     paths, expectation = cases[name]
     options = {"encoding": "float32", "allow_commands": True}
     if expectation == "refused":
-        with pytest.raises(melmill.Refused, match=r"duplicate cut id: 'wav'.*line 1 and .*line 2"):
+        with pytest.raises(melmill.Refused, match=r"duplicate cut id: 'wav'.*line 1 .* and .*line 2"):
             run(paths, tmp_path / "out", **options)
         assert not (tmp_path / "out").exists()
         return

@@ -14,12 +14,11 @@ from unittest import mock
 import psutil
 import pytest
 import yaml
-from ray._private import ray_constants
 from ray.cluster_utils import Cluster
 
 from melmill import cli as command_line
 from melmill.config.options import resolve
-from melmill.dataflow import embedded
+from melmill.executors.ray import embedded, internals
 from tests.material import ROOT
 from tests.pipeline.support import (
     MELMILL,
@@ -41,10 +40,10 @@ def private_ray():
     """The embedded cluster's settings, for clusters started by other means."""
     home = tempfile.mkdtemp(prefix="mm", dir="/tmp")
     settings = embedded.environment(home) | {"RAY_TMPDIR": home}
-    with mock.patch.dict(os.environ, settings), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
-        embedded.AuthenticationTokenLoader.instance().reset_cache()
+    with mock.patch.dict(os.environ, settings), internals.on_loopback_only():
+        internals.forget_token()
         yield
-    embedded.AuthenticationTokenLoader.instance().reset_cache()
+    internals.forget_token()
     shutil.rmtree(home, ignore_errors=True)
 
 
@@ -126,7 +125,7 @@ def helpers():
     return [
         p
         for p in psutil.process_iter(["cmdline"])
-        if "CpuWorker" in str(p.info["cmdline"]) or "workers.helper" in str(p.info["cmdline"])
+        if "CpuWorker" in str(p.info["cmdline"]) or "helper_process" in str(p.info["cmdline"])
     ]
 
 
@@ -232,7 +231,6 @@ def test_the_slurm_script_with_stand_ins_for_slurm(corpus):
 def test_the_kuberay_job_and_the_dockerfile_fit_the_code():
     job = yaml.safe_load((ROOT / "jobs/rayjob.yaml").read_text())["spec"]
     _, given = command_line.parse(job["entrypoint"].split()[3:])
-    del given["json"]
     options, groups = resolve(given), {g["groupName"]: g for g in job["rayClusterSpec"]["workerGroupSpecs"]}
     limits = {
         name: g["template"]["spec"]["containers"][0]["resources"]["limits"] for name, g in groups.items()

@@ -13,11 +13,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from melmill.dataflow import embedded
+from melmill.executors.ray import embedded, internals
 from tests.material import ROOT
 from tests.pipeline.support import MELMILL, call, gated, shard_ids, shards, wait_until
 
 SMALL_SHARDS = ["--shard-hours", 2.5 / 3600, "--allow-commands"]
+EXECUTORS = ["ray", "local"]
 
 
 def start(corpus, *arguments, **options):
@@ -44,12 +45,12 @@ def test_the_embedded_cluster_is_told_to_contact_nothing(monkeypatch, tmp_path):
     for key, value in hostile.items():
         monkeypatch.setenv(key, value)
     monkeypatch.delenv("RAY_USAGE_STATS_REPORT_URL", raising=False)
-    monkeypatch.setattr(embedded.ray_constants, "ENABLE_RAY_CLUSTER", True)
+    monkeypatch.setattr(internals.ray_constants, "ENABLE_RAY_CLUSTER", True)
     handed, before = {}, dict(os.environ)
 
     def init(address, **options):
         handed.update(
-            os.environ, address=address, **options, finds_address=embedded.ray_constants.ENABLE_RAY_CLUSTER
+            os.environ, address=address, **options, finds_address=internals.ray_constants.ENABLE_RAY_CLUSTER
         )
         handed["bootstrap"] = Path("~/ray_bootstrap_config.yaml").expanduser().read_text()
 
@@ -67,12 +68,13 @@ def test_the_embedded_cluster_is_told_to_contact_nothing(monkeypatch, tmp_path):
     assert (list(tmp_path.iterdir()), os.path.exists(handed["HOME"])) == ([], False)
 
 
-def test_killed_workers_are_replaced_with_no_noise_and_no_duplicates(corpus):
+@pytest.mark.parametrize(("executor", "mark"), [("ray", "CpuWorker"), ("local", "helper_process")])
+def test_killed_workers_are_replaced_with_no_noise_and_no_duplicates(corpus, executor, mark):
     gate = gated(corpus, 12, held_from=5)
-    driver = start(corpus, *SMALL_SHARDS, "--json")
+    driver = start(corpus, *SMALL_SHARDS, "--json", "--executor", executor)
     wait_until(lambda: len(shards(corpus.out)) == 2)
     family = driver.children(recursive=True)
-    workers = [process for process in family if "CpuWorker" in " ".join(process.cmdline())]
+    workers = [process for process in family if mark in " ".join(process.cmdline())]
     assert workers
     for worker in workers:
         worker.kill()
@@ -80,16 +82,19 @@ def test_killed_workers_are_replaced_with_no_noise_and_no_duplicates(corpus):
     out, err = driver.communicate()
     assert (driver.returncode, json.loads(out)["computed"]) == (0, 12), err
     for line in err.splitlines():
-        assert re.match(r"Computing 12 of| *\d+% .* h .*real time .* left|12 cuts, |Published ", line), err
+        assert re.match(
+            r"Computing 12 of| *\d+% .* h .*real time .* left|12 cuts, |Published |To train ", line
+        ), err
     assert shard_ids(corpus.out) == sorted(cut["id"] for cut in corpus.cuts)
     corpus.check()
     wait_until(lambda: all_gone(family), 10)
 
 
 @pytest.mark.parametrize("how", ["ctrl-c", "kill"])
-def test_a_stopped_run_leaves_no_process_and_resumes(corpus, inline, how):
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_a_stopped_run_leaves_no_process_and_resumes(corpus, inline, how, executor):
     gate = gated(corpus, 8, held_from=4)
-    driver = start(corpus, *SMALL_SHARDS)
+    driver = start(corpus, *SMALL_SHARDS, "--executor", executor)
     wait_until(lambda: len(shards(corpus.out)) == 2)
     family = driver.children(recursive=True)
     agents = [process for process in family if "Agent" in " ".join(process.cmdline())]
@@ -112,7 +117,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(corpus, inline, how):
 
 
 def test_ctrl_c_while_ray_starts(corpus):
-    driver = start(corpus.fill(1))
+    driver = start(corpus.fill(1), "--executor", "ray")
     family = wait_until(lambda: len(found := driver.children(recursive=True)) > 1 and found)
     os.killpg(driver.pid, signal.SIGINT)
     _, err = driver.communicate()
@@ -151,5 +156,18 @@ def test_a_wheel_runs_the_job_outside_the_checkout_with_a_bar_on_a_terminal(corp
     assert driver.communicate()[0].startswith("2 cuts")
     assert re.search(rb"\r\[#{24}\] 100% .* h .*x real time", os.read(ours, 10_000))
     corpus.check()
+    for name in "librispeech", "whisper-128":
+        named = call(
+            *MELMILL,
+            "run",
+            corpus.manifest,
+            "-o",
+            corpus.folder / name,
+            "--config",
+            name,
+            env=environment,
+            cwd="/",
+        )
+        assert named.stdout.startswith("6 cuts" if name == "librispeech" else "2 cuts"), named.stderr
     assert call(*MELMILL, "report", corpus.out, env=environment, cwd="/").returncode == 0
     os.close(ours), os.close(theirs)

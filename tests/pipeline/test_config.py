@@ -4,9 +4,13 @@ import pytest
 
 import melmill
 from melmill.config.features import choose
-from melmill.config.options import resolve
-from melmill.config.steps import FilterDuration, PerturbSpeed, TrimToSupervisions
-from melmill_kernels.definitions import Fbank, Mel, Mfcc, Whisper
+from melmill.config.options import KEYS, resolve
+from melmill.extractors.kaldi import Fbank, Mfcc
+from melmill.extractors.mel import Mel
+from melmill.extractors.whisper import Whisper
+from melmill.flags import RUN_FLAGS
+from melmill.run_options import RunOptions
+from melmill.steps import CutIntoWindows, FilterDuration, PerturbSpeed, TrimToSupervisions
 from tests.material import ROOT
 
 JOB = {"inputs": "cuts.jsonl", "output": "out"}
@@ -23,7 +27,7 @@ JOB = {"inputs": "cuts.jsonl", "output": "out"}
     ],
 )
 def test_shipped_definitions(name, expected):
-    assert choose(str(ROOT / "conf" / f"{name}.yaml"), {}).definition == expected
+    assert choose(str(ROOT / "conf" / f"{name}.yaml"), {}).extractor == expected
 
 
 @pytest.mark.parametrize(
@@ -36,12 +40,14 @@ def test_shipped_definitions(name, expected):
         (["--set", "mel_opts.num_bins"], "KEY=VALUE"),
         (["--set", "frame_opts.frame_length=25"], "frame_opts.frame_length must be"),
         (["--set", "frame_opts.dither=.nan"], "frame_opts.dither must be a number"),
-        (["--set", "use_log_fbank=false"], "--encoding float32"),
+        (["--set", "use_log_fbank=false", "--encoding", "compact"], "--encoding float32"),
         (["--features", "wisper"], "did you mean 'whisper'"),
         (["--features", "nowhere.yaml"], "nowhere.yaml: No such file"),
         (["--features", "whisper", "--backend", "kaldifeat"], "kaldifeat computes fbank and mfcc"),
         (["--encoding", "float61"], "did you mean 'float16'"),
         (["--dryrun"], "did you mean '--dry-run'"),
+        (["--executor", "local", "--address", "auto"], "takes no --address"),
+        (["--config", "librispech"], "did you mean 'librispeech'"),
         (["--workers", "0"], "workers must be"),
         (["--workers", "4:2"], "smaller first"),
         (["--shard-hours", "0"], "shard_hours must be above 0"),
@@ -94,7 +100,7 @@ def test_a_config_as_people_save_it(tmp_path):
     )
     options = resolve({**JOB, "config": tmp_path / "run.yaml", "set": ["mel_opts.num_bins=40"]})
     assert (options.encoding, options.shard_hours, options.workers) == ("float16", 0.1, "2:8")
-    found = options.definition
+    found = options.extractor
     assert (found.use_energy, found.energy_floor) == (True, 1e-5)
     assert (found.frame_opts.frame_shift, found.mel_opts.num_bins) == (0.02, 40)
 
@@ -108,3 +114,29 @@ def test_flags_override_a_config_and_their_steps_follow_its_own(tmp_path):
     )
     assert (options.output, options.encoding) == ("b", "float16")
     assert options.steps == (TrimToSupervisions(), FilterDuration(1.0), PerturbSpeed((0.8,)))
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "expected"),
+    [
+        ("filter_duration: {max: 20}", {"min_duration": 1}, [FilterDuration(1, 20)]),
+        ("filter_duration: {min: 3, max: 20}", {"max_duration": 9}, [FilterDuration(3, 9)]),
+        ("max_duration: 20", {"filter_duration": {"min": 1}}, [FilterDuration(1, 20)]),
+        ("max_duration: 20\nfilter_duration: {min: 2}", {}, [FilterDuration(2, 20)]),
+        ("cut_into_windows: {duration: 9, hop: 5}", {"cut_into_windows": "20"}, [CutIntoWindows(20, 5)]),
+        (
+            "trim_to_supervisions: {keep_overlapping: yes}",
+            {"trim_to_supervisions": True},
+            [TrimToSupervisions(True)],
+        ),
+        ("trim_to_supervisions: true", {"trim_to_supervisions": False}, []),
+    ],
+)
+def test_a_flag_changes_only_its_own_option_of_a_config_s_step(tmp_path, text, flags, expected):
+    (config := tmp_path / "run.yaml").write_text(text)
+    assert list(resolve({**JOB, "config": config, **flags}).steps) == expected
+
+
+def test_every_flag_is_a_typed_option_of_run():
+    flags = {flag.name.removeprefix("--").replace("-", "_") for group in RUN_FLAGS.values() for flag in group}
+    assert flags <= RunOptions.__annotations__.keys() == {*KEYS, "config"} - {"inputs", "output"}

@@ -6,14 +6,11 @@ from types import SimpleNamespace
 import pytest
 import ray
 import torch
-from ray.core.generated import autoscaler_pb2
-from ray.experimental import internal_kv
 
 import melmill
-from melmill.config.options import Options
-from melmill.dataflow.cluster import Cluster
-from melmill.dataflow.embedded import embedded
-from melmill.dataflow.pools import Pools
+from melmill.executors.pools import Bounds, PoolRequest, PoolSize
+from melmill.executors.ray.embedded import embedded
+from melmill.executors.ray.pools import size_pools
 from tests.material import ROOT
 from tests.pipeline.support import rejects, shard_ids
 
@@ -63,33 +60,27 @@ def test_a_gpu_that_torch_cannot_use_is_an_error_and_cpu_does_without(corpus, ca
     assert "CUDA" not in corpus.run(device="cpu").backends[0]
 
 
-def test_what_an_autoscaler_announces_is_seen(card):
-    cluster, config = Cluster(is_embedded=False), autoscaler_pb2.ClusterConfig()
-    assert not cluster.can_grow("GPU")
-    config.node_group_configs.add(resources={"GPU": 1}, max_count=2)
-    key, namespace = ray._raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY, ray._raylet.GCS_AUTOSCALER_STATE_NAMESPACE
-    internal_kv._internal_kv_put(key, config.SerializeToString(), namespace=namespace)
-    assert (cluster.can_grow("GPU"), cluster.can_grow("CPU")) == (True, False)
-
-
 @pytest.mark.parametrize(
-    ("options", "cpus", "gpus", "grows", "expected"),
+    ("request_", "cpus", "gpus", "grows", "cpu", "gpu"),
     [
-        ({}, 1, 1, False, Pools((1, 1, 10**6), (1, 2, 10**6))),
-        ({"gpu_fraction": 0.25}, 32, 2, False, Pools((1, 24, 10**6), (1, 8, 10**6))),
-        ({"workers": "8"}, 2, 0, False, Pools((2, 2, 8), None)),
+        ({}, 1, 1, False, (1, 1, 10**6), (1, 2, 10**6)),
+        ({"gpu_fraction": 0.25}, 32, 2, False, (1, 24, 10**6), (1, 8, 10**6)),
+        ({"workers": Bounds(8, 8)}, 2, 0, False, (2, 2, 8), None),
         (
-            {"device": "cuda", "gpu_workers": "2:4", "workers": "8:64"},
+            {"device": "cuda", "gpu_workers": Bounds(2, 4), "workers": Bounds(8, 64)},
             0,
             0,
             True,
-            Pools((8, 8, 64), (2, 2, 4)),
+            (8, 8, 64),
+            (2, 2, 4),
         ),
-        ({}, 4, 0, True, Pools((1, 4, 10**6), None)),
+        ({}, 4, 0, True, (1, 4, 10**6), None),
     ],
 )
-def test_pool_sizes(options, cpus, gpus, grows, expected):
+def test_pool_sizes(request_, cpus, gpus, grows, cpu, gpu):
+    count = {"CPU": cpus, "GPU": gpus}.get
     cluster = SimpleNamespace(
-        is_embedded=False, count={"CPU": cpus, "GPU": gpus}.get, can_grow=lambda _: grows
+        is_embedded=False, count=count, can_grow=lambda: grows, smallest_node=lambda: (max(1, cpus), 1e12)
     )
-    assert Pools.plan(Options(**options), cluster) == expected
+    pools = size_pools(PoolRequest(**{"device": "auto", **request_}), cluster)
+    assert (pools.cpu, pools.gpu) == (PoolSize(*cpu), gpu)

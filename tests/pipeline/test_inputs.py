@@ -11,7 +11,7 @@ from lhotse import CutSet
 
 import melmill
 import melmill.lhotse
-from melmill.inputs import lines, probe
+from melmill.inputs import lines
 from tests.pipeline.support import (
     as_lhotse,
     assert_like_lhotse,
@@ -76,7 +76,7 @@ def test_manifests_as_people_save_them(corpus, name):
     ],
 )
 def test_a_broken_line_is_named(corpus, monkeypatch, change, words):
-    monkeypatch.setattr("melmill.pipeline.CHUNK_BYTES", 700)
+    monkeypatch.setattr("melmill.commands.run.CHUNK_BYTES", 700)
     texts = [json.dumps(cut) for cut in corpus.fill(6).cuts]
     corpus.manifest.write_text("\n".join([*texts[:4], "", change(corpus.cuts[4]), texts[5]]))
     with pytest.raises(melmill.Refused, match=r"cuts.jsonl, line 6: ") as caught:
@@ -92,7 +92,7 @@ def test_a_broken_line_is_named(corpus, monkeypatch, change, words):
         ("a.jsonl.gz", lambda text: text, "Not a gzipped file"),
         ("a.jsonl", gzip.compress, "must end in .gz"),
         ("a.jsonl", lambda text: text.decode().encode("utf-16"), "not UTF-8"),
-        ("a.json", lambda text: text, "must be named .jsonl"),
+        ("a.json", lambda text: b"[" + text + b"]", "line 2: not valid JSON"),
         ("a.jsonl", lambda text: b"[\n" + text + b"]", "must be named .json"),
         ("a.jsonl", lambda text: text.replace(b"\n", b"\r"), "not CR alone"),
         ("a.csv", lambda text: text, "ends in .jsonl"),
@@ -151,8 +151,7 @@ def test_a_folder_of_audio(corpus, monkeypatch):
     assert list(dataset := melmill.open(corpus.out)) == list(paths)
     for name, path in paths.items():
         assert_like_lhotse(dataset[name], lhotse.Recording.from_file(path).to_cut(), 1 / 32)
-    (corpus.audio / "broken.mp3").unlink()
-    monkeypatch.setattr(probe, "measure", None)
+    monkeypatch.setattr("melmill.audio.length.measure_source", None)
     assert run(corpus.audio, corpus.out).reused == 2
 
 

@@ -120,8 +120,8 @@ def test_compact_leaves_exactly_the_manifest_and_open_readers_go_on(done, cli):
 
 def test_compact_keeps_the_work_of_an_unfinished_run(done, cli, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("melmill.dataset.publish.Publication.commit", None)
-        with pytest.raises(TypeError):
+        patch.setattr("melmill.commands.run.publish_if_changed", None)
+        with pytest.raises(melmill.Failed):
             done.fill(2).run()
     assert "from an unfinished run" in cli("status", done.out)[1]
     assert "Kept 1 shard of an unfinished run" in cli("compact", done.out)[1]

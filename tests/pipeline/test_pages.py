@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from melmill.dataset import rows, thrift
-from melmill.dataset.schema import ORIGIN, SIGNS, Header
+from melmill.dataset.schema import AUDIO_STATS, ORIGIN, Header
 from melmill.dataset.shard import ShardWriter, survey
-from melmill.storage import Place
+from melmill.storage import StoragePath
 from melmill_kernels.cpu.codecs import delta, undelta
 
 
@@ -30,9 +30,9 @@ def test_every_reader_gets_the_rows_that_were_written(tmp_path, monkeypatch, enc
         "fingerprint": "0" * 32,
         "first_frame": 0,
         "origin": bytes(ORIGIN.itemsize),
-        **dict.fromkeys(SIGNS, 0),
+        **dict.fromkeys(AUDIO_STATS, 0),
     }
-    with ShardWriter(Place.of(tmp_path / "shards"), "000001", header, {}) as writer:
+    with ShardWriter(StoragePath.of(tmp_path / "shards"), "000001", header, {}) as writer:
         for number, values in enumerate(written):
             writer.add({"id": str(number), **columns}, values, np.zeros((2, dim)))
         shard = writer.finish()
@@ -43,10 +43,11 @@ def test_every_reader_gets_the_rows_that_were_written(tmp_path, monkeypatch, enc
     assert [
         row for (row,) in duckdb.execute("SELECT features FROM read_parquet(?)", [path]).fetchall()
     ] == expected
-    assert (survey(Place(path)).entries == shard.entries).all()
+    assert (survey(StoragePath(path)).entries == shard.entries).all()
     for entry, values in zip(shard.entries, written):
         assert (
-            rows.read_stored(Place.of(tmp_path), header.layout, rows.address_of(shard.name, entry)) == values
+            rows.read_stored(StoragePath.of(tmp_path), header.layout, rows.address_of(shard.name, entry))
+            == values
         ).all()
 
 
@@ -67,4 +68,4 @@ def test_a_footer_survives_decoding_and_encoding():
     pq.write_table(table, sink := pa.BufferOutputStream())
     content = sink.getvalue().to_pybytes()
     footer = content[-8 - int.from_bytes(content[-8:-4], "little") : -8]
-    assert thrift.encode(thrift.STRUCT, thrift.Decoder(footer).decode(thrift.STRUCT)) == footer
+    assert thrift.encode(thrift.STRUCT, thrift.Reader(footer).struct()) == footer

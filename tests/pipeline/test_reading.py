@@ -19,9 +19,9 @@ from torch.utils.data import DataLoader
 
 import melmill
 import melmill.lhotse
-from melmill import job
 from melmill.dataset.keys import read_for_lhotse
-from melmill.storage import Place
+from melmill.extractors import front_end
+from melmill.storage import StoragePath
 from tests.material import ROOT, assert_close, babble, shared
 from tests.pipeline.support import call, contents, published, shards
 
@@ -30,7 +30,7 @@ ENCODINGS = ["compact", "float16", "float32"]
 
 @pytest.fixture
 def done(corpus, monkeypatch, inline):
-    monkeypatch.setattr(job, "ROW_FRAMES", 120)
+    monkeypatch.setattr(front_end, "ROW_FRAMES", 120)
     corpus.fill(13).run(shard_hours=4 / 3600)
     return corpus
 
@@ -92,7 +92,7 @@ def test_the_torch_stream_gives_each_cut_once_per_epoch(done):
 
 
 def test_the_ray_dataset(done, cluster, monkeypatch):
-    monkeypatch.setattr("melmill.dataflow.training.BLOCK_VALUES", 30_000)
+    monkeypatch.setattr("melmill.training.ray_dataset.BLOCK_VALUES", 30_000)
     dataset = melmill.open(done.out)
     rows = dataset.to_ray().take_all()
     assert sorted(row["id"] for row in rows) == sorted(dataset)
@@ -187,7 +187,7 @@ def test_format_version_1_opens(encoding, cli, tmp_path):
         expected = lhotse.Fbank(lhotse.FbankConfig(num_mel_bins=10)).extract(babble(samples), 16000)
         assert_close(dataset[cut["id"]], expected, "fbank", step)
         assert_close(
-            read_for_lhotse(Place.of(folder), cut["features"]["storage_key"]), expected, "fbank", step
+            read_for_lhotse(StoragePath.of(folder), cut["features"]["storage_key"]), expected, "fbank", step
         )
     before = contents(folder)
     assert [cli(command, folder)[0] for command in ("status", "verify", "report", "compact")] == [0] * 4

@@ -11,7 +11,7 @@ import pytest
 import melmill
 import melmill.lhotse
 from melmill.dataset.lock import claim
-from melmill.storage import Place
+from melmill.storage import StoragePath
 from tests.pipeline.support import (
     Corpus,
     as_lhotse,
@@ -243,7 +243,7 @@ def test_exit_status_and_json(done, cli, allowance, status):
 
 
 def test_a_second_writer_is_refused(done, cli):
-    with claim(Place.of(done.out)):
+    with claim(StoragePath.of(done.out)):
         for command in ["run", done.manifest, "-o"], ["compact"], ["verify"]:
             status, _, err = cli(*command, done.out)
             assert (status, "another melmill command" in err) == (2, True)

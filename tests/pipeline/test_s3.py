@@ -14,10 +14,10 @@ import pytest
 
 import melmill
 import melmill.lhotse
-from melmill.audio import sources
+from melmill.audio import fetch
 from melmill.commands.compact import compact
 from melmill.dataset import lock
-from melmill.storage import Place
+from melmill.storage import StoragePath
 from tests import s3
 from tests.pipeline.support import MELMILL, call, contents, make_cut, run, save, source_of
 from tests.pipeline.test_state_machine import killed_at
@@ -49,7 +49,9 @@ class Remote:
         return run(self.manifest, self.out, **options)
 
     def shards(self):
-        return [Place(self.out) / "shards" / name for name in (Place(self.out) / "shards").children()]
+        return [
+            StoragePath(self.out) / "shards" / name for name in (StoragePath(self.out) / "shards").children()
+        ]
 
 
 @pytest.fixture
@@ -66,11 +68,15 @@ def test_the_command_end_to_end_keeps_the_keys_to_itself(remote, corpus, server,
     assert (result.returncode, "missing: 1" in result.stdout) == (3, True), result.stderr
     assert contents(remote.out) == contents(corpus.out)
     files = [
-        Place(remote.out) / name for name, info in Place(remote.out).children(True).items() if info.is_file
+        StoragePath(remote.out) / name
+        for name, info in StoragePath(remote.out).children(True).items()
+        if info.is_file
     ]
     written = b"".join(file.read() for file in files) + (result.stdout + result.stderr).encode()
     assert server["AWS_SECRET_ACCESS_KEY"].encode() not in written
-    (local := corpus.folder / "published.jsonl.gz").write_bytes((Place(remote.out) / "cuts.jsonl.gz").read())
+    (local := corpus.folder / "published.jsonl.gz").write_bytes(
+        (StoragePath(remote.out) / "cuts.jsonl.gz").read()
+    )
     assert [(cut.id, cut.load_features().tobytes()) for cut in lhotse.load_manifest(local)] == contents(
         corpus.out
     )
@@ -80,7 +86,7 @@ def test_reruns_verify_and_compact(remote, corpus, inline, cli):
     assert corpus.fill(6) and remote.upload().run(shard_hours=3 / 3600).computed == 6
     assert remote.run().reused == 6
     time.sleep(1.1)  # the store's times have whole seconds
-    Place(f"{remote.url}/audio/cut0.flac").write(corpus.write("cut0.flac").read_bytes())
+    StoragePath(f"{remote.url}/audio/cut0.flac").write(corpus.write("cut0.flac").read_bytes())
     assert remote.run().why.keys() == {"audio changed"}
     victim = remote.shards()[0]
     victim.write(victim.read()[::-1])
@@ -117,7 +123,7 @@ def test_fingerprints_come_from_a_listing_and_a_read_is_one_range(
 
 
 def test_large_objects_a_folder_and_a_root(remote, corpus, inline, monkeypatch):
-    monkeypatch.setattr(sources, "WHOLE_BYTES", 1000)
+    monkeypatch.setattr(fetch, "WHOLE_BYTES", 1000)
     call("ffmpeg", "-i", long := corpus.write("long.flac", 30), aac := corpus.audio / "aac.m4a", check=True)
     corpus.cuts = [
         make_cut(f"{path.stem}{start}", path, 30, start, 2) for path in (long, aac) for start in (20, 3)
@@ -151,16 +157,16 @@ def test_a_live_claim_refuses_and_a_lost_one_does_not_publish(remote, corpus, in
     monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.3)
     corpus.fill(1)
     remote.upload().run()
-    with lock.claim(Place(remote.out)) as check:
+    with lock.claim(StoragePath(remote.out)) as held:
         with pytest.raises(melmill.Refused, match="another melmill command"):
             remote.run()
-        check()
+        held.check()
     monkeypatch.setattr(lock, "RENEWAL_SECONDS", 60)
-    with lock.claim(Place(remote.out)) as check:
-        for name in (locks := Place(remote.out) / "locks").children():
+    with lock.claim(StoragePath(remote.out)) as held:
+        for name in (locks := StoragePath(remote.out) / "locks").children():
             (locks / name).delete()
         with pytest.raises(melmill.Failed, match="another took over"):
-            check()
+            held.check()
 
 
 def test_wrong_keys_give_a_message(remote, corpus, cli, monkeypatch):

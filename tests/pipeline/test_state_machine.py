@@ -1,7 +1,6 @@
 """Seeded edits, kills, reruns and compactions. A kill is a real SIGKILL, at a chosen change to the disk."""
 
 import errno
-import gzip
 import itertools
 import os
 import random
@@ -11,9 +10,10 @@ import numpy as np
 import pytest
 
 import melmill
-from melmill import job, storage
+from melmill import storage
 from melmill.commands.compact import compact
 from melmill.dataset import cmvn, keys
+from melmill.extractors import front_end
 from tests.pipeline.support import contents, published, rejects, shard_ids, shards, snapshot
 
 pytestmark = [pytest.mark.usefixtures("inline"), pytest.mark.filterwarnings("ignore:.*fork")]
@@ -35,9 +35,9 @@ def killed_at(point, action):
 
                 return call
 
-            storage.Place.take, storage.Place.delete = (
-                guarded(storage.Place.take),
-                guarded(storage.Place.delete),
+            storage.StoragePath.take, storage.StoragePath.delete = (
+                guarded(storage.StoragePath.take),
+                guarded(storage.StoragePath.delete),
             )
             action()
             os._exit(0)
@@ -49,7 +49,7 @@ def killed_at(point, action):
 
 
 def by_cuts_file(out):
-    place = storage.Place.of(out)
+    place = storage.StoragePath.of(out)
     return [
         (c["id"], keys.read_for_lhotse(place, c["features"]["storage_key"]).tobytes()) for c in published(out)
     ]
@@ -78,7 +78,7 @@ def edit(corpus, rng, removed):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_any_history_ends_as_a_run_from_scratch(corpus, monkeypatch, seed):
-    monkeypatch.setattr(job, "ROW_FRAMES", 120)
+    monkeypatch.setattr(front_end, "ROW_FRAMES", 120)
     rng, removed, options = random.Random(seed), [], {"max_rejects": "100%", **SMALL_SHARDS}
     corpus.fill(6).run(**options)
     visible = [contents(corpus.out)]
@@ -149,7 +149,7 @@ def test_a_full_disk_gives_a_clear_error_and_harms_nothing(corpus, cli, monkeypa
             real = storage.pa.OSFile
             patch.setattr(storage.pa, "OSFile", lambda path, mode: real("/dev/full", mode))
         else:
-            patch.setattr(gzip.GzipFile, "write", full)
+            patch.setattr("melmill.publishing.files.write", full)
         status, _, err = cli("run", corpus.fill(1).save(), "-o", corpus.out)
     assert (status, "No space left on device" in err) == (1, True)
     assert before.items() <= snapshot(corpus.out).items()

@@ -1,28 +1,14 @@
 """Files that crash or hang the decoder's process, with real processes."""
 
 import os
-import pickle
 import signal
 import threading
-from contextlib import closing
 
 import psutil
-import pytest
 
-from melmill.workers.supervisor import Supervisor
 from tests.pipeline.support import gated, piped, rejects, shard_ids, source_of, wait_until
 
-OPTIONS = {"allow_commands": True, "decode_timeout": 1}
-
-
-@pytest.fixture(autouse=True)
-def supervised(inline, monkeypatch):
-    def featurize(job, _pools, _landmarks, units):
-        with closing(Supervisor(job, stores=True)) as supervisor:
-            for unit in units:
-                yield from supervisor.run(pickle.loads(unit.unpack()))
-
-    monkeypatch.setattr("melmill.dataflow.pools.featurize", featurize)
+OPTIONS = {"allow_commands": True, "decode_timeout": 1, "executor": "local"}
 
 
 def test_a_crash_or_a_hang_costs_only_its_own_cuts(corpus):

@@ -1,5 +1,7 @@
 """The native codecs of flac.h and delta.h."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from melmill_kernels.cpu.library import address, best
@@ -7,7 +9,16 @@ from melmill_kernels.cpu.library import address, best
 PADDING = bytes(1024)
 
 
-def flac(data: bytes, max_samples: int) -> tuple[np.ndarray, int] | None:
+class Audio(NamedTuple):
+    samples: np.ndarray
+    rate: int
+
+
+def flac_crc(data: bytes) -> int:
+    return best().melmill_flac_crc(data, len(data))
+
+
+def flac(data: bytes, max_samples: int) -> Audio | None:
     """The samples and rate of an intact, mono, 16-bit FLAC file; None for anything else."""
     if data[:4] != b"fLaC" or len(data) < 42 or data[4] & 127:
         return None
@@ -25,7 +36,7 @@ def flac(data: bytes, max_samples: int) -> tuple[np.ndarray, int] | None:
     whole = best().melmill_flac(
         frames, len(data) - start, int.from_bytes(data[10:12]), address(samples), count
     )
-    return (samples, rate) if whole else None
+    return Audio(samples, rate) if whole else None
 
 
 def delta(values: np.ndarray) -> bytes:

@@ -236,6 +236,9 @@ static bool flush(const Frame* frames, int count, uint32_t* rows, int stride) {
 
 }  // namespace flac
 
+// 0 for a whole frame, which ends in its own CRC.
+EXPORT int melmill_flac_crc(const uint8_t* data, int64_t size) { return flac::crc16(data, data + size); }
+
 // Decodes the frames in `data` to exactly `samples` samples, or returns 0. PADDING zeros must follow.
 EXPORT int melmill_flac(const uint8_t* data, int64_t size, int max_frame, int16_t* out, int64_t samples) {
   using namespace flac;

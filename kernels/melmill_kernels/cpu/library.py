@@ -17,6 +17,7 @@ SIGNATURES: dict[str, list[type]] = {
     "melmill_undelta": [c_void_p, c_int64, c_void_p, c_int64],
     "melmill_polyphase": [c_void_p, c_int64, c_int, c_void_p, c_void_p, c_int, c_int, c_void_p],
     "melmill_flac": [c_void_p, c_int64, c_int, c_void_p, c_int64],
+    "melmill_flac_crc": [c_void_p, c_int64],
 }
 
 

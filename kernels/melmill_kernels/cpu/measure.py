@@ -1,6 +1,7 @@
 """Sums over samples and features; see measure.h."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +18,17 @@ def levels(samples: np.ndarray) -> tuple[float, float, float, float]:
     return peak, (squares / count) ** 0.5, clipped / count, zeros / count
 
 
-def moments(values: np.ndarray, frames: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """For runs of frames: `[runs, 2, dim]` sums and sums of squares, and each run's lowest value or 0."""
-    values, counts, dim = native_samples(values), np.array(frames, np.int64), values.shape[1]
+class Moments(NamedTuple):
+    sums: np.ndarray  # [runs, 2, dim]: of each column, and of its squares
+    least: np.ndarray  # each run's lowest value, or 0
+
+
+def moments(values: np.ndarray, frames: Sequence[int]) -> Moments:
+    """For runs of frames that lie end to end."""
+    values = native_samples(values)
+    counts = np.array(frames, np.int64)
+    dim = values.shape[1]
     out = np.empty((len(counts), 2 * dim + 1))
     is_int16 = values.itemsize == 2
     best().melmill_moments(address(values), is_int16, address(counts), len(counts), dim, address(out))
-    return out[:, :-1].reshape(-1, 2, dim), out[:, -1]
+    return Moments(out[:, :-1].reshape(-1, 2, dim), out[:, -1])

@@ -1,52 +1,59 @@
 """A cut's samples, or any part of them, by Lhotse's rules of rounding and padding."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from melmill.audio.sources import Source
-from melmill.audio.tracks import Tracks
+from melmill import cuts
+from melmill.audio.open_sources import TO_THE_END, OpenSources, Stated
+from melmill.audio.transforms import Read, in_pieces
+from melmill.audio.whole import TOLERANCE_SECONDS, load_whole
+from melmill.cuts import Cut
 from melmill.errors import Reject
-from melmill.job import Job
-from melmill.planning import cuts
-from melmill.planning.cuts import Cut
+from melmill.sources import Source, holds_a_cut
+from melmill.storage import StoragePath
 from melmill_kernels.spec import as_float
 
-TOLERANCE_SECONDS = 0.5  # by which audio may fall short of its cut, in Lhotse
-TO_THE_END = 1 << 62
-# From a start and a stop to the samples between: int16 or float32, and fewer if the audio ends.
-Read = Callable[[int, int], np.ndarray]
+
+class CutAudio(NamedTuple):
+    read: Callable[[int, int], np.ndarray]  # from a start and a stop to all the samples between
+    length: int
 
 
 def is_plain(cut: Cut) -> bool:
-    return "recording" in cut and not cut["recording"].get("transforms")
+    """Whether it loads without Lhotse."""
+    return cuts.is_streamable(cut) and not cut["recording"].get("transforms")
 
 
-def sources_of(cut: Cut, job: Job) -> list[Source]:
-    if is_plain(cut):
+def sources_of(cut: Cut, root: StoragePath) -> Iterator[Source]:
+    if "recording" in cut and not cut["recording"].get("transforms"):
         found = [source for source, _ in cuts.wanted_sources(cut)]
     else:
         found = [source for recording in cuts.recordings_in(cut) for source in recording["sources"]]
-    return [Source.of(job, source["type"], source["source"]) for source in found]
+    for source in found:
+        if holds_a_cut(source):
+            yield from sources_of(cuts.cut_in_link(Source.parse(source)), root)
+        else:
+            yield Source.parse(source).under(root)
 
 
-def reader(cut: Cut, tracks: Tracks) -> tuple[Read, int]:
-    """A function that gives any part of the cut in full, and the cut's length."""
+def open_cut(cut: Cut, sources: OpenSources) -> CutAudio:
+    """Its samples are int16 or float32."""
     if not cuts.is_streamable(cut):
-        from melmill.audio.transformed import load_whole
+        from lhotse.utils import fix_random_seed
 
-        samples = load_whole(cut, tracks)
-        return lambda start, stop: samples[start:stop], len(samples)
+        fix_random_seed(0)  # a transform that draws at random must draw the same on a rerun
+        whole = load_whole(cut, sources)
+        return CutAudio(lambda start, stop: whole[start:stop], len(whole))
     recording = cut["recording"]
     rate = int(recording["sampling_rate"])
     total = cuts.count_samples(cut["duration"], rate)
-    if is_plain(cut):
-        read = from_sources(cut, tracks, cuts.count_samples(cut["start"], rate), total)
+    if recording.get("transforms"):
+        read = in_pieces(cut, lambda first, count: from_sources(cut, sources, first, count))
     else:
-        from melmill.audio.transformed import in_pieces
-
-        read = in_pieces(cut, lambda first, count: from_sources(cut, tracks, first, count or TO_THE_END))
+        read = from_sources(cut, sources, cuts.count_samples(cut["start"], rate), total)
 
     def padded(start: int, stop: int) -> np.ndarray:
         if len(samples := read(start, stop)) == stop - start:
@@ -61,23 +68,23 @@ def reader(cut: Cut, tracks: Tracks) -> tuple[Read, int]:
             raise Reject("past_end", f"the audio ends {short} before the cut does")
         return np.pad(samples, (0, missing), "reflect")[start - back : stop - back]
 
-    return padded, total
+    return CutAudio(padded, total)
 
 
-def from_sources(cut: Cut, tracks: Tracks, first: int, count: int) -> Read:
-    """The `count` samples from `first` in the cut's files. Channels are summed, as Lhotse mixes them."""
+def from_sources(cut: Cut, sources: OpenSources, first: int, count: int | None) -> Read:
+    """The `count` samples from `first` in the cut's files, or all. Channels are summed, as Lhotse mixes them."""
     rate = int(cuts.source_rate(cut["recording"]))
     wanted = [
-        (Source.of(tracks.job, source["type"], source["source"]), len(source["channels"]), columns)
+        (Source.parse(source).under(sources.root), Stated(rate, len(source["channels"])), columns)
         for source, columns in cuts.wanted_sources(cut)
     ]
 
     def read(start: int, stop: int) -> np.ndarray:
-        start, stop = first + start, first + min(stop, count)
-        blocks = [
-            (tracks.read(source, rate, width, start, stop), columns) for source, width, columns in wanted
-        ]
-        channels = [block[:, column] for block, columns in blocks for column in columns]
+        stop = min(stop, count or TO_THE_END)
+        channels = []
+        for source, stated, columns in wanted:
+            block = sources.read(source, stated, first + start, first + stop, to_the_end=not count)
+            channels += [block[:, column] for column in columns]
         if len(channels) == 1:
             return np.ascontiguousarray(channels[0])
         total = np.zeros(max(map(len, channels)), np.float32)

@@ -1,1 +1,1 @@
-"""The commands that work on a published dataset."""
+"""The commands. Each has a module with a function of its name, which returns what `--json` prints."""

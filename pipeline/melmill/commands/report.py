@@ -2,15 +2,17 @@
 
 from typing import Any
 
+from melmill.commands.report_pages.pages import cut_page, dataset_page
 from melmill.dataset.folder import Folder
 from melmill.errors import Refused
-from melmill.report.pages import cut_page, dataset_page
-from melmill.storage import Place
+from melmill.storage import StoragePath
 
 
 def report(dataset: str, output: str | None = None, cut: str | None = None) -> dict[str, Any]:
     folder = Folder.published(dataset)
-    target = Place.of(output) if output else folder.place / ("report.html" if cut is None else "cut.html")
+    target = (
+        StoragePath.of(output) if output else folder.place / ("report.html" if cut is None else "cut.html")
+    )
     if not target.name.lower().endswith((".html", ".htm")):
         raise Refused(f"{target}: the report's name must end in .html")
     target.write((dataset_page(folder) if cut is None else cut_page(folder, cut)).encode())

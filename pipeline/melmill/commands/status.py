@@ -5,11 +5,11 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from melmill.dataset.folder import Folder
+from melmill.commands.summary import reject_lines
+from melmill.dataset.folder import KEPT, Folder
 from melmill.errors import Damaged, Refused, explain
-from melmill.progress import amount, clock, counted, in_hours
-from melmill.storage import Place
-from melmill.summary import reject_lines
+from melmill.storage import StoragePath
+from melmill.words import amount, clock, counted, in_hours
 
 RUNS_SHOWN = 20
 
@@ -26,8 +26,9 @@ def rejects_by_reason(folder: Folder) -> dict[str, int]:
 
 
 def status(dataset: str) -> dict[str, Any]:
-    folder = Folder(Place.of(dataset))
-    info, shards = folder.info(), folder.shards()
+    folder = Folder(StoragePath.of(dataset))
+    info = folder.info()
+    shards = folder.shards()
     if info is None:
         raise Refused(f"{folder.place} is not a melmill dataset: it has no readable dataset.json")
     published = "totals" in info
@@ -40,6 +41,7 @@ def status(dataset: str) -> dict[str, Any]:
         "shards": len(shards),
         "bytes": sum(shards.values()),
         "unpublished_bytes": sum(unpublished),
+        "kept_bytes": sum(folder.shards(KEPT).values()),
         "damaged_shards": len(folder.damaged() & shards.keys()),
         "rejects": rejects_by_reason(folder) if published else {},
         "runs": folder.runs(RUNS_SHOWN),
@@ -55,6 +57,8 @@ def describe(state: dict[str, Any]) -> str:
         storage += f"; {amount(state['superseded_bytes'])} superseded"
     if state["unpublished_bytes"]:
         storage += f"; {amount(state['unpublished_bytes'])} from an unfinished run"
+    if state["kept_bytes"]:
+        storage += f"; {amount(state['kept_bytes'])} of unpublished rows in kept/"
     if state["damaged_shards"]:
         storage += f"; {state['damaged_shards']:,} damaged"
     lines += [*reject_lines(state["rejects"]), storage]

@@ -2,82 +2,140 @@
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
 
-from melmill.config import features
-from melmill.config.documents import parse_yaml, read_mapping
-from melmill.config.steps import STEPS, Step, take_steps
-from melmill.config.values import convert, flatten, plain, unknown, updated
+from msgspec import Meta
+
+from melmill.config import features, shipped, steps
+from melmill.dataset.schema import Header
+from melmill.documents import parse_yaml, read_mapping
 from melmill.errors import Refused
-from melmill.storage import Place
-from melmill_kernels.definitions import Definition, Fbank, Kaldi
+from melmill.executors.pools import Bounds
+from melmill.extractors.base import Extractor, Placement
+from melmill.extractors.kaldi import Fbank
+from melmill.steps.base import Step
+from melmill.storage import StoragePath
+from melmill.validation import convert, flatten, option_types, plain, unknown, updated
+
+
+def up_to(largest: float) -> Meta:
+    return Meta(gt=0, le=largest, description=f"above 0 and at most {largest}")
+
+
+def like(pattern: str, description: str) -> Meta:
+    return Meta(pattern=f"(?a)^({pattern})\\Z", description=description)
+
+
+PoolBounds = Annotated[str, like(r"[1-9]\d{0,5}(:[1-9]\d{0,5})?", "a count, or MIN:MAX")]
+ShardHours = Annotated[float, up_to(100)]
+WORDS = ("workers", "gpu_workers", "channels", "max_rejects")  # in which case and spaces do not count
+DERIVED = {"derived": True}
 
 
 @dataclass(frozen=True)
 class Options:
     inputs: tuple[str, ...] = ()
     output: str = ""
-    encoding: Literal["compact", "float16", "float32"] = "compact"
+    encoding: Literal["compact", "float16", "float32"] | None = None
     backend: Literal["auto", "native", "torch", "kaldifeat"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    executor: Literal["auto", "ray", "local"] = "auto"
     address: str | None = None
-    workers: str | None = None
-    gpu_workers: str | None = None
-    gpu_fraction: float = 0.5
-    batch_seconds: float | None = None
-    shard_hours: float = 2.0
-    decode_timeout: float = 120.0
-    channels: str | None = None
+    workers: PoolBounds | None = None
+    gpu_workers: PoolBounds | None = None
+    gpu_fraction: Annotated[float, up_to(1)] = 0.5
+    batch_seconds: Annotated[float, up_to(3600)] | None = None
+    shard_hours: ShardHours = 2.0
+    decode_timeout: Annotated[float, up_to(86400)] = 120.0
+    channels: Annotated[str, like(r"mix|split|\d{1,4}", "mix, split or a channel's number")] | None = None
     audio_root: str | None = None
-    moved_audio: tuple[str, ...] = ()
+    moved_audio: tuple[Annotated[str, like(r"[^=]+=.+", "OLD_PREFIX=NEW_PREFIX")], ...] = ()
+    trust_stored: bool = False
     allow_commands: bool = False
-    max_rejects: str = "0"
+    max_rejects: Annotated[str, like(r"\d{1,12}|\d{1,3}(\.\d+)?%", "a count, or a share such as 0.1%")] = "0"
     replace: bool = False
     dry_run: bool = False
     quiet: bool = False
-    chunk_size: int | None = None
-    definition: Definition = Fbank()
-    steps: tuple[Step, ...] = ()
+    chunk_size: Annotated[int, Meta(ge=1, description="1 or more")] | None = None
+    extractor: Extractor = field(default=Fbank(), metadata=DERIVED)
+    steps: tuple[Step, ...] = field(default=(), metadata=DERIVED)
+    cuts: Iterable[Any] | None = field(default=None, metadata=DERIVED, repr=False)  # in place of inputs
 
     def allowed_rejects(self, cuts: int) -> float:
-        share = self.max_rejects.endswith("%")
-        return float(self.max_rejects[:-1]) * cuts / 100 if share else int(self.max_rejects)
+        if self.max_rejects.endswith("%"):
+            return float(self.max_rejects[:-1]) * cuts / 100
+        return int(self.max_rejects)
+
+    def placement(self, device: str) -> Placement:
+        return Placement(device, self.backend, self.chunk_size)
+
+    def header(self) -> Header:
+        output = self.extractor.output
+        encoding = self.encoding or output.encoding
+        return Header(
+            features=self.extractor.options(),
+            encoding=encoding,
+            step=output.step if encoding == "compact" else 1.0,
+            num_features=output.width,
+            sampling_rate=output.sampling_rate,
+            frame_shift=output.frame_shift,
+            lhotse_type=output.lhotse_type,
+        )
 
 
-KEYS = [f.name for f in fields(Options) if f.name != "definition"]
-KEYS += ["features", "set", "min_duration", "max_duration", *STEPS]
-PATTERNS = {
-    "workers": (r"[1-9]\d{0,5}(:[1-9]\d{0,5})?", "a count, or MIN:MAX"),
-    "gpu_workers": (r"[1-9]\d{0,5}(:[1-9]\d{0,5})?", "a count, or MIN:MAX"),
-    "channels": (r"mix|split|\d{1,4}", "mix, split or a channel's number"),
-    "max_rejects": (r"\d{1,12}|\d{1,3}(\.\d+)?%", "a count, or a share such as 0.1%"),
-}
-LARGEST = {"gpu_fraction": 1, "batch_seconds": 3600, "shard_hours": 100, "decode_timeout": 86400}
+KEYS = [*option_types(Options), "features", "set", *steps.KEYS]
 
 
 def resolve(given: Mapping[str, Any]) -> Options:
     """What is given overrides the file that it names as `config`. None means not given."""
-    given = {plain(key): value for key, value in given.items() if value is not None and value not in ((), [])}
+    given = {
+        plain(key): value for key, value in given.items() if value is not None and not is_empty_list(value)
+    }
+    cuts = given.pop("inputs") if is_cuts(given.get("inputs")) else None
+    layers = [given]
     if "config" in given:
-        place = Place.of(convert(given.pop("config"), str, "config"))
-        saved = read_config(place)
+        place = find_config(convert(given.pop("config"), str, "config"))
+        layers.insert(0, read_config(place))
         try:
-            build(dict(saved))
+            build(layers[:1], is_complete=False)
         except Refused as error:
             raise Refused(f"{place}: {error}") from None
-        given = saved | given | {"set": settings(saved.get("set", {})) | settings(given.get("set", {}))}
-    options = build(given)
-    if not options.inputs or not all(options.inputs):
+    options = build(layers)
+    if cuts is not None:
+        options = replace(options, inputs=(), cuts=cuts)
+    elif not options.inputs or not all(options.inputs):
         raise Refused("no input: name a manifest or a folder")
     if not options.output:
         raise Refused("no output: name the dataset with -o")
     return options
 
 
-def read_config(place: Place) -> dict[str, Any]:
+def is_empty_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and not value
+
+
+def is_cuts(value: Any) -> bool:
+    """A CutSet, or any other collection or stream of Lhotse's cuts."""
+    if isinstance(value, list | tuple):
+        return hasattr(value[0], "to_dict")
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | os.PathLike | Mapping)
+
+
+def find_config(name: str) -> StoragePath:
+    known = shipped.definitions() | shipped.recipes()
+    if place := shipped.find(name, known):
+        return place
+    if re.fullmatch(r"[\w-]+", name) and not StoragePath.of(name).exists():
+        raise unknown("config", name, known, f"give a file, or one of {', '.join(shipped.recipes())}")
+    return StoragePath.of(name)
+
+
+def read_config(place: StoragePath) -> dict[str, Any]:
     saved = {plain(key): value for key, value in read_mapping(place).items() if value is not None}
+    if "type" in saved:  # a definition alone
+        return {"features": place.url}
     # A definition file lies beside its config. Corpus paths start from where the command is run.
     name = saved.get("features")
     if isinstance(name, str) and "." in name and "\0" not in name and (place.parent / name).exists():
@@ -94,54 +152,36 @@ def settings(given: Any) -> dict[str, Any]:
     return {plain(key): parse_yaml(value, f"--set {key}") for key, _, value in pairs}
 
 
-def build(given: dict[str, Any]) -> Options:
+def build(layers: list[dict[str, Any]], is_complete: bool = True) -> Options:
+    """Later layers override earlier ones."""
+    given = {key: value for layer in layers for key, value in layer.items()}
     for key in given.keys() - KEYS:
-        raise unknown("option", key, KEYS)
-    named = given.pop("features", "fbank")
-    named = named if isinstance(named, Mapping) else convert(named, str, "features")
-    definition, chunk_size = features.choose(named, settings(given.pop("set", {})))
-    steps = take_steps(given)
-    if isinstance(moved := given.get("moved_audio"), Mapping):
-        given["moved_audio"] = [f"{old}={new}" for old, new in moved.items()]
-    options = updated(Options(chunk_size=chunk_size), given)
-    for key, (pattern, rule) in PATTERNS.items():
-        if (value := getattr(options, key)) is not None:
-            if not re.fullmatch(pattern, word := plain(value).replace(" ", ""), re.ASCII):
-                raise Refused(f"{key} must be {rule}, not {value!r}")
-            options = updated(options, {key: word})
-    options = replace(options, definition=definition, steps=steps)
-    check(options)
+        raise unknown("option", key, KEYS, "see `melmill run --help`")
+    changes = {key: value for layer in layers for key, value in settings(layer.get("set", {})).items()}
+    chosen = features.choose(given.get("features", "fbank"), changes)
+    own = {key: value for key, value in given.items() if key in option_types(Options)}
+    own |= {key: plain(own[key]).replace(" ", "") for key in WORDS if key in own}
+    if isinstance(own.get("moved_audio"), Mapping):
+        own["moved_audio"] = [f"{old}={new}" for old, new in own["moved_audio"].items()]
+    options = Options(chunk_size=chosen.chunk_size, extractor=chosen.extractor, steps=steps.steps_of(layers))
+    options = updated(options, own)
+    if is_complete:
+        check(options)
     return options
 
 
 def check(options: Options) -> None:
-    for key, largest in LARGEST.items():
-        if (value := getattr(options, key)) is not None and not 0 < value <= largest:
-            raise Refused(f"{key} must be above 0 and at most {largest}")
-    for key in ("workers", "gpu_workers"):
-        low, high = pool_size(getattr(options, key), 1, 1)
-        if low > high:
+    for key in "workers", "gpu_workers":
+        if (bounds := pool_bounds(getattr(options, key))) and bounds.least > bounds.most:
             raise Refused(f"{key} must be MIN:MAX, with the smaller first")
-    if options.chunk_size is not None and options.chunk_size < 1:
-        raise Refused("chunk_size must be 1 or more")
-    if not all(re.fullmatch(r"[^=]+=.+", move) for move in options.moved_audio):
-        raise Refused("moved_audio must be OLD_PREFIX=NEW_PREFIX")
-    if (
-        options.audio_root
-        and not (root := Place.of(options.audio_root)).remote
-        and not os.path.isdir(root.url)
-    ):
+    root = StoragePath.of(options.audio_root or ".")
+    if not root.remote and not root.is_folder() and not options.trust_stored:
         raise Refused(f"audio_root {root} is not a folder")
-    spec = options.definition.spec()
-    if not spec.log and options.encoding != "float32":
-        raise Refused("use_log_fbank=false needs --encoding float32: no fixed step suits linear energies")
-    if options.backend == "kaldifeat":
-        if not isinstance(options.definition, Kaldi):
-            raise Refused(f"kaldifeat computes fbank and mfcc, not {options.definition.name}")
-        if spec.fft_size % 2 or not spec.filters.any(axis=1).all():
-            raise Refused("kaldifeat needs an even FFT size and no empty mel filter: use --backend native")
+    if options.encoding == "compact" and not options.extractor.output.step:
+        raise Refused("no fixed step suits these values: leave --encoding out, or pass --encoding float32")
+    options.extractor.check(options.placement(options.device))
 
 
-def pool_size(size: str | None, low: int, high: int) -> tuple[int, int]:
-    """The smallest and largest pool that `N` or `MIN:MAX` allows; `low` and `high` if there is no size."""
-    return (int(size.split(":")[0]), int(size.split(":")[-1])) if size else (low, high)
+def pool_bounds(size: str | None) -> Bounds | None:
+    """From `N` or `MIN:MAX`."""
+    return Bounds(int(size.split(":")[0]), int(size.split(":")[-1])) if size else None

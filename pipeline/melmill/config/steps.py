@@ -1,100 +1,61 @@
-"""The steps of a recipe, as options. planning/steps.py applies them."""
+"""Makes steps of a config's `steps`, and of the flags that stand for one step each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Literal
+from dataclasses import fields
+from typing import Any
 
-from melmill.config.values import convert, flatten, plain, unknown, updated
 from melmill.errors import Refused
+from melmill.steps import STEPS
+from melmill.steps.base import Step
+from melmill.validation import flatten, plain, unknown, updated
 
-MIN_WINDOW = 0.01
-
-
-@dataclass(frozen=True)
-class TrimToSupervisions:
-    keep_overlapping: bool = False
-    min_duration: float | None = None
-    context_direction: Literal["center", "left", "right"] = "center"
-    keep_all_channels: bool = False
-
-    def fault(self) -> str:
-        return "min_duration must be 0 or more" * ((self.min_duration or 0) < 0)
+KEYS = ["steps", *STEPS, *(flag.key for kind in STEPS.values() for flag in kind.flags)]
 
 
-@dataclass(frozen=True)
-class CutIntoWindows:
-    duration: float = 0.0
-    hop: float | None = None
-    keep_excessive_supervisions: bool = True
-
-    def fault(self) -> str:
-        shortest = self.duration if self.hop is None else min(self.duration, self.hop)
-        return f"duration and hop must be at least {MIN_WINDOW} seconds" * (shortest < MIN_WINDOW)
-
-
-@dataclass(frozen=True)
-class FilterDuration:
-    min: float = 0.0
-    max: float | None = None
-
-    def fault(self) -> str:
-        return "the longest duration must not be below the shortest" * (
-            self.max is not None and self.max < self.min
-        )
-
-
-@dataclass(frozen=True)
-class Resample:
-    sampling_rate: int = 0
-
-    def fault(self) -> str:
-        return "sampling_rate must be from 1 to 1,000,000" * (not 1 <= self.sampling_rate <= 10**6)
-
-
-@dataclass(frozen=True)
-class PerturbSpeed:
-    factors: tuple[float, ...] = (0.9, 1.1)
-
-    def fault(self) -> str:
-        sound = len(set(self.factors)) == len(self.factors) and all(0.1 <= f <= 10 for f in self.factors)
-        return "" if sound else "factors must differ, and be from 0.1 to 10"
-
-
-Step = TrimToSupervisions | CutIntoWindows | FilterDuration | Resample | PerturbSpeed
-# Flags apply in this order.
-STEPS: dict[str, type[Step]] = {
-    "trim_to_supervisions": TrimToSupervisions,
-    "cut_into_windows": CutIntoWindows,
-    "filter_duration": FilterDuration,
-    "resample": Resample,
-    "perturb_speed": PerturbSpeed,
-}
-
-
-def parse_step(entry: Any) -> Step:
-    """From `name`, `name: value of the first option` or `name: {option: value}`."""
-    if isinstance(entry, Mapping) and len(entry) != 1:
-        raise Refused(f"each of steps must have one name, with its options indented under it: {entry}")
-    name, value = next(iter(entry.items())) if isinstance(entry, Mapping) else (entry, None)
-    if (name := plain(name)) not in STEPS:
-        raise unknown("step", name, STEPS)
-    kind = STEPS[name]
+def options_of(kind: type[Step], value: Any) -> dict[str, Any]:
+    """From nothing, the value of its first option, or its options by name."""
     if value is None or value is True:
-        value = {}
-    elif not isinstance(value, Mapping):
-        if kind in (TrimToSupervisions, FilterDuration):
-            raise Refused(f"{name} takes options by name: {', '.join(f.name for f in fields(kind))}")
-        value = {fields(kind)[0].name: value}
-    step = updated(kind(), dict(flatten(value)), f"{name}.")
-    if fault := step.fault():
-        raise Refused(f"{name}: {fault}")
+        return {}
+    if isinstance(value, Mapping):
+        return dict(flatten(value))
+    if not kind.takes_one_value:
+        raise Refused(f"{kind.name} takes options by name: {', '.join(f.name for f in fields(kind))}")
+    return {fields(kind)[0].name: value}
+
+
+def make_step(kind: type[Step], options: dict[str, Any]) -> Step:
+    step = updated(kind(), options, f"{kind.name}.")
+    try:
+        step.check()
+    except Refused as error:
+        raise Refused(f"{kind.name}: {error}") from None
     return step
 
 
-def take_steps(options: dict[str, Any]) -> tuple[Step, ...]:
-    """Removes `steps` and the options that stand for one step each. Those follow the listed ones."""
-    entries = list(convert(options.pop("steps", ()), tuple[Any, ...], "steps"))
-    if limits := {end: options.pop(key) for end in ("min", "max") if (key := f"{end}_duration") in options}:
-        options["filter_duration"] = limits
-    entries += [{name: value} for name in STEPS if (value := options.pop(name, False)) is not False]
-    return tuple(map(parse_step, entries))
+def listed_step(entry: Any) -> Step:
+    if isinstance(entry, Mapping) and len(entry) != 1:
+        raise Refused(f"each of steps must have one name, with its options indented under it: {entry}")
+    name, value = next(iter(entry.items())) if isinstance(entry, Mapping) else (entry, None)
+    if plain(name) not in STEPS:
+        raise unknown("step", plain(name), STEPS)
+    kind = STEPS[plain(name)]
+    return make_step(kind, options_of(kind, value))
+
+
+def steps_of(layers: list[dict[str, Any]]) -> tuple[Step, ...]:
+    """A later layer overrides an earlier one option by option, so that a flag drops none of a config's."""
+    entries: Any = next((layer["steps"] for layer in reversed(layers) if "steps" in layer), [])
+    steps = list(map(listed_step, entries if isinstance(entries, list | tuple) else [entries]))
+    for kind in STEPS.values():
+        options = None
+        for layer in layers:
+            for key, option in ({flag.key: flag.option for flag in kind.flags} | {kind.name: None}).items():
+                if layer.get(key) is False:
+                    options = None
+                elif key in layer:
+                    options = (options or {}) | (
+                        {option: layer[key]} if option else options_of(kind, layer[key])
+                    )
+        if options is not None:
+            steps.append(make_step(kind, options))
+    return tuple(steps)

@@ -1,16 +1,20 @@
-"""Every stored row of every shard, as one array. catalog.parquet saves opening the shards to learn it."""
+"""Every stored row of every shard, in parts. catalog.parquet saves opening the shards to learn it."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from melmill.dataset.folder import Folder
+from melmill.dataset.folder import KEPT, SHARDS, Folder
 from melmill.dataset.schema import ENTRY
 from melmill.dataset.shard import Shard, survey
+from melmill.errors import SHORTAGES
+from melmill.partitions import runs_of
+from melmill.storage import StoragePath
 
 SCHEMA = pa.schema({"name": pa.string(), "size": pa.int64(), "entries": pa.binary(), "sums": pa.binary()})
 SHARDS_PER_GROUP = 32
@@ -18,84 +22,96 @@ UNREADABLE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
 
 
 class Listed(NamedTuple):
+    """A shard, as far as the driver knows it."""
+
     name: str
+    folder: str  # SHARDS or KEPT
     size: int
-    sums: np.ndarray
-    rows: slice
+    cached_in: int | None = None  # the row group of catalog.parquet that describes it
+    is_damaged: bool = False
+    wrong_rows: tuple[int, ...] = ()  # by offset
 
 
-class Catalog:
-    def __init__(self) -> None:
-        self.shards: list[Listed] = []
-        self.unusable: dict[str, int] = {}  # damaged shards, with their sizes
-        self.buffer = bytearray()  # grows in place, where joining arrays would need the memory twice
-
-    @property
-    def entries(self) -> np.ndarray:
-        """A view. None may be alive during `add`."""
-        return np.frombuffer(self.buffer, ENTRY)
-
-    def add(self, shard: Shard) -> int:
-        """Returns the position of its first entry."""
-        first = len(self.buffer) // ENTRY.itemsize
-        self.buffer += shard.entries.tobytes()
-        self.shards.append(
-            Listed(shard.name, shard.size, shard.sums, slice(first, first + len(shard.entries)))
-        )
-        return first
-
-    def shard_numbers(self) -> np.ndarray:
-        counts = [shard.rows.stop - shard.rows.start for shard in self.shards]
-        return np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-
-    def live(self, placed: np.ndarray) -> np.ndarray:
-        """For each entry, whether it is among the positions `placed`. Negative ones stand for none."""
-        live = np.zeros(len(self.entries), bool)
-        live[placed[placed >= 0]] = True
-        return live
-
-    @staticmethod
-    def load(folder: Folder) -> "Catalog":
-        catalog, sizes, damaged = Catalog(), folder.shards(), folder.damaged()
-        for shard in saved(folder):
-            if shard.name in sizes and shard.name not in damaged:
-                if sizes[shard.name] == shard.size:
-                    catalog.add(shard)
-                else:
-                    damaged.add(shard.name)
-
-        def try_survey(name: str) -> Shard | None:
-            try:
-                return survey(folder.place / "shards" / name)
-            except UNREADABLE:
-                return None
-
-        new = sorted(sizes.keys() - damaged - {shard.name for shard in catalog.shards})
-        with ThreadPoolExecutor(16 if folder.place.remote else 1) as pool:
-            for found in filter(None, pool.map(try_survey, new)):
-                catalog.add(found)
-        usable = {shard.name for shard in catalog.shards}
-        catalog.unusable = {name: size for name, size in sizes.items() if name not in usable}
-        return catalog
-
-    def write(self, path: str, shards: Iterable[Listed]) -> None:
-        entries, listed = self.entries, list(shards)
-        options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-        with open(path, "wb") as file, pq.ParquetWriter(file, SCHEMA, compression="lz4", **options) as writer:
-            for first in range(0, len(listed), SHARDS_PER_GROUP):
-                group = listed[first : first + SHARDS_PER_GROUP]
-                rows = [(s.name, s.size, entries[s.rows].tobytes(), s.sums.tobytes()) for s in group]
-                writer.write_table(pa.table(list(zip(*rows)), SCHEMA))
+@dataclass
+class CatalogPart:
+    shards: list[tuple[Listed, Shard]] = field(default_factory=list)
+    unusable: list[Listed] = field(default_factory=list)
 
 
-def saved(folder: Folder) -> Iterator[Shard]:
-    """As much of catalog.parquet as can be read. The shards themselves tell the rest."""
+def list_shards(folder: Folder) -> list[Listed]:
+    """Oldest first."""
+    damaged = folder.damaged()
+    wrong = folder.wrong_rows()
+    cached = cached_shards(folder.place)
+    found = {}
+    for subfolder in KEPT, SHARDS:  # a shard that has been published again is in both
+        for name, size in folder.shards(subfolder).items():
+            group, cached_size = cached.get(name, (None, size))
+            is_damaged = name in damaged or size != cached_size
+            found[name] = Listed(name, subfolder, size, group, is_damaged, tuple(wrong.get(name, ())))
+    return sorted(found.values())
+
+
+def cached_shards(dataset: StoragePath) -> dict[str, tuple[int, int]]:
+    """The row group and size of each."""
     try:
-        with (folder.place / "catalog.parquet").random_access() as source:
+        with (dataset / "catalog.parquet").random_access() as source:
             file = pq.ParquetFile(source, page_checksum_verification=True)
-            for group in range(file.num_row_groups):
+            table = file.read(["name", "size"], use_threads=False)
+            counts = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+    except UNREADABLE:
+        return {}
+    groups = np.repeat(np.arange(len(counts)), counts).tolist()
+    return dict(zip(table["name"].to_pylist(), zip(groups, table["size"].to_pylist())))
+
+
+def divide(listing: list[Listed], count: int) -> list[list[Listed]]:
+    return [listing[run.start : run.stop] for run in runs_of([shard.size for shard in listing], count)]
+
+
+def load_part(dataset: StoragePath, listing: list[Listed]) -> CatalogPart:
+    sound = [listed for listed in listing if not listed.is_damaged]
+    groups = sorted({listed.cached_in for listed in sound if listed.cached_in is not None})
+    known = {shard.name: shard for shard in read_cache(dataset, groups)}
+
+    def describe(listed: Listed) -> Shard | None:
+        try:
+            return known.get(listed.name) or survey(dataset / listed.folder / listed.name)
+        except UNREADABLE as error:
+            if getattr(error, "errno", None) in SHORTAGES:
+                raise
+            return None
+
+    part = CatalogPart(unusable=[listed for listed in listing if listed.is_damaged])
+    with ThreadPoolExecutor(16 if dataset.remote else 1) as pool:
+        for listed, shard in zip(sound, pool.map(describe, sound)):
+            if shard:
+                part.shards.append((listed, shard))
+            else:
+                part.unusable.append(listed)
+    return part
+
+
+def read_cache(dataset: StoragePath, groups: list[int]) -> Iterator[Shard]:
+    """As much as can be read. The shards themselves tell the rest."""
+    if not groups:
+        return
+    try:
+        with (dataset / "catalog.parquet").random_access() as source:
+            file = pq.ParquetFile(source, page_checksum_verification=True)
+            for group in groups:
                 for row in file.read_row_group(group, use_threads=False).to_pylist():
-                    entries, sums = np.frombuffer(row["entries"], ENTRY), np.frombuffer(row["sums"])
-                    yield Shard(row["name"], row["size"], entries, sums.reshape(2, -1))
+                    sums = np.frombuffer(row["sums"]).reshape(2, -1)
+                    yield Shard(row["name"], row["size"], np.frombuffer(row["entries"], ENTRY), sums)
     except UNREADABLE:
         return
+
+
+def write_cache(path: str, parts: Iterable[list[Shard]]) -> None:
+    options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    with open(path, "wb") as file, pq.ParquetWriter(file, SCHEMA, compression="lz4", **options) as writer:
+        for shards in parts:
+            for first in range(0, len(shards), SHARDS_PER_GROUP):
+                group = shards[first : first + SHARDS_PER_GROUP]
+                rows = [(s.name, s.size, s.entries.tobytes(), s.sums.tobytes()) for s in group]
+                writer.write_table(pa.table(list(zip(*rows)), SCHEMA))

@@ -4,45 +4,15 @@ import io
 import pickle
 import struct
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from melmill.dataset import rows
-from melmill.dataset.catalog import Catalog, Listed
-from melmill.dataset.folder import Folder
-from melmill.dataset.schema import Layout
-from melmill.errors import Damaged
 from melmill_kernels.cpu.measure import moments
 
 
 def sums_of(stored: np.ndarray) -> np.ndarray:
-    return moments(stored, [len(stored)])[0][0]
-
-
-def live_sums(folder: Folder, layout: Layout, catalog: Catalog, live: np.ndarray) -> np.ndarray:
-    """Reads a shard's superseded rows to subtract them or, if they are fewer, its live rows to add them."""
-    entries, units = catalog.entries, np.array([[layout.step], [layout.step**2]])
-
-    def of_shard(shard: Listed) -> np.ndarray:
-        own, alive = entries[shard.rows], live[shard.rows]
-        subtract = own["frames"][~alive].sum() < own["frames"][alive].sum()
-        total = np.zeros((2, layout.dim))
-        try:
-            for entry in own[~alive if subtract else alive]:
-                total += sums_of(rows.read_stored(folder.place, layout, rows.address_of(shard.name, entry)))
-        except Damaged:
-            damaged.append(shard.name)
-        return shard.sums - total * units if subtract else total * units
-
-    damaged: list[str] = []
-    with ThreadPoolExecutor(16 if folder.place.remote else 1) as pool:
-        used = [shard for shard in catalog.shards if live[shard.rows].any()]
-        total = sum(pool.map(of_shard, used), np.zeros((2, layout.dim)))
-    if damaged:
-        folder.mark_damaged(folder.damaged() | set(damaged))
-        raise Damaged(f"{folder.place / 'shards' / damaged[0]} is damaged: run again to recompute its cuts")
-    return total
+    """`[2, dim]`: of each column, and of its squares."""
+    return moments(stored, [len(stored)]).sums[0]
 
 
 def mean_and_deviation(sums: np.ndarray, frames: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,25 +6,26 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow.parquet as pq
-
-from melmill.dataset.schema import METADATA, Header
+from melmill.dataset.schema import Header
+from melmill.dataset.shard import read_notes
 from melmill.errors import Refused
-from melmill.storage import SCRATCH, Place
+from melmill.storage import SCRATCH, StoragePath
 
 # The run that wrote it, `c` if that was a compaction, and a hash of its bytes.
 SHARD = re.compile(r"(\d{6,})(c?)-[0-9a-f]{16}\.parquet")
 RUN = re.compile(r"(\d{6,})\.json")
+SHARDS = "shards"
+KEPT = "kept"  # shards of rows that are not published, and that `compact` did not drop
 HARMLESS = {".lock", "locks", ".DS_Store", "lost+found"}
 
 
 @dataclass(frozen=True)
 class Folder:
-    place: Place
+    place: StoragePath
 
     @staticmethod
     def published(path: str) -> "Folder":
-        folder = Folder(Place.of(path))
+        folder = Folder(StoragePath.of(path))
         info = folder.info()
         if info is None:
             raise Refused(f"{folder.place} is not a melmill dataset: it has no readable dataset.json")
@@ -39,6 +40,14 @@ class Folder:
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
             return None
 
+    def altered_files(self) -> list[str]:
+        """The published files that are not as dataset.json says."""
+        digests = (self.info() or {}).get("files", {})
+        places = {name: self.place / name for name in digests}
+        return [
+            name for name, place in places.items() if not place.exists() or place.digest() != digests[name]
+        ]
+
     def save(self, name: str, content: Any) -> None:
         (self.place / name).write(json.dumps(content, indent=1).encode() + b"\n")
 
@@ -49,20 +58,21 @@ class Folder:
         except (KeyError, TypeError):
             return None
 
-    def shards(self) -> dict[str, int]:
+    def shards(self, folder: str = SHARDS) -> dict[str, int]:
         """The size of each shard, oldest first. Other files there are not ours to read or delete."""
-        listing = (self.place / "shards").children()
+        listing = (self.place / folder).children()
         return {name: info.size for name, info in listing.items() if SHARD.fullmatch(name)}
 
     def header_of_shards(self) -> Header | None:
         """That of the newest shard that can be read, for when dataset.json is lost."""
-        for name in reversed(self.shards()):
-            with (
-                suppress(OSError, ValueError, KeyError),
-                (self.place / "shards" / name).random_access() as file,
-            ):
-                return Header.from_mapping(json.loads(pq.read_metadata(file).metadata[METADATA]))
+        for folder in SHARDS, KEPT:
+            for name in reversed(self.shards(folder)):
+                with suppress(OSError, ValueError, KeyError):
+                    return Header.from_mapping(read_notes(self.place / folder / name))
         return None
+
+    def has_shards(self) -> bool:
+        return bool(self.shards() or self.shards(KEPT))
 
     @staticmethod
     def is_unpublished(shard: str, info: dict[str, Any]) -> bool:
@@ -78,6 +88,16 @@ class Folder:
         else:
             (self.place / "damaged.json").delete()
 
+    def wrong_rows(self) -> dict[str, list[int]]:
+        """By shard, the offsets of the rows that `verify` found to differ from their audio."""
+        return self.load("wrong-rows.json") or {}
+
+    def mark_wrong_rows(self, rows: dict[str, list[int]]) -> None:
+        if rows:
+            self.save("wrong-rows.json", rows)
+        else:
+            (self.place / "wrong-rows.json").delete()
+
     def run_files(self) -> list[str]:
         return [name for name in (self.place / "runs").children() if RUN.fullmatch(name)]
 
@@ -85,13 +105,13 @@ class Folder:
         return [run for name in self.run_files()[-last:] if (run := self.load(f"runs/{name}"))]
 
     def next_run(self) -> int:
-        names = [*self.run_files(), *self.shards()]
+        names = [*self.run_files(), *self.shards(), *self.shards(KEPT)]
         return 1 + max([(self.info() or {}).get("run", 0), *map(run_number, names)])
 
     def check_ours(self) -> None:
         if self.place.info().is_file:
             raise Refused(f"{self.place} is a file: the dataset must be a folder")
-        if self.info() is not None or self.shards():
+        if self.info() is not None or self.has_shards():
             return
         if others := [n for n in self.place.children() if n not in HARMLESS and not SCRATCH.fullmatch(n)]:
             raise Refused(
@@ -102,7 +122,7 @@ class Folder:
     def sweep(self) -> None:
         """Removes the scratch files of runs that were killed. Call it under the lock."""
         if not self.place.remote:
-            for folder in self.place, self.place / "shards", self.place / "runs":
+            for folder in self.place, *(self.place / name for name in (SHARDS, KEPT, "runs", "probes")):
                 for name in filter(SCRATCH.fullmatch, folder.children()):
                     (folder / name).delete()
 

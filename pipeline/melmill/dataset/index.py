@@ -1,8 +1,9 @@
 """Finds rows through index.parquet: by cut id, or by checksum once `compact` has moved them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +11,12 @@ import pyarrow.parquet as pq
 
 from melmill.dataset import rows
 from melmill.dataset.rows import Address
-from melmill.dataset.schema import METADATA, Header, Layout, hash_id
-from melmill.errors import Damaged, Refused, explain
-from melmill.storage import Place
-
-NUMBERS = ("offset", "size", "num_frames", "checksum")
+from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, Header, Layout, hash_id
+from melmill.errors import Damaged, Outdated, Refused, explain
+from melmill.storage import StoragePath
 
 
-def read_index(dataset: Place, columns: Sequence[str]) -> tuple[Header, pa.Table]:
+def read_index(dataset: StoragePath, columns: Sequence[str]) -> tuple[Header, pa.Table]:
     place = dataset / "index.parquet"
     if not place.exists():
         raise Refused(f"{dataset} is not a published melmill dataset: it has no index.parquet")
@@ -36,25 +35,28 @@ class Index:
     def __init__(self, header: Header, table: pa.Table) -> None:
         self.header = header
         shards = table["shard"].combine_chunks()
-        self.shard_names, self.shards = shards.dictionary.to_pylist(), shards.indices.to_numpy()
-        self.numbers = [table[name].to_numpy() for name in NUMBERS]
+        self.shard_names = shards.dictionary.to_pylist()
+        self.shards = shards.indices.to_numpy()
+        self.numbers = {name: table[name].to_numpy() for name in ADDRESS_NUMBERS}
         self.bounds = np.append(np.flatnonzero(table["first_frame"].to_numpy() == 0), len(table))
-        self.table = table.drop_columns(["shard", "first_frame", *NUMBERS])
+        self.table = table.drop_columns(["shard", "first_frame", *ADDRESS_NUMBERS])
 
     @staticmethod
-    def load(dataset: Place, *columns: str) -> "Index":
-        return Index(*read_index(dataset, ["shard", "first_frame", *NUMBERS, *columns]))
+    def load(dataset: StoragePath, *columns: str) -> "Index":
+        return Index(*read_index(dataset, ["shard", "first_frame", *ADDRESS_NUMBERS, *columns]))
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
     def address(self, row: int) -> Address:
-        return Address(self.shard_names[self.shards[row]], *(column.item(row) for column in self.numbers))
+        return Address(
+            self.shard_names[self.shards[row]], *(column.item(row) for column in self.numbers.values())
+        )
 
     def addresses(self, cut: int) -> list[Address]:
         return [self.address(row) for row in range(self.bounds[cut], self.bounds[cut + 1])]
 
-    def value(self, column: str, cut: int) -> str:
+    def value(self, column: str, cut: int) -> Any:
         return self.table[column][self.bounds.item(cut)].as_py()
 
     @cached_property
@@ -63,11 +65,19 @@ class Index:
 
     @cached_property
     def by_checksum(self) -> tuple[np.ndarray, np.ndarray]:
-        return in_order(self.numbers[-1])
+        return in_order(self.numbers["checksum"])
 
     def find(self, cut_id: str) -> int | None:
         cuts = matches(self.by_id, hash_id(cut_id))
         return next((int(cut) for cut in cuts if self.value("id", cut) == cut_id), None)
+
+    def locate(self, cut_id: str) -> list[Address]:
+        """Its rows; no rows if there is no such cut."""
+        cut = self.find(cut_id)
+        return [] if cut is None else self.addresses(cut)
+
+    def ids(self) -> Iterator[str]:
+        return (self.value("id", cut) for cut in range(len(self)))
 
 
 def in_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,11 +91,11 @@ def matches(lookup: tuple[np.ndarray, np.ndarray], key: int) -> np.ndarray:
 
 
 @lru_cache(4)
-def current_index(dataset: Place, stamp: tuple) -> Index:
+def current_index(dataset: StoragePath, stamp: tuple) -> Index:
     return Index.load(dataset)
 
 
-def read_row(dataset: Place, layout: Layout, address: Address) -> np.ndarray:
+def read_row(dataset: StoragePath, layout: Layout, address: Address) -> np.ndarray:
     try:
         return rows.read_stored(dataset, layout, address)
     except Damaged:
@@ -95,15 +105,25 @@ def read_row(dataset: Place, layout: Layout, address: Address) -> np.ndarray:
         index = current_index(dataset, (info.size, info.mtime_ns))
         for row in matches(index.by_checksum, address.checksum)[:1]:
             return rows.read_stored(dataset, layout, index.address(row))
+        if address.shard not in index.shard_names and not (dataset / f"shards/{address.shard}").exists():
+            raise Outdated(
+                f"{dataset} has been compacted since it was opened, and no longer holds this version of the "
+                "cut. Reopen the dataset, or load its cuts.jsonl.gz again."
+            ) from None
         raise
 
 
 def read_frames(
-    dataset: Place, layout: Layout, addresses: Sequence[Address], start: int = 0, stop: int | None = None
+    dataset: StoragePath,
+    layout: Layout,
+    addresses: Sequence[Address],
+    start: int = 0,
+    stop: int | None = None,
 ) -> np.ndarray:
     """Frames `start:stop` of one cut, decoding only the rows that hold them."""
     start, stop, _ = slice(start, stop).indices(sum(address.frames for address in addresses))
-    parts, first = [], 0
+    parts = []
+    first = 0
     for address in addresses:
         if first < stop and start < first + address.frames:
             parts.append(read_row(dataset, layout, address)[max(0, start - first) : stop - first])

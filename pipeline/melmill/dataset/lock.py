@@ -1,73 +1,104 @@
-"""One writer at a time. A dead writer's claim lapses by itself."""
+"""One writer at a time, on any file system or store. A dead writer's claim lapses by itself.
+
+The claim is a lease: a file in locks/ that its holder renews. `flock` alone would not do, as it fails on some
+Lustre mounts, and reaches only one node on others and on some NFS. Where it works, it shows at once that a
+lease from this same machine is a dead one's, which spares the wait after a kill.
+"""
 
 import fcntl
 import os
+import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+
+import xxhash
 
 from melmill.errors import Failed, Refused
-from melmill.storage import Place
+from melmill.storage import StoragePath
 
 RENEWAL_SECONDS = 3.0
 LEASE_SECONDS = 20.0
 
 
-def claim(dataset: Place) -> AbstractContextManager[Callable[[], None]]:
-    """Yields a function to call before publishing or deleting. It raises if the claim was lost."""
-    return lease(dataset) if dataset.remote else flock(dataset)
+@dataclass(frozen=True)
+class Claim:
+    dataset: StoragePath
+    lease: StoragePath
+
+    def check(self) -> None:
+        """For any process, before it publishes or deletes."""
+        if not self.lease.exists():
+            raise Failed(f"this command stalled, and another took over {self.dataset}: nothing was published")
 
 
-def busy(dataset: Place) -> Refused:
+def busy(dataset: StoragePath) -> Refused:
     return Refused(f"another melmill command is writing to {dataset}: wait for it to end")
 
 
 @contextmanager
-def flock(dataset: Place) -> Iterator[Callable[[], None]]:
-    os.makedirs(dataset.url, exist_ok=True)
+def claim(dataset: StoragePath) -> Iterator[Claim]:
+    """Write a lease, then look for others. Of two that start together, at least one sees the other."""
+    with ExitStack() as stack:
+        machine = "" if dataset.remote else stack.enter_context(local_lock(dataset))
+        lease = dataset / f"locks/{machine}{uuid.uuid4().hex}"
+        stack.enter_context(renewed(lease))
+        outwait_others(dataset, lease, machine)
+        yield Claim(dataset, lease)
+
+
+@contextmanager
+def local_lock(dataset: StoragePath) -> Iterator[str]:
+    """Gives a mark for the processes that this lock excludes, or none if it does not work here."""
+    os.makedirs((dataset / "locks").url, exist_ok=True)
     with open((dataset / ".lock").url, "ab") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise busy(dataset) from None
+        except OSError:
+            mark = ""
+        else:
+            mount = f"{socket.gethostname()} {os.fstat(file.fileno()).st_dev}"
+            mark = xxhash.xxh32_hexdigest(mount.encode()) + "-"
         try:
-            yield lambda: None
+            yield mark
         finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # closing would leave it held by any forked child
+            if mark:
+                fcntl.flock(file, fcntl.LOCK_UN)  # closing would leave it held by any forked child
 
 
 @contextmanager
-def lease(dataset: Place) -> Iterator[Callable[[], None]]:
-    """Write a claim, then look for others. Of two that start together, at least one sees the other."""
-    mine, done, lost = dataset / f"locks/{uuid.uuid4().hex}", threading.Event(), threading.Event()
+def renewed(lease: StoragePath) -> Iterator[None]:
+    done = threading.Event()
 
     def renew() -> None:
         while not done.wait(RENEWAL_SECONDS):
             with suppress(OSError):
-                if not mine.exists():
-                    return lost.set()
-                mine.write(b"melmill")
+                if not lease.remote:
+                    os.utime(lease.url)
+                elif lease.exists():
+                    lease.write(b"melmill")
 
-    def check() -> None:
-        if lost.is_set() or not mine.exists():
-            raise Failed(f"this command stalled, and another took over {dataset}: nothing was published")
-
-    mine.write(b"melmill")
+    if lease.remote:
+        lease.write(b"melmill")
+    else:
+        open(lease.url, "x").close()  # empty, so that it needs no room on a full disk
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
-        outwait_others(dataset, mine)
-        yield check
+        yield
     finally:
         done.set()
         renewer.join()
         with suppress(OSError):
-            mine.delete()
+            lease.delete()
 
 
-def outwait_others(dataset: Place, mine: Place) -> None:
+def outwait_others(dataset: StoragePath, mine: StoragePath, machine: str) -> None:
     """Times are the store's own, so the machines' clocks need not agree."""
     first_seen: dict[str, int] = {}
     while True:
@@ -77,9 +108,10 @@ def outwait_others(dataset: Place, mine: Place) -> None:
             raise Failed(f"the listing of {mine.parent} lags behind its files, so it cannot be locked")
         if now is None or any(first_seen.setdefault(name, at) != at for name, at in others.items()):
             raise busy(dataset)
-        for name in [name for name, at in others.items() if now - at > LEASE_SECONDS * 1e9]:
-            (mine.parent / name).delete()
-            del others[name]
+        for name, at in list(others.items()):
+            if now - at > LEASE_SECONDS * 1e9 or (machine and name.startswith(machine)):
+                (mine.parent / name).delete()
+                del others[name]
         if not others:
             return
         time.sleep(RENEWAL_SECONDS / 3)

@@ -9,18 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from melmill.dataset.thrift import FALSE, I32, I64, STRUCT, Decoder, encode, varint
+from melmill.dataset.thrift import FALSE, I32, STRUCT, Field, Reader, encode, varint
 from melmill_kernels.cpu.codecs import delta
 
 # Numbers from parquet.thrift.
 DATA_PAGE_V2, PLAIN, DELTA_BINARY_PACKED = 3, 0, 5
+IS_COMPRESSED = 7
 ROW_GROUPS = 4
 COLUMNS, GROUP_SIZE, GROUP_OFFSET, GROUP_STORED_SIZE = 1, 2, 5, 6
 COLUMN_METADATA = 3
 NUM_VALUES, SIZE, STORED_SIZE, FIRST_PAGE, ENCODING_STATISTICS, SIZE_STATISTICS = 5, 6, 7, 9, 13, 16
 
 
-class Chunk(NamedTuple):
+class ColumnChunk(NamedTuple):
     """One row group's pages."""
 
     offset: int
@@ -40,23 +41,27 @@ def page(values: np.ndarray) -> tuple[bytes, bytes]:
 @lru_cache(4096)
 def description(count: int, encoding: int) -> tuple[bytes, bytes]:
     """The end of a page header, and levels as runs: the first value starts a row, and none is null."""
-    repetitions = b"\x02\x00" + (varint(count - 1 << 1) + b"\x01") * (count > 1)
+    repetitions = b"\x02\x00" + (varint(count - 1 << 1) + b"\x01" if count > 1 else b"")
     definitions = varint(count << 1) + b"\x01"
     numbers = count, 0, 1, encoding, len(definitions), len(repetitions)  # values, nulls, rows
-    fields = {number: (I32, value) for number, value in enumerate(numbers, 1)}
-    return b"\x5c" + encode(STRUCT, fields | {7: (FALSE, b"")}) + b"\0", repetitions + definitions
+    fields = {number: Field(I32, value) for number, value in enumerate(numbers, 1)}
+    return b"\x5c" + encode(
+        STRUCT, fields | {IS_COMPRESSED: Field(FALSE, b"")}
+    ) + b"\0", repetitions + definitions
 
 
-def adopt(footer: bytes, chunks: list[Chunk]) -> bytes:
+def adopt(footer: bytes, chunks: list[ColumnChunk]) -> bytes:
     """A footer in which each row group's first column is our chunk, in place of Arrow's empty lists."""
-    metadata = Decoder(footer).decode(STRUCT)
-    for group, chunk in zip(metadata[ROW_GROUPS][1][1], chunks, strict=True):
-        column = group[COLUMNS][1][1][0][COLUMN_METADATA][1]
+    metadata = Reader(footer).struct()
+    for group, chunk in zip(metadata.structs(ROW_GROUPS), chunks, strict=True):
+        column = group.structs(COLUMNS)[0].struct(COLUMN_METADATA)
         for total in GROUP_SIZE, GROUP_STORED_SIZE:
-            group[total] = I64, group[total][1] + chunk.size
-        group[GROUP_OFFSET] = column[FIRST_PAGE] = I64, chunk.offset
-        column[SIZE] = column[STORED_SIZE] = I64, chunk.size
-        column[NUM_VALUES] = I64, chunk.values
+            group.set_long(total, group.long(total) + chunk.size)
+        group.set_long(GROUP_OFFSET, chunk.offset)
+        column.set_long(FIRST_PAGE, chunk.offset)
+        column.set_long(SIZE, chunk.size)
+        column.set_long(STORED_SIZE, chunk.size)
+        column.set_long(NUM_VALUES, chunk.values)
         for stale in ENCODING_STATISTICS, SIZE_STATISTICS:
             column.pop(stale, None)
     return encode(STRUCT, metadata)

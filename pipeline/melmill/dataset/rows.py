@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from melmill.dataset.schema import Layout, checksum
 from melmill.errors import Damaged
-from melmill.storage import Place
+from melmill.storage import StoragePath
 from melmill_kernels.cpu.codecs import undelta
 
 
@@ -27,16 +27,15 @@ def address_of(shard: str, entry: np.void) -> Address:
 
 
 @lru_cache(256)
-def remote_file(place: Place, pid: int) -> pa.NativeFile:
+def remote_file(place: StoragePath, pid: int) -> pa.NativeFile:
     """Opening costs a request. An open object holds no descriptor."""
     return place.random_access()
 
 
-def fetch(dataset: Place, address: Address) -> bytes:
-    if dataset.remote:
-        file = remote_file(dataset / f"shards/{address.shard}", os.getpid())
-        return file.read_at(address.size, address.offset)
-    descriptor = os.open(f"{dataset.url}/shards/{address.shard}", os.O_RDONLY)
+def fetch(shard: str, address: Address) -> bytes:
+    if not shard.startswith("/"):
+        return remote_file(StoragePath(shard), os.getpid()).read_at(address.size, address.offset)
+    descriptor = os.open(shard, os.O_RDONLY)
     try:
         return os.pread(descriptor, address.size, address.offset)
     finally:
@@ -49,18 +48,20 @@ def decode(data: bytes, layout: Layout, count: int) -> np.ndarray | None:
     return np.frombuffer(data, layout.dtype) if len(data) == count * layout.dtype.itemsize else None
 
 
-def read_stored(dataset: Place, layout: Layout, address: Address) -> np.ndarray:
+def read_stored(dataset: StoragePath, layout: Layout, address: Address, folder: str = "shards") -> np.ndarray:
     """`[frames, dim]`, in the type that it is stored in."""
+    shard = dataset / f"{folder}/{address.shard}"
     try:
-        values = decode(fetch(dataset, address), layout, address.frames * layout.dim)
+        values = decode(fetch(shard.url, address), layout, address.frames * layout.dim)
         fault = "is damaged"
     except OSError:
-        if ((dataset / f"shards/{address.shard}").info().size or 0) >= address.offset + address.size:
+        if (shard.info().size or 0) >= address.offset + address.size:
             raise
-        values, fault = None, "is missing or cut off"
+        values = None
+        fault = "is missing or cut off"
     if values is None or checksum(values) != address.checksum:
         advice = "Run `melmill verify` on the dataset, then `melmill run` again."
-        raise Damaged(f"{dataset / 'shards' / address.shard} {fault} (at byte {address.offset}). {advice}")
+        raise Damaged(f"{shard} {fault} (at byte {address.offset}). {advice}")
     return values.reshape(address.frames, layout.dim)
 
 

@@ -11,7 +11,7 @@ from melmill.errors import Refused
 
 FORMAT_VERSION = 1
 METADATA = b"melmill"
-SIGNS = ("peak", "rms", "clipped", "silence", "bandwidth")
+AUDIO_STATS = ("peak", "rms", "clipped", "silence", "bandwidth")
 # What a fingerprint is made of, hashed one by one so that a plan can say which of them changed.
 TRAITS = ("source", "audio", "span", "channel", "transforms")
 ORIGIN = np.dtype([("content", "<u8"), ("traits", "<u4", len(TRAITS))])
@@ -28,7 +28,7 @@ ENTRY = np.dtype(
         ("row", "<u4"),
         ("page", PAGE),
         ("checksum", "<u8"),
-        ("signs", "<f4", len(SIGNS)),
+        ("audio_stats", "<f4", len(AUDIO_STATS)),
     ]
 )
 COLUMNS = {
@@ -43,9 +43,10 @@ COLUMNS = {
     "num_features": pa.int32(),
     "step": pa.float32(),
     "checksum": pa.uint64(),
-    **dict.fromkeys(SIGNS, pa.float32()),
+    **dict.fromkeys(AUDIO_STATS, pa.float32()),
     "origin": pa.binary(),
 }
+ADDRESS_NUMBERS = ("offset", "size", "num_frames", "checksum")
 INDEX = pa.schema(
     {
         "id": pa.string(),
@@ -60,13 +61,14 @@ INDEX = pa.schema(
         "id_hash": pa.uint64(),
         "duration": pa.float64(),
         "text": pa.string(),
-        **dict.fromkeys(SIGNS, pa.float32()),
+        **dict.fromkeys(AUDIO_STATS, pa.float32()),
     }
 )
 REJECTS = pa.schema(
     dict.fromkeys(("id", "reason", "message", "source", "manifest", "fingerprint"), pa.string())
 )
-STEPS = {"fbank": 1 / 32, "mfcc": 1 / 32, "whisper": 1 / 256, "mel": 1 / 256}
+FILTERED = pa.schema(dict.fromkeys(("id", "step", "message", "manifest", "fingerprint"), pa.string()))
+IDS = pa.schema([INDEX.field(name) for name in ("id_hash", "id", "first_frame", "shard", *ADDRESS_NUMBERS)])
 
 
 class Layout(NamedTuple):
@@ -91,6 +93,7 @@ class Header:
     num_features: int
     sampling_rate: int
     frame_shift: float
+    lhotse_type: str = ""  # the extractor with which Lhotse mixes them
 
     @property
     def layout(self) -> Layout:
@@ -107,7 +110,16 @@ class Header:
     def from_mapping(mapping: dict[str, Any]) -> "Header":
         if mapping["format_version"] > FORMAT_VERSION:
             raise Refused(f"this dataset has format version {mapping['format_version']}: upgrade melmill")
-        return Header(*(mapping[name] for name in Header.__dataclass_fields__))
+        given = {name: mapping[name] for name in Header.__dataclass_fields__ if name in mapping}
+        return Header(**{"lhotse_type": first_release_type(mapping["features"]), **given})
+
+
+def first_release_type(features: dict[str, Any]) -> str:
+    """The first release's headers leave it to be derived."""
+    if not features.get("use_log_fbank", True):
+        return "melmill-linear"
+    types = {"fbank": "kaldi-fbank", "mfcc": "kaldi-mfcc", "whisper": "whisper-fbank", "mel": "melmill-mel"}
+    return types.get(features.get("type", ""), "")
 
 
 def shard_schema(layout: Layout) -> pa.Schema:
@@ -130,8 +142,3 @@ def to_hex(fingerprints: np.ndarray) -> list[str]:
 
 def from_hex(fingerprints: list[str]) -> np.ndarray:
     return np.frombuffer(bytes.fromhex("".join(fingerprints)), ">u8").astype("u8").reshape(-1, 2)
-
-
-def printable(text: object) -> str:
-    """Arrow takes only valid Unicode, and file names need not be that."""
-    return str(text).encode(errors="backslashreplace").decode()

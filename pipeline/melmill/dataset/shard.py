@@ -17,8 +17,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from melmill.dataset import pages, schema
-from melmill.dataset.schema import COLUMNS, ENTRY, METADATA, ORIGIN, PAGE, SIGNS, Header
-from melmill.storage import Place
+from melmill.dataset.schema import AUDIO_STATS, COLUMNS, ENTRY, METADATA, ORIGIN, PAGE, Header
+from melmill.storage import StoragePath
 
 GROUP_VALUES = 4_000_000
 PAGES, SUMS = "melmill.pages", "melmill.sums"
@@ -36,13 +36,15 @@ class Shard:
 class ShardWriter:
     """Rows go to a scratch file. Only `finish` makes the shard appear."""
 
-    def __init__(self, folder: Place, prefix: str, header: Header, notes: dict[str, Any]) -> None:
-        self.folder, self.prefix, self.layout = folder, prefix, header.layout
+    def __init__(self, folder: StoragePath, prefix: str, header: Header, notes: dict[str, Any]) -> None:
+        self.folder = folder
+        self.prefix = prefix
+        self.layout = header.layout
         self.schema = schema.shard_schema(self.layout)
         self.metadata = {METADATA.decode(): json.dumps(header.to_mapping() | notes)}
         self.sums = np.zeros((2, self.layout.dim))
         self.pages: list[bytes] = []  # each row's head, then its values
-        self.chunks: list[pages.Chunk] = []
+        self.chunks: list[pages.ColumnChunk] = []
         self.rows: list[dict[str, Any]] = []
         self.entries: list[np.ndarray] = []
         self.syncs: list[Future[None]] = []
@@ -76,7 +78,8 @@ class ShardWriter:
     def add(self, row: dict[str, Any], values: np.ndarray, sums: np.ndarray) -> None:
         """`values` are `[frames, dim]` as stored; `sums` are theirs, in the same units."""
         row["num_frames"], row["num_features"] = values.shape
-        row["step"], row["checksum"] = self.layout.step, schema.checksum(values)
+        row["step"] = self.layout.step
+        row["checksum"] = schema.checksum(values)
         self.rows.append(row)
         self.pages += pages.page(values)
         self.sums += sums
@@ -87,18 +90,22 @@ class ShardWriter:
     def flush(self) -> None:
         if not self.rows:
             return
-        start, sizes = self.sink.tell(), np.array(list(map(len, self.pages)))
+        start = self.sink.tell()
+        sizes = np.array(list(map(len, self.pages)))
         self.sink.write(b"".join(self.pages))
-        self.chunks.append(pages.Chunk(start, int(sizes.sum()), self.waiting))
+        self.chunks.append(pages.ColumnChunk(start, int(sizes.sum()), self.waiting))
         places = np.empty(len(self.rows), PAGE)
-        places["offset"], places["size"] = start + sizes.cumsum()[::2], sizes[1::2]
+        places["offset"] = start + sizes.cumsum()[::2]
+        places["size"] = sizes[1::2]
         table = pa.Table.from_pylist(self.rows, pa.schema(COLUMNS))
         empty = pa.array([[]] * len(table), self.schema[0].type)
         self.writer.write_table(table.add_column(0, self.schema[0], empty))
         self.entries.append(to_entries(table, len(self.entries), places))
         if self.waiting >= GROUP_VALUES and not self.folder.remote:  # the disk works while we compute
             self.syncs.append(self.syncer.submit(os.fsync, self.file.fileno()))
-        self.rows, self.pages, self.waiting = [], [], 0
+        self.rows = []
+        self.pages = []
+        self.waiting = 0
 
     def correct_footer(self) -> None:
         self.file.seek(-8, os.SEEK_END)
@@ -126,7 +133,8 @@ class ShardWriter:
         for sync in self.syncs:
             sync.result()
         # Named by content: a retried unit overwrites its shard with the same bytes, and any damage shows.
-        name, size = f"{self.prefix}-{Place(self.path).digest()}.parquet", os.path.getsize(self.path)
+        name = f"{self.prefix}-{StoragePath(self.path).digest()}.parquet"
+        size = os.path.getsize(self.path)
         (self.folder / name).take(self.path)
         return Shard(name, size, entries, sums)
 
@@ -136,18 +144,21 @@ def to_entries(table: pa.Table, row_group: int, places: np.ndarray) -> np.ndarra
     entries["fingerprint"] = schema.from_hex(table["fingerprint"].to_pylist())
     entries["id"] = list(map(schema.hash_id, table["id"].to_pylist()))
     entries["origin"] = np.frombuffer(b"".join(table["origin"].to_pylist()), ORIGIN)
-    entries["row_group"], entries["row"], entries["page"] = row_group, np.arange(len(table)), places
+    entries["row_group"] = row_group
+    entries["row"] = np.arange(len(table))
+    entries["page"] = places
     for field, column in ("first_frame", "first_frame"), ("frames", "num_frames"), ("checksum", "checksum"):
         entries[field] = table[column].to_numpy()
-    entries["signs"] = np.column_stack([table[sign].to_numpy() for sign in SIGNS])
+    entries["audio_stats"] = np.column_stack([table[name].to_numpy() for name in AUDIO_STATS])
     return entries
 
 
-def survey(place: Place) -> Shard:
+def survey(place: StoragePath) -> Shard:
     """What the writer reported, from the file itself. Reads no features."""
     with place.random_access() as source:
         file = pq.ParquetFile(source, pre_buffer=place.remote)
-        metadata, table = file.metadata.metadata, file.read(list(COLUMNS), use_threads=False)
+        metadata = file.metadata.metadata
+        table = file.read(list(COLUMNS), use_threads=False)
         Header.from_mapping(json.loads(metadata[METADATA]))
         entries = to_entries(table, 0, np.frombuffer(base64.b64decode(metadata[PAGES.encode()]), PAGE))
         sizes = np.array([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
@@ -157,5 +168,11 @@ def survey(place: Place) -> Shard:
         return Shard(place.name, source.size(), entries, sums)
 
 
-def is_intact(place: Place) -> bool:
+def is_intact(place: StoragePath) -> bool:
     return place.name.endswith(f"-{place.digest()}.parquet")
+
+
+def read_notes(place: StoragePath) -> dict[str, Any]:
+    """Its header, and who computed it."""
+    with place.random_access() as source:
+        return json.loads(pq.read_metadata(source).metadata[METADATA])

@@ -1,35 +1,49 @@
 """A Kaldi data directory: one cut per utterance, with the utterance's id."""
 
 import math
+import re
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-from melmill.config.documents import decode
+from melmill.cuts import Cut, count_samples
+from melmill.documents import decode
 from melmill.errors import Refused, Reject
-from melmill.inputs.lines import Chunk, opened, to_chunks
-from melmill.inputs.probe import Prober, Recording
-from melmill.inputs.recordings import no_cut, whole_cut
-from melmill.planning.cuts import Cut, count_samples
-from melmill.storage import Place
+from melmill.inputs.base import Chunk, Format, Input, Item, Part, ReadSettings, no_cut, to_chunks, whole_cut
+from melmill.inputs.lines import opened
+from melmill.inputs.probes import SECONDS_EACH, Prober, Recording
+from melmill.sources import Source
+from melmill.storage import StoragePath
 
-Table = dict[str, tuple[int, str]]  # by key: the line's number, and the rest of it
+IN_ARCHIVE = re.compile(r"(.+):(\d+)")
+TO_THE_END = -1
+OVERSHOOT_SECONDS = 0.5  # by which Kaldi lets a segment pass the end of its recording
+ROUNDING_SECONDS = 0.001
+STATED_SECONDS = 0.025  # by which reco2dur may differ from the audio, and still be used
+COMMAND_SECONDS = 0.02
 
 
-def read_table(place: Place) -> Table:
+class Line(NamedTuple):
+    number: int
+    rest: str  # after its key
+
+
+def read_table(place: StoragePath) -> dict[str, Line]:
     if not place.exists():
         return {}
     with opened(place) as file:
         lines = decode(file.read(), place).split("\n")
-    table: Table = {}
+    table: dict[str, Line] = {}
     for number, line in enumerate(lines, 1):
         if words := line.split(None, 1):
-            if words[0] in table:
-                raise Refused(f"{place}, line {number}: {words[0]!r} is on line {table[words[0]][0]} too")
-            table[words[0]] = number, "".join(words[1:]).strip()
+            key = words[0]
+            if key in table:
+                raise Refused(f"{place}, line {number}: {key!r} is on line {table[key].number} too")
+            table[key] = Line(number, "".join(words[1:]).strip())
     return table
 
 
-def seconds(word: str, place: Place, number: int) -> float:
+def seconds(word: str, place: StoragePath, number: int) -> float:
     try:
         if math.isfinite(value := float(word)) and abs(value) < 1e9:
             return value
@@ -38,59 +52,129 @@ def seconds(word: str, place: Place, number: int) -> float:
     raise Refused(f"{place}, line {number}: expected a number of seconds, not {word[:50]!r}")
 
 
-def read_recordings(folder: Place, scp: Table, prober: Prober) -> dict[str, Recording | Reject]:
-    sources = []
-    for name, (number, target) in scp.items():
-        where, piped = f"{folder / 'wav.scp'}, line {number}", target.endswith("|")
+def read_scp(place: StoragePath, allow_commands: bool) -> dict[str, Line]:
+    scp = read_table(place)
+    for number, target in scp.values():
         if not target:
-            raise Refused(f"{where}: expected a recording id, then a path or a command")
-        if piped and not prober.job.options.allow_commands:
+            raise Refused(f"{place}, line {number}: expected a recording id, then a path or a command")
+        if target.endswith("|") and not allow_commands:
+            advice = "pass --allow-commands if you trust it"
+            raise Refused(f"{place}, line {number}: its audio comes from a shell command: {advice}")
+    return scp
+
+
+def chunks(folder: StoragePath, settings: ReadSettings) -> Iterator[Chunk]:
+    scp = read_scp(folder / "wav.scp", settings.allow_commands)
+    tables = {name: read_table(folder / name) for name in ("text", "utt2spk", "utt2lang", "spk2gender")}
+    durations = read_table(folder / "reco2dur")
+    has_segments = (folder / "segments").exists()
+    listed = folder / ("segments" if has_segments else "wav.scp")
+
+    def label(table: str, key: str | None) -> str | None:
+        return tables[table][key].rest if key in tables[table] else None
+
+    def utterance(name: str, line: Line) -> dict[str, Any]:
+        words = line.rest.split() if has_segments else [name, "0", str(TO_THE_END)]
+        if len(words) != 3:
             raise Refused(
-                f"{where}: its audio comes from a shell command: pass --allow-commands if you trust it"
+                f"{listed}, line {line.number}: expected an utterance, a recording, a start and an end"
             )
-        sources.append((name, "command", target[:-1]) if piped else (name, "file", target))
-    recordings, stated = dict(zip(scp, prober.recordings(sources))), read_table(folder / "reco2dur")
-    for name, recording in recordings.items():
-        if not isinstance(recording, Reject):
-            # Lhotse keeps whole milliseconds.
-            duration = math.floor(1000 * recording["duration"]) / 1000
-            if name in stated:
-                duration = seconds(stated[name][1], folder / "reco2dur", stated[name][0])
-            recording |= {
-                "duration": duration,
-                "num_samples": count_samples(duration, recording["sampling_rate"]),
-            }
-    return recordings
+        recording = words[0]
+        speaker = label("utt2spk", name)
+        stated = durations.get(recording)
+        labels = {"text": label("text", name), "language": label("utt2lang", name), "speaker": speaker}
+        labels["gender"] = label("spk2gender", speaker)
+        return {
+            "id": name,
+            "recording": recording,
+            "target": scp[recording].rest if recording in scp else None,
+            "stated": seconds(stated.rest, folder / "reco2dur", stated.number) if stated else None,
+            "span": [seconds(word, listed, line.number) for word in words[1:]],
+            "labels": {key: value for key, value in labels.items() if value is not None},
+        }
+
+    lines = read_table(listed) if has_segments else scp
+    utterances = ((line.number, utterance(name, line)) for name, line in lines.items())
+    each = COMMAND_SECONDS if any(line.rest.endswith("|") for line in scp.values()) else SECONDS_EACH
+    share = len(scp) / max(1, len(lines))
+    return to_chunks(f"{listed}, line", utterances, settings.chunk_bytes, to_cuts, each * min(1, share))
 
 
-def kaldi_chunks(folder: Place, prober: Prober, size: int) -> Iterator[Chunk]:
-    scp, segments = read_table(folder / "wav.scp"), read_table(listed := folder / "segments")
-    labels = {name: read_table(folder / name) for name in ("text", "utt2spk", "utt2lang", "spk2gender")}
-    spans = {name: (number, name, 0.0, -1.0) for name, (number, _) in scp.items() if not segments}
-    for name, (number, rest) in segments.items():
-        if len(words := rest.split()) != 3:
-            raise Refused(f"{listed}, line {number}: expected an utterance, a recording, a start and an end")
-        spans[name] = number, words[0], seconds(words[1], listed, number), seconds(words[2], listed, number)
-    recordings = read_recordings(folder, scp, prober)
+def to_source(target: str) -> Source:
+    if target.endswith("|"):
+        return Source("command", target[:-1])
+    if found := IN_ARCHIVE.fullmatch(target):
+        return Source.of_range(found[1], int(found[2]), 0)
+    return Source("file", target)
 
-    def label(file: str, key: str | None) -> str | None:
-        return labels[file][key][1] if key in labels[file] else None
 
-    def utterance(name: str, recording_id: str, start: float, end: float) -> Cut:
-        recording = recordings.get(
-            recording_id, Reject("no_audio", f"wav.scp has no recording {recording_id!r}")
+def locate_in_archive(source: Source) -> Source:
+    """Kaldi puts a WAV file at the offset. ESPnet puts `AUDIO`, a length, and a file of any format."""
+    if source.kind != "range":
+        return source
+    offset = int(source.details[0])
+    try:
+        with StoragePath(source.target).random_access() as file:
+            left = file.size() - offset
+            head = file.read_at(16, offset) if left > 0 else b""
+    except OSError as error:
+        raise Reject.from_io(error, source.name) from None
+    if head.startswith(b"RIFF"):
+        return Source.of_range(source.target, offset, min(left, 8 + int.from_bytes(head[4:8], "little")))
+    if head.startswith(b"AUDIO") and len(head) > 6:
+        digits = head[5]
+        return Source.of_range(
+            source.target, offset + 6 + digits, int.from_bytes(head[6 : 6 + digits], "little")
         )
-        if isinstance(recording, Reject):
-            return no_cut(name, recording)
-        rate, speaker = recording["sampling_rate"], label("utt2spk", name)
-        end = recording["duration"] if end == -1 else end
-        duration = (count_samples(end, rate) - count_samples(start, rate)) / rate
-        cut = whole_cut(name, recording, []) | {"start": start, "duration": duration}
-        fields: dict[str, Any] = {"text": label("text", name), "language": label("utt2lang", name)}
-        fields |= {"speaker": speaker, "gender": label("spk2gender", speaker)}
-        span = {"start": 0.0, "duration": duration, "channel": cut["channel"]}
-        given = {key: value for key, value in fields.items() if value is not None}
-        return cut | {"supervisions": [{"id": name, "recording_id": recording_id, **span, **given}]}
+    if head.startswith(b"fLaC"):
+        return Source.of_range(source.target, offset, left)
+    raise Reject("undecodable", "no audio starts at this offset of the archive", source.name)
 
-    cuts = ((number, utterance(name, *span)) for name, (number, *span) in spans.items())  # type: ignore[arg-type]
-    return to_chunks(f"{listed if segments else folder / 'wav.scp'}, line", cuts, size)
+
+def to_cuts(items: list[Item], prober: Prober) -> Iterator[Item]:
+    targets = {item.value["recording"]: item.value["target"] for item in items if item.value["target"]}
+    found = prober.recordings(list(targets), list(map(to_source, targets.values())), locate_in_archive)
+    recordings = dict(zip(targets, found))
+    for item in items:
+        utterance = item.value
+        name = utterance["recording"]
+        recording = recordings.get(name) or Reject("no_audio", f"wav.scp has no recording {name!r}")
+        if isinstance(recording, Reject):
+            yield Item(item.number, no_cut(utterance["id"], recording))
+        else:
+            yield Item(item.number, to_cut(utterance, as_lhotse_imports(recording, utterance["stated"])))
+
+
+def as_lhotse_imports(recording: Recording, stated: float | None) -> Recording:
+    """Lhotse takes the duration from reco2dur, or else keeps whole milliseconds."""
+    duration = math.floor(1000 * recording["duration"]) / 1000
+    if stated is not None and abs(stated - recording["duration"]) <= STATED_SECONDS:
+        duration = stated
+    return recording | {
+        "duration": duration,
+        "num_samples": count_samples(duration, recording["sampling_rate"]),
+    }
+
+
+def to_cut(utterance: dict[str, Any], recording: Recording) -> Cut:
+    name = utterance["id"]
+    start, end = utterance["span"]
+    whole = recording["duration"]
+    if end > whole + OVERSHOOT_SECONDS or (start and start >= whole):
+        return no_cut(name, Reject("past_end", f"the segment spans {start:g} to {end:g} s, of {whole:g} s"))
+    if end == TO_THE_END or end > whole + ROUNDING_SECONDS:
+        end = whole
+    rate = recording["sampling_rate"]
+    duration = (count_samples(end, rate) - count_samples(start, rate)) / rate
+    cut = whole_cut(name, recording, []) | {"start": start, "duration": duration}
+    span = {"start": 0.0, "duration": duration, "channel": cut["channel"]}
+    return cut | {
+        "supervisions": [{"id": name, "recording_id": recording["id"], **span, **utterance["labels"]}]
+    }
+
+
+def parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
+    return [partial(chunks, given.place, settings) for given in inputs]
+
+
+FORMAT = Format("Kaldi folders", lambda given: given.holds("wav.scp"), parts)

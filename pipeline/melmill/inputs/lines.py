@@ -1,63 +1,96 @@
-"""Reads a manifest file as chunks of JSON lines, and names the line when one is wrong."""
+"""Reads a file of JSON or YAML as chunks of JSON lines, and names the line when one is wrong."""
 
 import codecs
 import gzip
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple, cast
+from functools import partial
+from typing import IO, Any, cast
 
-from melmill.config.documents import decode, parse_yaml
-from melmill.errors import Refused, explain
-from melmill.planning.cuts import dumps, loads
-from melmill.planning.manifest import Packed
-from melmill.storage import Place
+from melmill.cuts import loads
+from melmill.documents import decode, parse_yaml
+from melmill.errors import SHORTAGES, Refused, explain
+from melmill.inputs.base import BadLine, Chunk, Item, Part, ToCuts, to_chunks
+from melmill.storage import StoragePath
+from melmill.tables import Packed
 
 MAX_LINE_MB = 128
 MAX_DOCUMENT_MB = {".json": 512, ".yaml": 64, ".yml": 64}  # these are parsed whole
 SUFFIXES = (".jsonl", *MAX_DOCUMENT_MB)
-CHUNK_BYTES = 4 << 20
-Item = tuple[int, bytes, Any]
+RANGE_CHUNKS = 64  # one task streams so many chunks of a file that is not compressed
 
 
-class Chunk(NamedTuple):
-    label: str  # such as "cuts.jsonl, line"
-    numbers: Sequence[int]
-    lines: Packed
-
-
-def suffix_of(place: Place) -> str:
+def suffix_of(place: StoragePath) -> str:
     return "." + place.name.lower().removesuffix(".gz").rpartition(".")[2]
 
 
+def is_gzipped(place: StoragePath) -> bool:
+    return place.name.lower().endswith(".gz")
+
+
 @contextmanager
-def opened(place: Place) -> Iterator[IO[bytes]]:
+def opened(place: StoragePath) -> Iterator[IO[bytes]]:
     try:
         with place.open() as file:
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if place.name.lower().endswith(".gz") else file
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_gzipped(place) else file
     except EOFError:
         raise Refused(f"{place} is cut off: its gzip stream has no end") from None
     except (OSError, zlib.error) as error:
+        if getattr(error, "errno", None) in SHORTAGES:
+            raise
         raise Refused(f"cannot read {place}: {explain(error).removesuffix(f': {place}')}") from None
 
 
-def read_chunks(place: Place, size: int = CHUNK_BYTES) -> Iterator[Chunk]:
-    if suffix_of(place) != ".jsonl":
-        yield from to_chunks(f"{place}, item", enumerate(read_document(place), 1), size)
-        return
+def is_json_lines(place: StoragePath) -> bool:
+    """A `.json` file that starts with an object holds one on each line, as NeMo's manifests do."""
+    if suffix_of(place) != ".json":
+        return suffix_of(place) == ".jsonl"
+    with opened(place) as file:
+        head = file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
+    return head.startswith(b"{") and bool(head[1:].partition(b"\n")[0].strip())
+
+
+def file_parts(place: StoragePath, size: int, to_cuts: ToCuts | None = None) -> list[Part]:
+    if is_gzipped(place) or not is_json_lines(place):
+        return [partial(read_chunks, place, size, to_cuts)]
+    length = RANGE_CHUNKS * size
+    starts = range(0, place.info().size or 1, length)
+    return [partial(read_lines, place, size, to_cuts, start, start + length) for start in starts]
+
+
+def read_chunks(place: StoragePath, size: int, to_cuts: ToCuts | None = None) -> Iterator[Chunk]:
+    if is_json_lines(place):
+        return read_lines(place, size, to_cuts)
+    return to_chunks(f"{place}, item", enumerate(read_document(place), 1), size, to_cuts)
+
+
+def read_lines(
+    place: StoragePath, size: int, to_cuts: ToCuts | None, start: int = 0, stop: int = 1 << 62
+) -> Iterator[Chunk]:
+    """The lines that begin after byte `start - 1` and before byte `stop`."""
     number = 1
     with opened(place) as file:
-        while block := file.read(size):
-            rest = file.readline(MAX_LINE_MB << 20)
-            count = block.count(b"\n") + 1
+        if start:
+            file.seek(start - 1)
+            file.readline(MAX_LINE_MB << 20)
+        while file.tell() < stop and (block := file.read(min(size, stop - file.tell()))):
+            rest = b"" if block.endswith(b"\n") else file.readline(MAX_LINE_MB << 20)
+            text = (block + rest).removesuffix(b"\n")
+            count = text.count(b"\n") + 1
             if len(rest) == MAX_LINE_MB << 20:
-                raise Refused(f"{place}, line {number + count - 1}: longer than {MAX_LINE_MB} MB")
-            yield Chunk(f"{place}, line", range(number, number + count), Packed.of(block + rest))
-            number += count
+                where = (
+                    f"the line at byte {file.tell() - len(rest):,}" if start else f"line {number + count - 1}"
+                )
+                raise Refused(f"{place}, {where}: longer than {MAX_LINE_MB} MB")
+            yield Chunk(
+                f"{place}, line", range(number, number + count), Packed.of(text), to_cuts, counts_on=start > 0
+            )
+            number = 1 if start else number + count
 
 
-def read_document(place: Place) -> list[Any]:
+def read_document(place: StoragePath) -> list[Any]:
     limit = MAX_DOCUMENT_MB[suffix_of(place)]
     with opened(place) as file:
         content = file.read((limit << 20) + 1)
@@ -67,8 +100,7 @@ def read_document(place: Place) -> list[Any]:
     try:
         items = json.loads(text) if suffix_of(place) == ".json" else parse_yaml(text, place)
     except json.JSONDecodeError as error:
-        advice = "; a file with one cut per line must be named .jsonl" * (error.msg == "Extra data")
-        raise Refused(f"{place}, line {error.lineno}: not valid JSON: {error.msg}{advice}") from None
+        raise Refused(f"{place}, line {error.lineno}: not valid JSON: {error.msg}") from None
     except (RecursionError, ValueError) as error:
         raise Refused(f"{place}: too deeply nested, or a number too long: {explain(error)}") from None
     if not isinstance(items, list):
@@ -76,56 +108,48 @@ def read_document(place: Place) -> list[Any]:
     return items
 
 
-def to_chunks(label: str, items: Iterable[tuple[int, Any]], size: int) -> Iterator[Chunk]:
-    numbers, lines, held = [], [], 0
-    for number, item in items:
-        try:
-            lines.append(dumps(item))
-        except (TypeError, RecursionError) as error:
-            raise Refused(f"{label} {number}: cannot be kept as JSON: {explain(error)}") from None
-        numbers.append(number)
-        held += len(lines[-1])
-        if held >= size:
-            yield Chunk(label, numbers, Packed.of(b"\n".join(lines)))
-            numbers, lines, held = [], [], 0
-    if lines:
-        yield Chunk(label, numbers, Packed.of(b"\n".join(lines)))
+def parse(chunk: Chunk) -> Iterator[Item]:
+    for number, line in zip(chunk.numbers, chunk.lines.unpack().split(b"\n")):
+        if text := line.removeprefix(codecs.BOM_UTF8).strip():
+            try:
+                value = loads(text)
+            except (ValueError, RecursionError) as error:
+                raise BadLine(number, fault(error, text)) from None
+            yield Item(number, value, text)
 
 
 @contextmanager
-def blaming(chunk: Chunk) -> Iterator[Iterator[Item]]:
-    """Gives each line's number, text and value. What goes wrong in the block is that line's fault."""
-    number, text = 0, b""
-
-    def items() -> Iterator[Item]:
-        nonlocal number, text
-        for number, line in zip(chunk.numbers, chunk.lines.unpack().split(b"\n")):
-            if text := line.removeprefix(codecs.BOM_UTF8).strip():
-                yield number, text, loads(text)
-
+def naming_lines(label: str) -> Iterator[None]:
+    """For a file that one task reads from its start."""
     try:
-        yield items()
-    except (
-        Refused,
-        LookupError,
-        TypeError,
-        AttributeError,
-        ValueError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
-        raise Refused(f"{chunk.label} {number}: {fault(error, text)}") from None
+        yield
+    except BadLine as bad:
+        raise Refused(f"{label} {bad.number}: {bad.fault}") from None
+
+
+def read_items(place: StoragePath, size: int = 1 << 20) -> Iterator[tuple[str, Item]]:
+    """Each with the label of its number."""
+    for chunk in read_chunks(place, size):
+        with naming_lines(chunk.label):
+            yield from ((chunk.label, item) for item in parse(chunk))
+
+
+def first_item(place: StoragePath) -> dict[str, Any]:
+    if suffix_of(place) not in SUFFIXES:
+        return {}
+    return next(
+        (item.value if isinstance(item.value, dict) else {} for _, item in read_items(place, 1 << 12)), {}
+    )
 
 
 def fault(error: Exception, text: bytes) -> str:
     if isinstance(error, UnicodeError) or b"\0" in text[:2]:
         return "is gzipped, so its name must end in .gz" if text[:2] == b"\x1f\x8b" else "not UTF-8 text"
-    if isinstance(error, json.JSONDecodeError):
-        advice = "; a file that is one list must be named .json" * (text == b"[")
-        advice += "; lines must end in LF or CRLF, not CR alone" * (b"\r" in text)
-        return f"not valid JSON: {error.msg} (column {error.colno}){advice}"
-    if isinstance(error, KeyError):
-        return f"the field {error} is missing"
     if isinstance(error, RecursionError):
         return "nested too deeply: the limit is some hundreds of levels"
-    return str(error) if isinstance(error, Refused) else f"a field has the wrong form: {explain(error)}"
+    if not isinstance(error, json.JSONDecodeError):
+        return explain(error)
+    message = f"not valid JSON: {error.msg} (column {error.colno})"
+    if text == b"[":
+        return f"{message}; a file that is one list must be named .json"
+    return f"{message}; lines must end in LF or CRLF, not CR alone" if b"\r" in text else message

@@ -1,76 +1,88 @@
-"""Joins recordings with their supervisions, as `CutSet.from_manifests` does, but on disk."""
+"""Lhotse's recordings and supervisions, joined as `CutSet.from_manifests` does, but on disk."""
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from itertools import count, groupby
 from operator import itemgetter
 from typing import Any
 
-from melmill.errors import Reject
-from melmill.inputs.lines import Chunk, blaming, to_chunks
-from melmill.planning.cuts import Cut
-from melmill.planning.prepare import REJECTED
+from melmill.cuts import Cut
+from melmill.errors import Failed, Refused, Reject
+from melmill.inputs import shapes
+from melmill.inputs.base import Chunk, Format, Input, Part, ReadSettings, no_cut, to_chunks, whole_cut
+from melmill.inputs.lines import read_items
+from melmill.storage import StoragePath
+
+TABLES = """
+    CREATE TABLE supervisions (recording, label, line, text);
+    CREATE INDEX by_recording ON supervisions (recording);
+    CREATE TABLE recordings (id PRIMARY KEY)
+"""
+Numbered = tuple[str, int, Cut]  # a label, a line and a cut
 
 
-def whole_cut(cut_id: str, recording: dict[str, Any], supervisions: list[dict[str, Any]]) -> Cut:
-    channels = sorted(channel for source in recording["sources"] for channel in source["channels"])
-    channel, kind = (channels[0], "MonoCut") if len(channels) == 1 else (channels, "MultiCut")
-    span = {"start": 0, "duration": recording["duration"], "channel": channel}
-    return {"id": cut_id, **span, "supervisions": supervisions, "recording": recording, "type": kind}
+def knows(given: Input) -> bool:
+    item = given.first_item
+    return (
+        "type" not in item and "storage_key" not in item and bool(item.keys() & {"sources", "recording_id"})
+    )
 
 
-def no_cut(cut_id: str, reject: Reject) -> Cut:
-    return {"id": cut_id, "type": REJECTED, **vars(reject)}
+def parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
+    recordings = [given.place for given in inputs if "sources" in given.first_item]
+    supervisions = [given.place for given in inputs if "sources" not in given.first_item]
+    if not recordings:
+        raise Refused(f"{supervisions[0]} holds supervisions: name the manifest of their recordings too")
+    return [partial(chunks, recordings, supervisions, settings.chunk_bytes)]
 
 
-class Join:
-    def __init__(self) -> None:
-        self.database = sqlite3.connect("")  # a temporary file
-        self.database.executescript(
-            "CREATE TABLE supervisions (recording, label, line, text);"
-            "CREATE INDEX by_recording ON supervisions (recording);"
-            "CREATE TABLE recordings (id PRIMARY KEY)"
-        )
-        self.labels: list[str] = []
-        self.count = 0
+def chunks(recordings: list[StoragePath], supervisions: list[StoragePath], size: int) -> Iterator[Chunk]:
+    try:
+        with closing(sqlite3.connect("", check_same_thread=False)) as database:  # a temporary file
+            database.executescript(TABLES)
+            for place in supervisions:
+                database.executemany("INSERT INTO supervisions VALUES (?, ?, ?, ?)", supervision_rows(place))
+            for found in joined(database, recordings), orphans(database):
+                for label, group in groupby(found, itemgetter(0)):
+                    yield from to_chunks(label, ((line, cut) for _, line, cut in group), size)
+    except sqlite3.OperationalError as error:
+        raise Failed(f"cannot join the manifests in the temporary folder: {error}. Set TMPDIR.") from error
 
-    def close(self) -> None:
-        self.database.close()
 
-    def add_supervisions(self, chunk: Chunk) -> None:
-        self.labels.append(chunk.label)
-        rows = []
-        with blaming(chunk) as items:
-            for line, text, item in items:
-                if missing := [key for key in ("id", "recording_id", "start", "duration") if key not in item]:
-                    raise KeyError(missing[0])
-                rows.append((ascii(item["recording_id"]), len(self.labels) - 1, line, text))
-        self.database.executemany("INSERT INTO supervisions VALUES (?, ?, ?, ?)", rows)
+def checked(place: StoragePath, shape: Any) -> Iterator[tuple[str, int, Any, bytes]]:
+    for label, item in read_items(place):
+        if fault := shapes.fault_in(item.value, shape):
+            raise Refused(f"{label} {item.number}: {fault}")
+        yield label, item.number, item.value, item.text or b""
 
-    def cuts(self, chunks: Iterable[Chunk], size: int) -> Iterator[Chunk]:
-        for chunk in chunks:
-            yield from to_chunks(chunk.label, self.joined(chunk), size)
 
-    def joined(self, chunk: Chunk) -> Iterator[tuple[int, Cut]]:
-        query = "SELECT text FROM supervisions WHERE recording = ? ORDER BY rowid"
-        with blaming(chunk) as items:
-            for line, text, _ in items:
-                recording = json.loads(text)
-                key = [ascii(recording["id"])]
-                self.database.execute("INSERT OR IGNORE INTO recordings VALUES (?)", key)
-                supervisions = [json.loads(found) for (found,) in self.database.execute(query, key)]
-                yield line, whole_cut(f"{recording['id']}-{self.count}", recording, supervisions)
-                self.count += 1
+def supervision_rows(place: StoragePath) -> Iterator[tuple]:
+    for label, line, supervision, text in checked(place, shapes.Supervision):
+        yield ascii(supervision["recording_id"]), json.dumps(label), line, text
 
-    def orphans(self, size: int) -> Iterator[Chunk]:
-        """Supervisions whose recording never came. Lhotse would drop them without a word."""
-        query = "SELECT label, line, text FROM supervisions WHERE recording NOT IN recordings ORDER BY rowid"
-        for label, group in groupby(self.database.execute(query), itemgetter(0)):
-            supervisions = ((line, json.loads(text)) for _, line, text in group)
-            message = "no recordings manifest has its recording, {!r}"
-            cuts = (
-                (n, no_cut(s["id"], Reject("no_audio", message.format(s["recording_id"]))))
-                for n, s in supervisions
-            )
-            yield from to_chunks(self.labels[label], cuts, size)
+
+def joined(database: sqlite3.Connection, places: list[StoragePath]) -> Iterator[Numbered]:
+    numbers = count()
+    for place in places:
+        for label, line, _, text in checked(place, shapes.Recording):
+            recording = json.loads(text)
+            key = [ascii(recording["id"])]
+            database.execute("INSERT OR IGNORE INTO recordings VALUES (?)", key)
+            found = database.execute("SELECT text FROM supervisions WHERE recording = ? ORDER BY rowid", key)
+            supervisions = [json.loads(text) for (text,) in found]
+            yield label, line, whole_cut(f"{recording['id']}-{next(numbers)}", recording, supervisions)
+
+
+def orphans(database: sqlite3.Connection) -> Iterator[Numbered]:
+    """Supervisions whose recording never came. Lhotse would drop them without a word."""
+    query = "SELECT label, line, text FROM supervisions WHERE recording NOT IN recordings ORDER BY rowid"
+    for label, line, text in database.execute(query):
+        supervision = json.loads(text)
+        message = f"no recordings manifest has its recording, {supervision['recording_id']!r}"
+        yield json.loads(label), line, no_cut(supervision["id"], Reject("no_audio", message))
+
+
+FORMAT = Format("recordings and supervisions", knows, parts, gathers=True)

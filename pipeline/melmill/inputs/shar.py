@@ -1,74 +1,115 @@
 """A Lhotse Shar folder. Only the archives' headers are read here; workers fetch the audio by offset."""
 
 import json
+import os
 import re
 import tarfile
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
 
-from melmill.errors import Refused, explain
-from melmill.inputs.lines import Chunk, blaming, read_chunks, to_chunks
-from melmill.planning.cuts import Cut
-from melmill.storage import Place
+from melmill.arrays import array_in_range
+from melmill.cuts import Cut
+from melmill.errors import Refused, Reject, explain
+from melmill.inputs.base import Chunk, Format, Input, Part, ReadSettings, no_cut, to_chunks
+from melmill.inputs.lines import read_items
+from melmill.sources import Source
+from melmill.storage import StoragePath
 
 SHARD = re.compile(r"(?P<field>[^.]+)\.(?P<number>\d+)\.(?P<kind>tar|jsonl|jsonl\.gz)")
+ARRAY_READERS = {"npy": "memory_npy", "llc": "memory_lilcom"}
+NAMES_TO_TRY = 100_000  # a folder with more is not listed in the driver
 
 
-def is_shar(names: list[str]) -> bool:
-    found = {(match["field"], match["kind"] == "tar") for match in map(SHARD.fullmatch, names) if match}
-    return ("cuts", False) in found
+def names_in(folder: StoragePath, most: int | None = None) -> list[str]:
+    if folder.remote:
+        return list(folder.children())
+    with os.scandir(folder.url) as entries:
+        return [entry.name for entry in islice(entries, most)]
 
 
-def shar_chunks(folder: Place, names: list[str], size: int) -> Iterator[Chunk]:
-    shards: dict[str, dict[str, Place]] = {}
-    for match in filter(None, map(SHARD.fullmatch, names)):
-        shards.setdefault(match["number"], {})[match["field"]] = folder / match[0]
-    for number, files in sorted(shards.items()):
-        if "cuts" not in files:
-            raise Refused(f"{folder} has {next(iter(files.values())).name}, but no cuts.{number}.jsonl.gz")
-        yield from to_chunks(f"{files['cuts']}, line", shard_cuts(files), size)
+def knows(given: Input) -> bool:
+    names = names_in(given.place, NAMES_TO_TRY) if given.is_folder else []
+    return any(
+        match["field"] == "cuts" and match["kind"] != "tar" for match in map(SHARD.fullmatch, names) if match
+    )
 
 
-def shard_cuts(files: dict[str, Place]) -> Iterator[tuple[int, Cut]]:
-    recordings = archived(files["recording"]) if "recording" in files else {}
-    customs = {
-        f: listed(place, f) for f, place in files.items() if f != "cuts" and not place.name.endswith(".tar")
+def parts(inputs: list[Input], settings: ReadSettings) -> Iterator[Part]:
+    for folder in (given.place for given in inputs):
+        shards: dict[str, dict[str, StoragePath]] = {}
+        for match in filter(None, map(SHARD.fullmatch, sorted(names_in(folder)))):
+            shards.setdefault(match["number"], {})[match["field"]] = folder / match[0]
+        for number, files in sorted(shards.items()):
+            if "cuts" not in files:
+                raise Refused(
+                    f"{folder} has {next(iter(files.values())).name}, but no cuts.{number}.jsonl.gz"
+                )
+            yield partial(chunks, files, settings.chunk_bytes)
+
+
+def chunks(files: dict[str, StoragePath], size: int) -> Iterator[Chunk]:
+    fields = {name: place for name, place in files.items() if name != "cuts"}
+    values = {
+        name: archived(place) if place.name.endswith(".tar") else listed(place, name)
+        for name, place in fields.items()
     }
-    for chunk in read_chunks(files["cuts"]):
-        with blaming(chunk) as items:
-            for line, text, _ in items:
-                cut = json.loads(text)
-                if "recording" in files:
-                    if cut["id"] not in recordings:
-                        raise Refused(f"{files['recording']} lacks the cut {cut['id']!r}: is it cut off?")
-                    cut["recording"] = recordings[cut["id"]]
-                if custom := {field: held[cut["id"]] for field, held in customs.items() if cut["id"] in held}:
-                    cut["custom"] = (cut.get("custom") or {}) | custom
-                yield line, cut
+
+    def filled(cut: Any) -> Cut:
+        if not isinstance(cut, dict) or not isinstance(cut.get("id"), str):
+            return cut  # planning says what is wrong with it
+        for name, held in values.items():
+            if cut["id"] not in held and fields[name].name.endswith(".tar"):
+                lost = Reject(
+                    "undecodable", "the archive lacks this cut: it may be cut off", fields[name].url
+                )
+                return no_cut(cut["id"], lost)
+            if (value := held.get(cut["id"])) is None:
+                continue
+            if name in ("recording", "features"):
+                cut[name] = value
+            else:
+                cut["custom"] = (cut.get("custom") or {}) | {name: value}
+        return cut
+
+    cuts = ((item.number, filled(item.exact())) for _, item in read_items(files["cuts"]))
+    return to_chunks(f"{files['cuts']}, line", cuts, size)
 
 
-def listed(place: Place, field: str) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for chunk in read_chunks(place):
-        with blaming(chunk) as items:
-            values |= {item["cut_id"]: json.loads(text)[field] for _, text, item in items if field in item}
+def listed(place: StoragePath, field: str) -> dict[str, Any]:
+    values = {}
+    for label, item in read_items(place):
+        if not isinstance(item.value, dict) or not isinstance(item.value.get("cut_id"), str):
+            raise Refused(f"{label} {item.number}: the field 'cut_id' is missing")
+        values[item.value["cut_id"]] = item.exact().get(field)
     return values
 
 
-def archived(place: Place) -> dict[str, dict[str, Any] | None]:
-    """Each cut's recording. Members come in pairs: the audio, then its description."""
-    recordings: dict[str, dict[str, Any] | None] = {}
+def archived(place: StoragePath) -> dict[str, dict[str, Any] | None]:
+    """Each cut's recording or array, as far as the archive goes. Members come in pairs: data, then description."""
+    found: dict[str, dict[str, Any] | None] = {}
     try:
         with place.open() as file, tarfile.open(fileobj=file, mode="r:") as archive:
             members = iter(archive)
-            for audio, description in zip(members, members):
+            for data, description in zip(members, members):
                 name, _, suffix = description.name.rpartition(".")
-                recordings[name] = None
-                if suffix == "json" and (content := archive.extractfile(description)):
-                    recording = recordings[name] = json.load(content)
-                    source = {"type": f"tar:{audio.offset_data}:{audio.size}", "source": place.url}
-                    channels = [channel for one in recording["sources"] for channel in one["channels"]]
-                    recording["sources"] = [source | {"channels": channels}]
+                content = archive.extractfile(description) if suffix == "json" else None
+                found[name] = pointing_at(json.load(content), place, data) if content else None
+    except tarfile.ReadError:
+        pass
     except (tarfile.TarError, OSError, ValueError, KeyError, TypeError) as error:
         raise Refused(f"cannot read {place} as a Shar archive: {explain(error)}") from None
-    return recordings
+    return found
+
+
+def pointing_at(manifest: dict[str, Any], place: StoragePath, data: tarfile.TarInfo) -> dict[str, Any]:
+    source = Source.of_range(place.url, data.offset_data, data.size)
+    if "sources" in manifest:
+        channels = [channel for one in manifest["sources"] for channel in one["channels"]]
+        return manifest | {"sources": [source.to_json(channels)]}
+    storage = array_in_range(source, ARRAY_READERS[data.name.rpartition(".")[2]])
+    return manifest | {"array": manifest["array"] | storage} if "array" in manifest else manifest | storage
+
+
+FORMAT = Format("Shar folders", knows, parts)

@@ -20,7 +20,7 @@ class Extractor(FeatureExtractor):
     def __init__(self, config: Any = None) -> None:
         super().__init__(config)
         try:
-            self._spec = from_mapping(self.to_dict()).definition.spec()
+            self._spec = from_mapping(self.to_dict()).extractor.spec  # type: ignore[attr-defined]
         except Refused as error:
             raise ValueError(str(error)) from None
         self._kernel: BatchKernel | None = None

@@ -6,7 +6,11 @@ import numpy as np
 from lhotse.features.io import FeaturesReader, register_reader
 
 from melmill.dataset.keys import STORAGE_TYPE, read_for_lhotse
-from melmill.storage import Place
+from melmill.storage import StoragePath
+
+
+class DatasetPath(str):
+    """A `storage_path` that brings this reader along: unpickling it imports this module in a loader's worker."""
 
 
 @register_reader
@@ -14,7 +18,7 @@ class MelmillReader(FeaturesReader):
     name = STORAGE_TYPE
 
     def __init__(self, storage_path: str | os.PathLike[str], *_: object, **__: object) -> None:
-        self.dataset = Place.of(storage_path)
+        self.dataset = StoragePath.of(storage_path)
 
     def read(
         self, key: str, left_offset_frames: int = 0, right_offset_frames: int | None = None

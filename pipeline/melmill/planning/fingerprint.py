@@ -2,25 +2,67 @@
 
 import json
 import os
-import shlex
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import xxhash
 
+from melmill import cuts
+from melmill.audio.programs import files_in_command
+from melmill.audio.stamps import Stamp
+from melmill.cuts import Cut
+from melmill.dataset.schema import Header
 from melmill.errors import Refused, Reject
-from melmill.job import Job
-from melmill.planning import cuts
-from melmill.planning.cuts import Cut
+from melmill.extractors.base import Extractor, as_json
 from melmill.planning.moves import Moves
-from melmill.planning.stamps import Stamp
+from melmill.planning.settings import ScanSettings
+from melmill.sources import IN_A_FILE, Source
+from melmill.validation import flatten
 
 LOW_64 = (1 << 64) - 1
 MAX_TRACK_DEPTH = 32
+# The first release hashed every option. All others count only where they differ from their defaults.
+KALDI_OPTIONS = """
+    frame_opts sampling_rate frame_shift frame_length dither preemph_coeff remove_dc_offset window_type
+    round_to_power_of_two blackman_coeff snip_edges mel_opts num_bins low_freq high_freq vtln_low vtln_high
+    htk_mode debug_mel use_energy energy_floor raw_energy htk_compat
+"""
+ALWAYS_HASHED = {
+    "fbank": f"{KALDI_OPTIONS} use_log_fbank use_power".split(),
+    "mfcc": f"{KALDI_OPTIONS} num_ceps cepstral_lifter".split(),
+    "whisper": ["num_bins", "pad_to_30s"],
+    "mel": ["sampling_rate", "fft_size", "fft_step", "num_bins", "low_freq", "high_freq", "filters"],
+}
+
+
+def identity(kind: type[Extractor], options: dict[str, Any]) -> dict[str, Any]:
+    """The options that tell a definition from others, whichever release wrote them down."""
+    always = ALWAYS_HASHED.get(kind.name, [])
+
+    def telling(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+        found = {}
+        for key, value in values.items():
+            if isinstance(value, dict) and key in always:
+                found[key] = telling(value, defaults[key])
+            elif key in always or key not in defaults or value != defaults[key]:
+                found[key] = value
+        return found
+
+    return telling(options, as_json(kind()))
+
+
+def differences(earlier: Header, now: Header, kind: type[Extractor]) -> list[str]:
+    """In words. None if both hold the same numbers."""
+    if earlier.features["type"] != now.features["type"]:
+        return [f"type: {earlier.features['type']}, now {now.features['type']}"]
+    defaults = dict(flatten(as_json(kind())))
+    old, new = (defaults | dict(flatten(h.features)) | {"encoding": h.encoding} for h in (earlier, now))
+    changed = [key for key in new | old if old.get(key) != new.get(key)]
+    return [f"{key}: {str(old.get(key))[:60]}, now {str(new.get(key))[:60]}" for key in changed]
 
 
 @dataclass(slots=True)
-class Recipe:
+class Ingredients:
     """All that a cut's samples depend on. Text, speaker and order are left out."""
 
     sources: list[str] = field(default_factory=list)
@@ -28,53 +70,68 @@ class Recipe:
     span: list[Any] = field(default_factory=list)
     channels: list[Any] = field(default_factory=list)
     transforms: list[Any] = field(default_factory=list)
-    start: float = 0.0  # seconds into the first source, for decoding in order
+    # These two only order the decoding.
+    first_source: Source | None = None
+    start: float = 0.0  # seconds into that
 
 
 class Hashes(NamedTuple):
-    fingerprint: tuple[int, int]
-    origin: tuple[int, tuple[int, ...]]  # see schema.ORIGIN
-    former: int  # the content hash under the paths that the audio was moved from
+    fingerprint_high: int
+    fingerprint_low: int
+    content: int
+    source_trait: int
+    audio_trait: int
+    span_trait: int
+    channel_trait: int
+    transforms_trait: int
+    former_content: int
 
 
 class Fingerprinter:
-    def __init__(self, job: Job, moves: Moves) -> None:
-        self.job, self.moves, self.rate = job, moves, job.spec.sampling_rate
-        header = job.header
-        kind = json.dumps([header.features, header.encoding, header.step, job.row_frames], sort_keys=True)
-        self.salt = xxhash.xxh3_128_hexdigest(kind.encode())
+    def __init__(self, settings: ScanSettings) -> None:
+        self.settings = settings
+        self.root = settings.reading.root
+        self.moves = Moves(settings.moved_audio)
+        self.rate = settings.header.sampling_rate
+        extractor = settings.extractor
+        self.is_seeded = extractor.is_seeded
+        definition = identity(type(extractor), extractor.options())
+        kind = [definition, settings.header.encoding, settings.header.step, extractor.row_frames]
+        self.salt = xxhash.xxh3_128_hexdigest(json.dumps(kind, sort_keys=True).encode())
 
-    def recipe(self, cut: Cut) -> Recipe:
-        recipe = Recipe()
-        self.add_cut(cut, recipe, 0)
-        if self.job.spec.dither:
-            recipe.transforms.append(["dither", str(cut["id"])])
-        return recipe
+    def ingredients(self, cut: Cut) -> Ingredients:
+        found = Ingredients()
+        self.add_cut(cut, found, 0)
+        if self.is_seeded:
+            found.transforms.append(["dither", str(cut["id"])])
+        return found
 
-    def add_cut(self, cut: Cut, recipe: Recipe, depth: int) -> None:
+    def add_cut(self, cut: Cut, found: Ingredients, depth: int) -> None:
+        if depth > MAX_TRACK_DEPTH:
+            raise Refused(f"tracks are nested more than {MAX_TRACK_DEPTH} deep")
         if cut["type"] == "MixedCut":
-            if depth > MAX_TRACK_DEPTH:
-                raise Refused(f"tracks are nested more than {MAX_TRACK_DEPTH} deep")
-            recipe.transforms.append(["mix", len(cut["tracks"]), self.job.options.channels == "mix"])
+            found.transforms.append(["mix", len(cut["tracks"]), self.settings.channels == "mix"])
             for track in cut["tracks"]:
-                recipe.span.append(float(track.get("offset", 0)))
+                found.span.append(float(track.get("offset", 0)))
                 snr = None if track.get("snr") is None else float(track["snr"])
-                recipe.transforms.append([snr, bool(track.get("is_snr_reference")), bool(track.get("mute"))])
-                self.add_cut(cuts.track_cut(track), recipe, depth + 1)
-            self.add_transforms(cut.get("transforms"), recipe)
+                found.transforms.append([snr, bool(track.get("is_snr_reference")), bool(track.get("mute"))])
+                self.add_cut(cuts.track_cut(track), found, depth + 1)
+            self.add_transforms(cut.get("transforms"), found)
         elif cut["type"] == "PaddingCut":
-            recipe.span.append(["silence", cuts.count_samples(cut["duration"], self.rate)])
+            found.span.append(["silence", cuts.count_samples(cut["duration"], self.rate)])
         else:
-            self.add_recorded(cut, recipe)
+            self.add_recorded(cut, found, depth)
 
-    def add_recorded(self, cut: Cut, recipe: Recipe) -> None:
-        recording, first = cut.get("recording"), not recipe.sources
+    def add_recorded(self, cut: Cut, found: Ingredients, depth: int) -> None:
+        recording = cut.get("recording")
+        is_first = not found.sources
         if not recording:
             raise Reject("no_audio", f"its track {cut['id']} has no recording")
         for source, columns in cuts.wanted_sources(cut):
-            self.add_source(source, recipe)
-            recipe.channels.append([columns, len(source["channels"])])
-        start, duration = float(cut["start"]), float(cut["duration"])
+            self.add_source(source, found, depth)
+            found.channels.append([columns, len(source["channels"])])
+        start = float(cut["start"])
+        duration = float(cut["duration"])
         if start < 0 or duration < 0:
             raise Reject(
                 "invalid_cut", f"its start ({start} s) and duration ({duration} s) must not be negative"
@@ -82,65 +139,63 @@ class Fingerprinter:
         if start > recording["duration"]:
             raise Reject("past_end", f"it starts at {start} s, in a recording of {recording['duration']} s")
         if recording.get("video") or any("video" in source for source in recording["sources"]):
-            recipe.transforms.append("video")
-        recipe.span.append([cuts.count_samples(start, self.rate), cuts.count_samples(duration, self.rate)])
+            found.transforms.append("video")
+        found.span.append([cuts.count_samples(start, self.rate), cuts.count_samples(duration, self.rate)])
         if transforms := recording.get("transforms"):
             # Lhotse rounds the times anew for each transform, and reads a nearly whole recording to its end.
-            recipe.transforms.append([start, duration, abs(duration - recording["duration"]) <= 1e-3])
-            self.add_transforms(transforms, recipe)
+            found.transforms.append([start, duration, abs(duration - recording["duration"]) <= 1e-3])
+            self.add_transforms(transforms, found)
             for transform in transforms:
                 start *= transform["kwargs"]["factor"] if transform["name"] in ("Speed", "Tempo") else 1
-        if first:
-            recipe.start = start
+        if is_first:
+            found.start = start
 
-    def add_transforms(self, transforms: list[dict[str, Any]] | None, recipe: Recipe) -> None:
-        for transform in json.loads(json.dumps(transforms or [])):
-            for recording in cuts.recordings_in(transform):
-                for source in recording["sources"]:
-                    self.add_source(source, recipe)
-                    source["source"] = source["type"] = ""
-            recipe.transforms.append(json.dumps(transform, sort_keys=True))
+    def add_transforms(self, transforms: list[dict[str, Any]] | None, found: Ingredients) -> None:
+        for transform in transforms or ():
+            if transform["name"] not in cuts.STREAMABLE:
+                transform = json.loads(json.dumps(transform))
+                for recording in cuts.recordings_in(transform):
+                    for source in recording["sources"]:
+                        self.add_source(source, found, 0)
+                        source["source"] = source["type"] = ""
+            found.transforms.append(json.dumps(transform, sort_keys=True))
             if transform["name"] not in ("Speed", "Volume"):
-                recipe.transforms.append(self.job.resampler)
+                found.transforms.append(self.settings.resampler)
 
-    def add_source(self, source: dict[str, Any], recipe: Recipe) -> None:
-        kind, target = source["type"], source["source"]
-        if kind in ("file", "url") or kind.startswith("tar:"):
-            path = self.job.resolve(target)
-            recipe.files.append(path)
+    def add_source(self, listed: dict[str, Any], found: Ingredients, depth: int) -> None:
+        source = Source.parse(listed).under(self.root)
+        if source.kind in IN_A_FILE:
+            found.files.append(path := source.target)
             if path.startswith("/") and ("/." in path or "//" in path):
                 path = os.path.normpath(path)
-            recipe.sources.append(path if kind in ("file", "url") else f"{path}/{kind}")
-        elif kind == "command":
-            if not self.job.options.allow_commands:
+            tag = {"file": "", "range": "/tar:", "cell": "/cell:"}[source.kind]
+            found.sources.append(path + tag + ":".join(source.details))
+        elif source.kind == "command":
+            if not self.settings.reading.allow_commands:
                 raise Refused("its audio comes from a shell command: pass --allow-commands if you trust it")
-            recipe.files += command_files(target, self.job)
-            recipe.sources.append(f"command {target}")
-        elif kind == "memory":
-            recipe.sources.append(f"memory {xxhash.xxh3_128_hexdigest(target[cuts.BYTES].encode())}")
-        elif kind == "shar":
-            raise Reject("no_audio", "its audio is in a Shar archive: give the Shar folder as the input")
+            found.files += files_in_command(source.target, self.root)
+            found.sources.append(f"command {source.target}")
+        elif source.kind == "bytes":
+            found.sources.append(f"memory {xxhash.xxh3_128_hexdigest(source.target.encode())}")
+        elif source.kind == "cut":
+            found.transforms.append(["cut", *source.details])
+            self.add_cut(cuts.cut_in_link(source), found, depth + 1)
         else:
-            raise Reject("invalid_cut", f"Lhotse has no audio source of type {kind!r}")
+            raise Reject("invalid_cut", "its recording is a link to a custom field of another cut")
+        found.first_source = found.first_source or source
 
-    def hashes(self, recipe: Recipe, stamps: list[Stamp]) -> Hashes:
-        traits = [ascii(t) for t in (recipe.sources, stamps, recipe.span, recipe.channels, recipe.transforms)]
-        rest = f"{[size for size, _ in stamps]}{traits[2]}{traits[3]}{traits[4]}{self.salt}"
-        content = former = xxhash.xxh3_64_intdigest(f"{traits[0]}{rest}".encode())
+    def hashes(self, found: Ingredients, stamps: list[Stamp]) -> Hashes:
+        traits = [ascii(t) for t in (found.sources, stamps, found.span, found.channels, found.transforms)]
+        sources, audio, span, channels, transforms = traits
+        rest = f"{[size for size, _ in stamps]}{span}{channels}{transforms}{self.salt}"
+        content = former = xxhash.xxh3_64_intdigest(f"{sources}{rest}".encode())
         if self.moves.to_old:
-            former = xxhash.xxh3_64_intdigest(
-                f"{list(map(self.moves.back, recipe.sources))!a}{rest}".encode()
-            )
-        whole = xxhash.xxh3_128_intdigest(f"{traits[0]}{traits[1]}{rest}".encode())
-        short = tuple([xxhash.xxh32_intdigest(trait.encode()) for trait in traits])
-        return Hashes((whole >> 64, whole & LOW_64), (content, short), former)
+            former = xxhash.xxh3_64_intdigest(f"{list(map(self.moves.back, found.sources))!a}{rest}".encode())
+        whole = xxhash.xxh3_128_intdigest(f"{sources}{audio}{rest}".encode())
+        short = [xxhash.xxh32_intdigest(trait.encode()) for trait in traits]
+        return Hashes(whole >> 64, whole & LOW_64, content, *short, former)  # type: ignore[call-arg]
 
 
-def command_files(command: str, job: Job) -> list[str]:
-    """The words of a command that name files. A change to one of those changes the fingerprint."""
-    words = shlex.shlex(command, posix=True, punctuation_chars=True)
-    words.whitespace_split = True
-    try:
-        return [path for word in words if os.path.isfile(path := job.resolve(word))]
-    except ValueError:
-        return []
+def source_trait(path: str) -> int:
+    """Of a cut that is made from just this file."""
+    return xxhash.xxh32_intdigest(ascii([path]).encode())

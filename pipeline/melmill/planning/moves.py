@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from melmill.storage import Place
+from melmill.storage import StoragePath
 
 
 class Moves:
     def __init__(self, moves: Sequence[str]) -> None:
-        pairs = [[Place.of(side.strip()).url.rstrip("/") for side in move.split("=", 1)] for move in moves]
+        pairs = [
+            [StoragePath.of(side.strip()).url.rstrip("/") for side in move.split("=", 1)] for move in moves
+        ]
         self.to_new = {new: new for _, new in pairs} | {pair[0]: pair[1] for pair in pairs}
         self.to_old = {new: old for old, new in pairs}
 

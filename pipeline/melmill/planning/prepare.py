@@ -1,28 +1,32 @@
 """Makes of a manifest's cut the cuts to compute, and says how each is to be published."""
 
-import json
 import math
-import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from melmill.errors import Refused, Reject, explain
-from melmill.job import Job
-from melmill.planning import cuts
-from melmill.planning.cuts import Cut
+from melmill import cuts
+from melmill.cuts import Cut
+from melmill.dataset.keys import STORAGE_TYPE
+from melmill.errors import Refused, Reject
+from melmill.inputs.base import REJECTED, Item
+from melmill.lhotse_faults import blaming_the_cut
+from melmill.planning import published_form
 from melmill.planning.moves import Moves
-from melmill.planning.steps import apply_steps
+from melmill.planning.recipe import Dropped, apply_steps
+from melmill.planning.settings import ScanSettings
+from melmill.sources import BYTES, Source, holds_a_cut, resolve
+from melmill.steps.base import Unusable
 
 TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
-# What the input readers give in place of a cut whose audio they could not find or open.
-REJECTED = "Rejected"
-LASTING_SOURCES = ("file", "url", "command")
+TIMES = {"MixedCut": (), REJECTED: (), "PaddingCut": ("duration",)}
+BYTES_MARK = BYTES.encode()
+CHANNELS_ADVICE = "pass --channels mix, --channels split, or --channels with one of them"
 
 
 class Prepared(NamedTuple):
-    cut: Cut
-    duration: float
-    text: bytes  # for the worker
-    shown: bytes = b""  # for cuts.jsonl.gz, if that differs
+    cut: Cut  # for the worker
+    shown: bytes  # for cuts.jsonl.gz
+    is_as_shown: bool = False
 
 
 def check_fields(cut: Any) -> None:
@@ -34,8 +38,11 @@ def check_fields(cut: Any) -> None:
         raise Refused(f"expected a cut, whose type is one of {', '.join(TYPES[:4])}; found {str(kind)[:50]}")
     if type(cut["id"]) not in (str, int) or cut["id"] == "":
         raise Refused("id must be text, and not empty")
-    str(cut["id"]).encode()
-    for key in {"MixedCut": (), REJECTED: (), "PaddingCut": ("duration",)}.get(kind, ("start", "duration")):
+    try:
+        str(cut["id"]).encode()
+    except UnicodeError:
+        raise Refused("id is not UTF-8 text") from None
+    for key in TIMES.get(kind, ("start", "duration")):
         if type(cut[key]) not in (int, float) or not math.isfinite(cut[key]):
             raise Refused(f"{key} must be a number of seconds, not {str(cut[key])[:50]!r}")
     if kind in ("MonoCut", "MultiCut", "Cut") and not all(type(c) is int for c in cuts.channels_of(cut)):
@@ -44,30 +51,75 @@ def check_fields(cut: Any) -> None:
         raise Refused("supervisions must be a list of JSON objects")
 
 
-class Preparer:
-    def __init__(self, job: Job, moves: Moves) -> None:
-        self.job, self.options, self.moves, self.rate = job, job.options, moves, job.spec.sampling_rate
-        self.rewrites_paths = bool(job.options.audio_root or job.options.moved_audio)
-        self.filtered = 0
+def check_recording(recording: Any) -> None:
+    if not recording:
+        raise Reject("no_audio", "the cut has no recording")
+    if type(recording["sampling_rate"]) not in (int, float) or not 1 <= recording["sampling_rate"] <= 1e7:
+        raise Refused("the recording's sampling_rate must be a number from 1 to 10,000,000")
+    if type(recording["id"]) not in (str, int) or not math.isfinite(recording["duration"]):
+        raise Refused("the recording needs an id, and a duration in seconds")
 
-    def expand(self, cut: Cut, text: bytes) -> list[Cut]:
-        """After the steps and the choice of channels. The very same object, if those change nothing."""
+
+class Preparer:
+    def __init__(self, settings: ScanSettings) -> None:
+        self.settings = settings
+        self.moves = Moves(settings.moved_audio)
+        self.rate = settings.header.sampling_rate
+        self.rewrites_paths = settings.publishes_absolute_paths or bool(settings.moved_audio)
+
+    def prepare(self, item: Item) -> Iterator[Prepared | Dropped | Unusable]:
+        check_fields(cut := item.value)
         if cut["type"] == REJECTED:
-            raise Reject(cut["reason"], cut["message"], cut["source"])
-        if cut["type"] == "MonoCut" and not self.options.steps and isinstance(cut["channel"], int):
-            return [cut]
-        results = [json.loads(text)]
+            yield Unusable(cut["id"], Reject(cut["reason"], cut["message"], cut["source"]))
+        elif item.text and self.needs_nothing(cut, item.text):
+            yield Prepared(cut, item.text, is_as_shown=True)
+        else:
+            for result in apply_steps(self.settings.steps, self.normalized(item.exact())):
+                if isinstance(result, dict):
+                    yield from map(self.finished, self.choose_channels(result))
+                else:
+                    yield result
+
+    def needs_nothing(self, cut: Cut, text: bytes) -> bool:
+        """Most cuts are published as their own line, with features added."""
+        if self.settings.steps or self.rewrites_paths or cut["type"] != "MonoCut" or "features" in cut:
+            return False
+        if not (recording := cut.get("recording")) or not isinstance(cut["channel"], int):
+            return False
+        check_recording(recording)
+        is_linked = any(map(holds_a_cut, recording["sources"]))
+        return recording["sampling_rate"] == self.rate and not is_linked and BYTES_MARK not in text
+
+    def normalized(self, cut: Cut) -> Cut:
         if cut["type"] in ("Cut", "MonoCut"):
-            results[0]["type"] = "MultiCut" if isinstance(cut["channel"], list) else "MonoCut"
-        if self.options.steps:
-            results, filtered = apply_steps(self.options.steps, results[0])
-            self.filtered += filtered
-        return [single for result in results for single in self.choose_channels(result)]
+            cut["type"] = "MultiCut" if isinstance(cut["channel"], list) else "MonoCut"
+        if self.rewrites_paths:
+            cut = cuts.copy_of(cut)
+            published_form.rewrite_paths(cut, self.new_path)
+        if cut.get("recording") and (cut.get("features") or {}).get("storage_type") == STORAGE_TYPE:
+            cut["recording"] = self.without_our_resampling(cut["recording"])
+        return cut
+
+    def new_path(self, path: str) -> str:
+        absolute = resolve(path, self.settings.reading.root)
+        moved = self.moves.forward(absolute)
+        return moved if moved != absolute or self.settings.publishes_absolute_paths else path
+
+    def without_our_resampling(self, recording: dict[str, Any]) -> dict[str, Any]:
+        """What an earlier run added for its own features must not limit the band of these."""
+        *earlier, last = recording.get("transforms") or [{"name": ""}]
+        if last["name"] != "Resample" or recording["sampling_rate"] == self.rate:
+            return recording
+        rate = last["kwargs"]["source_sampling_rate"]
+        restored = {key: value for key, value in recording.items() if key != "transforms"}
+        restored |= {"sampling_rate": rate, "num_samples": cuts.count_samples(recording["duration"], rate)}
+        return restored | {"transforms": earlier} if earlier else restored
 
     def choose_channels(self, cut: Cut) -> list[Cut]:
         if cut["type"] != "MultiCut":
             return [cut]
-        channels, choice = cuts.channels_of(cut), self.options.channels
+        channels = cuts.channels_of(cut)
+        choice = self.settings.channels
         if choice == "split":
             return [cuts.on_channel(cut, channel, f"{cut['id']}-{channel}") for channel in channels]
         if len(channels) == 1:
@@ -76,72 +128,65 @@ class Preparer:
             return [cuts.on_channel(cut, int(choice), cut["id"])]
         return [cut]
 
-    def finish(self, cut: Cut, text: bytes | None) -> Prepared:
-        """`text` is the cut's line, if the cut is still what that says."""
-        kind, recording = cut["type"], cut.get("recording")
-        if kind in ("MonoCut", "MultiCut"):
-            if not recording:
-                raise Reject("no_audio", "the cut has no recording")
-            if (
-                type(recording["sampling_rate"]) not in (int, float)
-                or not 1 <= recording["sampling_rate"] <= 1e7
-            ):
-                raise Refused("the recording's sampling_rate must be a number from 1 to 10,000,000")
-            if type(recording["id"]) not in (str, int) or not math.isfinite(recording["duration"]):
-                raise Refused("the recording needs an id, and a duration in seconds")
-        if kind == "MultiCut" and self.options.channels != "mix":
-            reason = "wrong_channel" if self.options.channels else "multi_channel"
-            advice = "pass --channels mix, --channels split, or --channels with one of them"
-            raise Reject(reason, f"the cut has channels {cut['channel']}: {advice}")
-        lasting = kind == "MonoCut" and all(s["type"] in LASTING_SOURCES for s in cut["recording"]["sources"])
-        fits = lasting and cut["recording"]["sampling_rate"] == self.rate and "features" not in cut
-        if text and fits and not self.rewrites_paths:
-            return Prepared(cut, cut["duration"], text)
-        cut = json.loads(text or cuts.dumps(cut))
-        if self.rewrites_paths:
-            self.rewrite_paths(cut)
-        if kind in ("MixedCut", "PaddingCut"):
-            return self.composite(cut)
-        cut.pop("features", None)
-        if cut["recording"]["sampling_rate"] != self.rate:
-            cut["recording"] = cuts.resampled(cut["recording"], self.rate)
-        shown = b"" if lasting else cuts.dumps(without_audio(cut, cut["duration"], cut.get("supervisions")))
-        return Prepared(cut, cut["duration"], cuts.dumps(cut), shown)
-
-    def rewrite_paths(self, cut: Cut) -> None:
-        for recording in cuts.recordings_in(cut):
-            for source in recording["sources"]:
-                if source["type"] in ("file", "url") or source["type"].startswith("tar:"):
-                    path = self.job.resolve(source["source"])
-                    if (moved := self.moves.forward(path)) != path or self.options.audio_root:
-                        source["source"] = moved
-                        if source["type"] in ("file", "url"):
-                            source["type"] = "file" if moved.startswith("/") else "url"
-
-    def composite(self, cut: Cut) -> Prepared:
+    def finished(self, cut: Cut) -> Prepared | Unusable:
         try:
-            with warnings.catch_warnings(action="ignore"):
+            if cut["type"] in ("MonoCut", "MultiCut"):
+                check_recording(cut.get("recording"))
+            cut = {key: value for key, value in cut.items() if key != "features"}
+            loaded, shown = self.mono(cut) if cut["type"] == "MonoCut" else self.composite(cut)
+        except Reject as reject:
+            return Unusable(cut["id"], reject)
+        text = cuts.dumps(shown)
+        if BYTES_MARK in text:
+            text = cuts.dumps(published_form.with_bytes_as_links(shown))
+        return Prepared(loaded, text, is_as_shown=loaded is shown and BYTES_MARK not in text)
+
+    def mono(self, cut: Cut) -> tuple[Cut, Cut]:
+        """The cut to load, and the cut to publish."""
+        recording = cut["recording"]
+        if not recording.get("transforms") and (inner := linked_cut(recording)):
+            inner["id"] = cut["id"]
+            cut["recording"] = published_form.recording_of_cut(inner, self.rate) | {"id": recording["id"]}
+            is_whole = cut["start"] == 0 and cut["duration"] == recording["duration"]
+            return self.at_our_rate(inner) if is_whole else cut, cut
+        cut = self.at_our_rate(cut)
+        if published_form.is_in_memory(cut):  # publishing that audio would copy it
+            return cut, published_form.without_recording(cut)
+        return cut, cut
+
+    def composite(self, cut: Cut) -> tuple[Cut, Cut]:
+        supervisions = cut.get("supervisions") or []
+        channels = cut.get("channel")
+        if cut["type"] != "MultiCut":
+            with blaming_the_cut("read the cut"):
                 whole = cuts.to_lhotse(cut)
-                if not whole.has_recording:
-                    raise Reject("no_audio", "the cut has no recording")
-                if whole.sampling_rate != self.rate:
-                    whole = whole.resample(self.rate)
-                    cut = cuts.from_lhotse(whole)
+                has_recording = whole.has_recording
                 supervisions = [supervision.to_dict() for supervision in whole.supervisions]
-        except Reject:
-            raise
-        except Exception as error:
-            raise Reject("invalid_cut", f"Lhotse cannot read the cut: {explain(error)}") from error
-        # Lhotse finds a MixedCut's custom fields in its tracks.
-        customs = [track["cut"].get("custom") or {} for track in reversed(cut.get("tracks", ()))]
-        custom = {key: value for one in [*customs, cut.get("custom") or {}] for key, value in one.items()}
-        shown = without_audio({"id": cut["id"], "custom": custom}, whole.duration, supervisions)
-        return Prepared(cut, whole.duration, cuts.dumps(cut), cuts.dumps(shown))
+                count = whole.num_channels if cut["type"] == "MixedCut" else 1
+            if not has_recording:
+                raise Reject("no_audio", "the cut has no recording")
+            channels = list(range(count or 1))
+        if channels != [0] and self.settings.channels != "mix":
+            is_chosen = self.settings.channels and cut["type"] == "MultiCut"
+            advice = CHANNELS_ADVICE if cut["type"] == "MultiCut" else "pass --channels mix"
+            raise Reject(
+                "wrong_channel" if is_chosen else "multi_channel",
+                f"the cut has channels {channels}: {advice}",
+            )
+        return self.at_our_rate(cut), published_form.as_mono_cut(cut, supervisions, self.rate)
+
+    def at_our_rate(self, cut: Cut) -> Cut:
+        if "recording" in cut:
+            fits = cut["recording"]["sampling_rate"] == self.rate
+            return cut if fits else cut | {"recording": cuts.resampled(cut["recording"], self.rate)}
+        with blaming_the_cut("read the cut"):
+            whole = cuts.to_lhotse(cut)
+            return cut if whole.sampling_rate == self.rate else cuts.from_lhotse(whole.resample(self.rate))
 
 
-def without_audio(cut: Cut, duration: float, supervisions: list[dict[str, Any]] | None) -> Cut:
-    """For audio that no single recording on disk describes. Lhotse publishes a MixedCut the same way."""
-    own = [supervision | {"recording_id": cut["id"], "channel": 0} for supervision in supervisions or ()]
-    custom = {"custom": cut["custom"]} if cut.get("custom") else {}
-    span = {"start": 0, "duration": duration, "channel": 0}
-    return {"id": cut["id"], **span, "supervisions": own, **custom, "type": "MonoCut"}
+def linked_cut(recording: dict[str, Any]) -> Cut | None:
+    """The cut that a published mix was made from."""
+    if len(recording["sources"]) == 1 and holds_a_cut(recording["sources"][0]):
+        source = Source.parse(recording["sources"][0])
+        return cuts.cut_in_link(source) if source.kind == "cut" else None
+    return None

@@ -1,71 +1,94 @@
-"""Divides the missing rows into units: each recording's rows together and in order, however they came."""
+"""Divides rows into units: each recording's rows together and in order, however they came."""
 
-import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from melmill.planning.manifest import GLUED, SEEKS, Manifest, Packed
+from melmill.partitions import Executor, Handle, Routed, count_partitions
+from melmill.planning.join import by_column
+from melmill.planning.outcomes import is_missing
+from melmill.planning.plan import Plan
+from melmill.planning.rows import IDENTITY, Boundary, cut_numbers, is_first
+from melmill.tables import column, joined, with_columns
 
 MAX_SHARD_ROWS = 10_000
-MIN_UNIT_SECONDS = 30
+SMALLEST_UNIT_SECONDS = 30
 SHARED_FROM_SECONDS = 600  # a recording with less work than this is left to one worker
+COLUMNS = ("id_hash", "first_frame", "seconds", "file", "member", "start", "boundary", *IDENTITY)
 
 
-class Unit(NamedTuple):
-    """One worker's task. It becomes one shard, or several if it is a long recording that cannot seek."""
-
-    numbers: np.ndarray  # in the manifest
-    rows: np.ndarray
-    texts: dict[int, bytes]  # by the rows' `at`
-
-    def portions(self, shard_seconds: float) -> list[range]:
-        elapsed = np.cumsum(self.rows["seconds"], dtype=float)
-        count = max(int(np.ceil(elapsed[-1] / shard_seconds - 1e-6)), 1)
-        ends = {
-            *elapsed.searchsorted(np.arange(1, count) * elapsed[-1] / count, "right").tolist(),
-            len(elapsed),
-        }
-        ends |= set(range(MAX_SHARD_ROWS, len(elapsed), MAX_SHARD_ROWS))
-        bounds = sorted(ends | {0})
-        return [range(first, end) for first, end in zip(bounds, bounds[1:])]
+class UnitSize(NamedTuple):
+    shard_seconds: float  # of audio
+    workers: int
 
 
-def divide(rows: np.ndarray, missing: np.ndarray, workers: int, shard_seconds: float) -> list[np.ndarray]:
-    """Each unit's row numbers, largest first. They shrink towards the end, so workers finish together."""
-    _, first, group = np.unique(rows["origin"]["traits"][missing, 0], return_index=True, return_inverse=True)
-    order = np.lexsort((rows["start"][missing], first[group]))
-    missing, group = missing[order], group[order]
-    seconds, joint = rows["seconds"][missing].astype(float), rows["joint"][missing]
-    shareable = (joint == SEEKS) & (
-        np.bincount(group, seconds)[group] > min(SHARED_FROM_SECONDS, shard_seconds)
+def unit_rows(section: pa.Table, chosen: np.ndarray) -> pa.Table:
+    """What a worker needs of them. `cut` is the position of the cut's first row."""
+    cuts = column(section, "position")[is_first(section)][cut_numbers(section)]
+    rows = section.select([*COLUMNS, "text", "shown"]).filter(chosen)
+    return with_columns(rows.select(COLUMNS), cut=cuts[chosen], text=pc.coalesce(rows["text"], rows["shown"]))
+
+
+def route_missing(count: int, section: pa.Table, outcome: pa.Table) -> Routed:
+    return by_column("file", count, unit_rows(section, is_missing(outcome)))
+
+
+def missing_units(executor: Executor, plan: Plan, size: UnitSize) -> list[Handle]:
+    """Each handle is of a list of units. A unit is a table of rows, and one worker's task."""
+    count = count_partitions(plan.tally.missing_rows, executor.cpus)
+    partitions = executor.exchange(
+        partial(route_missing, count), count, plan.manifest.sections, plan.outcomes
     )
-    may_start = ((np.diff(group, prepend=-1) != 0) | shareable) & (joint != GLUED)
-    may_start[0] = True
-    starts = np.append(np.flatnonzero(may_start), len(missing))
+    return executor.map(partial(divide, size), partitions)
+
+
+def divide(size: UnitSize, tables: Iterable[pa.Table]) -> list[pa.Table]:
+    """Largest first. They shrink towards the end, so that workers finish together."""
+    rows = joined(tables).combine_chunks()
+    if not len(rows):
+        return []
+    _, first_of_file, files = np.unique(column(rows, "file"), return_index=True, return_inverse=True)
+    order = np.lexsort((column(rows, "start"), column(rows, "member"), first_of_file[files]))
+    seconds = column(rows, "seconds")[order].astype(float)
+    starts = possible_starts(
+        rows.select(["file", "member", "boundary"]).take(order), seconds, size.shard_seconds
+    )
     elapsed = np.append(0, np.cumsum(seconds))[starts]
 
-    total, units, at = elapsed[-1], [], 0
-    least = min(shard_seconds, max(MIN_UNIT_SECONDS, min(shard_seconds / 4, total / (8 * workers))))
+    total = elapsed[-1]
+    most = size.shard_seconds
+    least = min(most, max(SMALLEST_UNIT_SECONDS, min(most / 4, total / (8 * size.workers))))
+    units = []
+    at = 0
     while at < len(starts) - 1:
-        target = np.clip((total - elapsed[at]) / (2 * workers), least, shard_seconds)
+        target = np.clip((total - elapsed[at]) / (2 * size.workers), least, most)
         by_audio = elapsed.searchsorted(elapsed[at] + target, "right") - 1
         by_count = starts.searchsorted(starts[at] + MAX_SHARD_ROWS, "right") - 1
         end = max(at + 1, int(min(by_audio, by_count)))
-        units.append((elapsed[end] - elapsed[at], missing[starts[at] : starts[end]]))
+        units.append((elapsed[end] - elapsed[at], rows.take(order[starts[at] : starts[end]])))
         at = end
     # Full units keep the manifest's order among themselves.
-    return [unit for _, unit in sorted(units, key=lambda unit: -round(10 * unit[0] / shard_seconds))]
+    return [unit for _, unit in sorted(units, key=lambda unit: -round(10 * unit[0] / most))]
 
 
-def gather(manifest: Manifest, numbers: np.ndarray) -> Unit:
-    rows = manifest.rows[numbers]
-    sizes = dict(zip(rows["at"].tolist(), rows["size"].tolist()))
-    return Unit(numbers, rows, {at: manifest.read(at, size) for at, size in sizes.items()})
+def possible_starts(rows: pa.Table, seconds: np.ndarray, shard_seconds: float) -> np.ndarray:
+    """The rows at which a unit may start, and the end."""
+    begins_recording = np.ones(len(rows), bool)
+    begins_recording[1:] = (np.diff(column(rows, "file")) != 0) | (np.diff(column(rows, "member")) != 0)
+    recordings = np.cumsum(begins_recording)
+    is_long = np.bincount(recordings, seconds)[recordings] > min(SHARED_FROM_SECONDS, shard_seconds)
+    may_start = begins_recording | (is_long & (column(rows, "boundary") == Boundary.SEEK))
+    return np.append(np.flatnonzero(may_start), len(rows))
 
 
-def packed(manifest: Manifest, units: list[np.ndarray]) -> Iterator[Packed]:
-    for numbers in units:
-        if len(open_rows := numbers[manifest.rows["reason"][numbers] == 0]):
-            yield Packed.of(pickle.dumps(gather(manifest, open_rows)))
+def portions(unit: pa.Table, shard_seconds: float) -> list[range]:
+    """The rows of each shard. A unit makes several only if it is a long recording that cannot seek."""
+    elapsed = np.cumsum(column(unit, "seconds"), dtype=float)
+    count = max(int(np.ceil(elapsed[-1] / shard_seconds - 1e-6)), 1)
+    ends = set(elapsed.searchsorted(np.arange(1, count) * elapsed[-1] / count, "right").tolist())
+    bounds = sorted({0, *ends, *range(MAX_SHARD_ROWS, len(unit), MAX_SHARD_ROWS), len(unit)})
+    return [range(first, end) for first, end in zip(bounds, bounds[1:])]

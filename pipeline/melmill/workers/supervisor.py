@@ -3,123 +3,128 @@
 Ray would restart a crashed actor and give it the same unit, without end, and it cannot see a hang at all.
 """
 
-import mmap
 import os
-import signal
-import subprocess
-import sys
-import tempfile
-import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
-from multiprocessing import Pipe
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
-from melmill.audio.sources import Source
-from melmill.errors import Failed, MelmillError, Reject
-from melmill.job import Job
-from melmill.planning.cuts import loads
-from melmill.planning.units import Unit
+import pyarrow as pa
 
-IDLE = -1
+from melmill import cuts
+from melmill.errors import Failed, Reject
+from melmill.helper_process import IDLE, Died, HelperProcess, Hung, Pulse, printed
+from melmill.planning.units import portions
+from melmill.sources import Source
+from melmill.workers.receipts import Receipt
+from melmill.workers.settings import DecodeSettings, StoreSettings
+from melmill.workers.shared_paths import SharedPathCheck
+
 # One crash on a file may be chance: a kill from outside, or a lack of memory.
-CRASHES_PER_FILE, CRASHES_ELSEWHERE = 2, 5
-ENVIRONMENT = {
-    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-    # Keeps freed buffers for the next batch. Mapping fresh pages each time costs as much as the kernel.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-}
+CRASHES_PER_FILE = 2
+CRASHES_ELSEWHERE = 5
+# Makes what turns a `Portion` into a receipt. Without one, the portions themselves are the results.
+MakeSink = Callable[[], Callable[[Any], Receipt]] | None
 
 
-class Hung(Exception):
-    pass
+def make_featurizer(settings: StoreSettings) -> Callable[[Any], Receipt]:
+    from melmill.workers.featurizer import Featurizer  # the driver does without the decoders
+
+    return Featurizer(settings)
+
+
+def make_checker(settings: StoreSettings) -> Callable[[Any], Receipt]:
+    from melmill.workers.checker import Checker
+
+    return Checker(settings)
+
+
+class UnitWorker:
+    """In the helper process."""
+
+    def __init__(self, settings: DecodeSettings, make_sink: MakeSink, pulse: Pulse) -> None:
+        self.settings = settings
+        self.pulse = pulse
+        self.sink = make_sink() if make_sink else None
+
+    def __call__(self, unit: pa.Table, first: int, failed_sources: Mapping[Source, Reject]) -> Iterator[Any]:
+        from melmill.workers.unit_decoder import UnitDecoder
+
+        for portion in UnitDecoder(self.settings, unit, failed_sources, self.pulse).portions(first):
+            if not self.sink:
+                yield portion._replace(unit=None, pieces=list(portion.pieces))
+                continue
+            receipt = self.sink(portion)
+            if said := printed():
+                receipt.remarks.append(said)
+            yield receipt
 
 
 class Supervisor:
-    def __init__(self, job: Job, stores: bool) -> None:
-        """The results are receipts if the helper `stores`, and decoded audio if not."""
-        self.job, self.stores = job, stores
-        self.start()
+    """Gives a result for each portion of a unit."""
 
-    def start(self) -> None:
-        self.connection, theirs = Pipe()
-        with tempfile.TemporaryFile() as file, theirs:
-            file.truncate(16)
-            self.trail = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
-            self.trail[0] = IDLE
-            descriptors = [theirs.fileno(), file.fileno()]
-            program = "from melmill.workers.helper import main; main()"
-            path = os.pathsep.join(map(os.path.abspath, sys.path))
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", program, *map(str, descriptors)],
-                stdin=subprocess.PIPE,
-                pass_fds=descriptors,
-                env=os.environ | ENVIRONMENT | {"PYTHONPATH": path},
-                start_new_session=True,
-            )
-        self.greeted = False
+    def __init__(self, settings: DecodeSettings, make_sink: MakeSink, paths: SharedPathCheck) -> None:
+        self.settings = settings
+        self.paths = paths
+        folder = settings.root.url if os.path.isdir(settings.root.url) else "/"
+        self.start = partial(
+            HelperProcess, partial(UnitWorker, settings, make_sink), settings.threads, folder
+        )
+        self.helper = self.start()
+        self.is_stopped = False
+
+    def stop(self) -> None:
+        """From another thread."""
+        self.is_stopped = True
+        self.helper.kill()
 
     def close(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.connection.close()
-        with suppress(subprocess.TimeoutExpired):  # stuck on a dead mount, it cannot even be killed
-            self.process.communicate(timeout=5)
+        self.helper.close()
 
-    def run(self, unit: Unit) -> Iterator[Any]:
-        done, count = 0, len(unit.portions(self.job.shard_seconds))
-        barred: dict[Source, Reject] = {}
+    def __call__(self, unit: pa.Table) -> Iterator[Any]:
+        self.paths.require()
+        done = 0
+        count = len(portions(unit, self.settings.shard_seconds))
+        failed_sources: dict[Source, Reject] = {}
         crashes: Counter[tuple[Source, ...]] = Counter()
-        while done < count:
+        while done < count and not self.is_stopped:
             try:
-                if not self.greeted:
-                    self.connection.send((self.job, self.stores))
-                    self.greeted = True
-                self.connection.send((unit, done, barred))
-                while done < count:
-                    yield self.receive()
+                for result in self.helper.request(
+                    unit, done, failed_sources, patience=self.settings.patience
+                ):
+                    yield result
                     done += 1
-            except (EOFError, ConnectionError, Hung) as error:
-                self.close()
-                suspects, status = self.suspects(unit), self.process.returncode
+            except (Died, Hung) as error:
+                ending = self.helper.close()
+                suspects = self.suspects(unit)
                 crashes[suspects] += 1
-                self.start()
-                ended = f"signal {-status}" if status and status < 0 else f"status {status}"
+                self.helper = self.start()
                 if isinstance(error, Hung):
-                    verdict = (
-                        "timeout",
-                        f"decoding made no progress for {self.job.options.decode_timeout:g} s",
-                    )
-                    barred |= {source: Reject(*verdict, source.name) for source in suspects}
+                    message = f"decoding made no progress for {self.settings.patience:g} s"
+                    failed_sources |= {source: Reject("timeout", message, source.name) for source in suspects}
                 elif suspects and crashes[suspects] >= CRASHES_PER_FILE:
-                    verdict = "crashed", f"the decoder's process died on it each time, with {ended}"
-                    barred |= {source: Reject(*verdict, source.name) for source in suspects}
+                    message = f"the decoder's process died on it each time, with {ending}"
+                    failed_sources |= {source: Reject("crashed", message, source.name) for source in suspects}
                 if crashes[suspects] >= CRASHES_ELSEWHERE:
                     raise Failed(
-                        f"a worker's process keeps dying, with {ended}: is its node out of memory?"
+                        f"a worker's process keeps dying, with {ending}: is it out of memory?"
                     ) from None
 
-    def receive(self) -> Any:
-        seen, since = self.trail.tolist(), time.monotonic()
-        while not self.connection.poll(min(1, self.job.options.decode_timeout / 4)):
-            if self.trail[0] == IDLE or self.trail.tolist() != seen:
-                seen, since = self.trail.tolist(), time.monotonic()
-            elif time.monotonic() - since > self.job.options.decode_timeout:
-                raise Hung
-        try:
-            result = self.connection.recv()
-        except OSError as error:  # it died in the middle of a message
-            raise EOFError from error
-        if isinstance(result, MelmillError):
-            raise result
-        return result
-
-    def suspects(self, unit: Unit) -> tuple[Source, ...]:
+    def suspects(self, unit: pa.Table) -> tuple[Source, ...]:
         """The sources of the cut that the helper was decoding."""
-        if self.trail[0] == IDLE:
+        if self.helper.pulse.item == IDLE:
             return ()
         from melmill.audio.loader import sources_of
 
-        return tuple(sources_of(loads(unit.texts[int(unit.rows["at"][self.trail[0]])]), self.job))
+        return tuple(sources_of(cuts.loads(unit["text"][self.helper.pulse.item].as_py()), self.settings.root))
+
+
+class GpuWorker:
+    """Takes the portions that supervisors without a sink give."""
+
+    def __init__(self, make_sink: Callable[[], Callable[[Any], Receipt]], paths: SharedPathCheck) -> None:
+        paths.require()
+        self.sink = make_sink()
+
+    def __call__(self, portion: Any) -> Iterator[Receipt]:
+        yield self.sink(portion)

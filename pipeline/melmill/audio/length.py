@@ -1,0 +1,37 @@
+"""The rate, channels and true length of audio that no manifest describes."""
+
+from typing import NamedTuple
+
+from melmill.audio.content import Content
+from melmill.audio.decoders import open_decoder
+from melmill.audio.fetch import fetch
+from melmill.audio.programs import run_command
+from melmill.audio.reader import BLOCK_SAMPLES
+from melmill.audio.retries import with_retries
+from melmill.sources import Source
+from melmill.storage import StoragePath
+
+
+class AudioInfo(NamedTuple):
+    rate: int
+    channels: int
+    samples: int
+
+
+def measure(content: Content) -> AudioInfo:
+    """By decoding, unless the length is certain without. It closes the content."""
+    with content:
+        decoder = open_decoder(content)
+        samples = decoder.length()
+        if samples is None:
+            samples = sum(iter(lambda: len(decoder.read(BLOCK_SAMPLES)), 0))
+        return AudioInfo(decoder.rate, decoder.channels, samples)
+
+
+def measure_source(source: Source, root: StoragePath, patience: float) -> AudioInfo:
+    def attempt() -> AudioInfo:
+        if source.kind == "command":
+            return measure(run_command(source.target, root, lambda: None, patience))
+        return measure(fetch(source))
+
+    return with_retries(attempt, source, lambda: None)

@@ -1,0 +1,60 @@
+"""One open source, read from front to back through a sliding window."""
+
+import numpy as np
+
+from melmill.audio.content import Heartbeat
+from melmill.audio.decoders.base import Decoded, Decoder
+
+BLOCK_SAMPLES = 1 << 19
+KEPT_SECONDS = 5  # reads come in order only roughly, once speeds and filter margins are counted
+SEEK_SECONDS = 5  # a shorter gap is decoded
+
+
+class SourceReader:
+    def __init__(self, decoder: Decoder, heartbeat: Heartbeat) -> None:
+        self.decoder = decoder
+        self.heartbeat = heartbeat
+        self.held = np.empty((0, decoder.channels), np.int16)
+        self.start = 0  # of what is held
+        self.end: int | None = None  # the audio has no sample from here on
+        if isinstance(decoder, Decoded):
+            self.held = decoder.samples
+            self.end = len(self.held)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """`[samples, channels]`; fewer if the audio ends first."""
+        if self.end is not None:
+            start = min(start, self.end)
+            stop = min(stop, self.end)
+        if start < stop and not self.start <= start < stop <= self.start + len(self.held):
+            self.advance(start, stop)
+        return self.held[max(0, start - self.start) : max(0, stop - self.start)]
+
+    def advance(self, start: int, stop: int) -> None:
+        rate = self.decoder.rate
+        reached = self.start + len(self.held)
+        keep_from = max(0, start - KEPT_SECONDS * rate)
+        if start < self.start or start > reached + SEEK_SECONDS * rate:
+            reached = start if self.decoder.seeks else keep_from
+            blocks = []
+        else:
+            blocks = [self.held[max(0, keep_from - self.start) :]]
+        first = reached - sum(map(len, blocks))
+        self.decoder.seek(reached)
+        try:
+            while reached < stop:
+                block = self.decoder.read(min(BLOCK_SAMPLES, stop - reached))
+                self.heartbeat()
+                if not len(block):
+                    self.end = reached
+                    break
+                blocks.append(block)
+                reached += len(block)
+        except Exception:
+            # Damage costs a file that seeks only the cuts that cover it, so the next read must not run into it.
+            self.start = 1 << 62
+            self.held = self.held[:0]
+            raise
+        blocks = [block for block in blocks if len(block)] or [self.held[:0]]
+        self.start = first
+        self.held = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)

@@ -1,0 +1,111 @@
+"""Has a pool compute the rows that a plan finds missing."""
+
+import logging
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+
+from melmill.commands.guards import Guard
+from melmill.commands.progress import Progress
+from melmill.commands.reading import audio_check, require_shared
+from melmill.commands.run_session import RunSession
+from melmill.config.options import Options, pool_bounds
+from melmill.errors import Reject
+from melmill.executors.choice import Executors
+from melmill.executors.pools import PoolExecutor, PoolRequest
+from melmill.planning import units
+from melmill.planning.plan import Plan
+from melmill.planning.settings import ScanSettings
+from melmill.words import counted, in_hours
+from melmill.workers.receipts import Receipt
+from melmill.workers.settings import DecodeSettings, StoreSettings
+from melmill.workers.supervisor import GpuWorker, Supervisor, make_featurizer
+
+GPU_SHARD_SECONDS = 3600  # a shard's audio crosses the object store as one block
+log = logging.getLogger("melmill")
+
+
+@dataclass
+class Work:
+    """What the workers have reported."""
+
+    executor: str | None = None
+    stored: int = 0  # cuts
+    failures: dict[int, Reject] = field(default_factory=dict)  # by position
+    stage_seconds: Counter[str] = field(default_factory=Counter)
+    backends: set[str] = field(default_factory=set)
+
+    def enter(self, receipt: Receipt) -> None:
+        self.stored += receipt.cuts
+        self.failures |= receipt.rejects
+        self.stage_seconds.update(receipt.stage_seconds)
+        self.backends.add(receipt.backend)
+        for remark in receipt.remarks:
+            log.info(remark)
+        for reject in receipt.rejects.values():
+            log.info("rejected as %s: %s: %s", reject.reason, reject.source, reject.message)
+
+
+def pool_request(options: Options) -> PoolRequest:
+    return PoolRequest(
+        options.device, pool_bounds(options.workers), pool_bounds(options.gpu_workers), options.gpu_fraction
+    )
+
+
+def compute(
+    options: Options,
+    scan: ScanSettings,
+    session: RunSession,
+    executors: Executors,
+    planner: PoolExecutor,
+    plan: Plan,
+    guard: Guard,
+) -> Work:
+    tally = plan.tally
+    request = pool_request(options)
+    executor = executors.for_units(
+        tally.missing_cost, planner, request.workers.most if request.workers else None
+    )
+    work = Work(executor.name)
+    with closing(Progress(options.quiet)) as progress:
+        hours = in_hours(tally.computed_seconds / 3600)
+        progress.say(
+            f"Computing {tally.missing:,} of {counted(tally.kept + tally.rejected, 'cut')}, {hours} of audio"
+        )
+        pools = executor.size_pools(request)
+        log.info("computing with the %s executor: %s", executor.name, pools)
+        paths = audio_check(planner, plan.manifest, session.record)
+        require_shared(executor, paths)
+
+        shard_seconds = min(options.shard_hours * 3600, GPU_SHARD_SECONDS if pools.gpu else float("inf"))
+        decoding = DecodeSettings(
+            scan.extractor,
+            scan.reading.root,
+            scan.resampler,
+            shard_seconds,
+            options.decode_timeout,
+            pools.cpus_each,
+        )
+        placement = options.placement("cuda" if pools.gpu else "cpu")
+        storing = StoreSettings(
+            scan.extractor,
+            placement,
+            scan.header,
+            session.folder.place,
+            session.number,
+            scan.resampler,
+            options.batch_seconds,
+        )
+        sink = partial(make_featurizer, storing)
+        make_cpu_worker = partial(Supervisor, decoding, None if pools.gpu else sink, paths)
+        make_gpu_worker = partial(GpuWorker, sink, paths) if pools.gpu else None
+
+        handles = units.missing_units(planner, plan, units.UnitSize(shard_seconds, pools.cpu.initial))
+        progress.start(tally.computed_seconds)
+        with closing(executor.run_units(handles, pools, make_cpu_worker, make_gpu_worker)) as receipts:
+            for receipt in receipts:
+                work.enter(receipt)
+                progress.advance(receipt.audio_seconds)
+                guard.check_progress(tally, work.stored, work.failures)
+    return work

@@ -1,0 +1,54 @@
+"""Stops a run that would replace a good publication with next to nothing."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from melmill.errors import REASONS, Failed, Refused, Reject
+from melmill.planning.outcomes import Tally
+
+NEARLY_ALL = 0.9
+FEW_REJECTS = 20  # fewer are published anyway, unless that would shrink a publication
+MID_RUN_REJECTS = 100
+MID_RUN_SHARE = 0.1
+
+
+@dataclass
+class Guard:
+    allowed_rejects: float
+    earlier_cuts: int  # in the publication that this run replaces
+
+    def check_plan(self, tally: Tally) -> None:
+        if self.earlier_cuts and not tally.kept + tally.rejected:
+            cause = "the steps filter out every cut" if tally.filtered else "the inputs hold no cuts"
+            raise Refused(f"{cause}, so the {self.earlier_cuts:,} that are published were left in place")
+        if self.is_hopeless(tally.rejected, tally.kept):
+            reason = tally.rejects.most_common(1)[0][0]
+            cut_id, source, message = tally.examples[reason]
+            raise stop(tally.rejected, tally.kept, Reject(reason, message, source), f"cut {cut_id}: ")
+
+    def check_progress(self, tally: Tally, stored: int, failures: Mapping[int, Reject]) -> None:
+        """`tally` is the plan's. A bad stretch at the start of a good corpus must not end the run."""
+        rejected = tally.rejected + len(failures)
+        successes = tally.kept - tally.missing + stored
+        is_enough = rejected >= max(MID_RUN_REJECTS, MID_RUN_SHARE * (tally.kept + tally.rejected))
+        if failures and is_enough and self.is_hopeless(rejected, successes):
+            reason = Counter(reject.reason for reject in failures.values()).most_common(1)[0][0]
+            raise stop(
+                rejected, successes, next(reject for reject in failures.values() if reject.reason == reason)
+            )
+
+    def is_hopeless(self, rejected: int, successes: int) -> bool:
+        if rejected <= self.allowed_rejects or rejected < NEARLY_ALL * (rejected + successes):
+            return False
+        return rejected >= FEW_REJECTS or self.earlier_cuts > successes
+
+
+def stop(rejected: int, successes: int, example: Reject, naming: str = "") -> Failed:
+    return Failed(
+        f"stopped early: nearly everything fails ({rejected:,} of {rejected + successes:,} cuts), "
+        f"mostly as {example.reason}.\n"
+        f"  {naming}{': '.join(filter(None, [example.source, example.message]))}\n"
+        f"{REASONS[example.reason].remedy} Any earlier publication is left in place. "
+        "To publish despite the rejects, pass --max-rejects 100%."
+    )

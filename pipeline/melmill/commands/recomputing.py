@@ -1,0 +1,148 @@
+"""`melmill verify --recompute` and `--sources`: computes published cuts again, and compares.
+
+A cut is compared only if its fingerprint is still that of its stored row. If its audio or the resampler has
+changed since, the row is not wrong, and the next run replaces it anyway.
+"""
+
+import random
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from melmill import cuts
+from melmill.commands.reading import audio_check, read_manifest, require_shared
+from melmill.config.features import from_mapping
+from melmill.dataset import catalog, keys
+from melmill.dataset.folder import Folder
+from melmill.dataset.schema import ADDRESS_NUMBERS, Header
+from melmill.errors import Reject
+from melmill.executors.choice import Executors
+from melmill.executors.pools import PoolRequest
+from melmill.extractors.base import Placement
+from melmill.inputs.base import Chunk, Item, ReadSettings, no_cut
+from melmill.inputs.probes import Prober
+from melmill.lhotse_internals import resampler_in_use
+from melmill.partitions import Routed
+from melmill.planning import stored as stored_rows
+from melmill.planning import units
+from melmill.planning.join import by_column
+from melmill.planning.outcomes import is_published
+from melmill.planning.plan import make_plan
+from melmill.planning.scan import scan
+from melmill.planning.settings import ScanSettings
+from melmill.publishing import published
+from melmill.sources import Source
+from melmill.storage import StoragePath
+from melmill.tables import Packed, with_columns
+from melmill.workers.settings import DecodeSettings, StoreSettings
+from melmill.workers.supervisor import Supervisor, make_checker
+
+UNIT_SECONDS = 1800
+PATIENCE = 120
+CHANGED = "the audio or the resampler has changed since; `melmill run` computes them"
+WHY_NOT = {
+    "no_audio": "they are published without audio; `melmill run` adds it where it can",
+    "needs_commands": "they come from shell commands; pass --allow-commands",
+}
+
+
+@dataclass
+class Comparison:
+    compared: int = 0
+    not_compared: Counter[str] = field(default_factory=Counter)  # by why
+    wrong_rows: list[tuple[str, int, str]] = field(default_factory=list)  # shard, offset, cut id
+
+    def skip(self, reasons: Counter[str]) -> None:
+        for reason, count in reasons.items():
+            self.not_compared[WHY_NOT.get(reason, f"they would now be rejected as {reason}")] += count
+
+    def added_to(self, marks: dict[str, list[int]]) -> dict[str, list[int]]:
+        for shard, offset, _ in self.wrong_rows:
+            marks.setdefault(shard, []).append(offset)
+        return marks
+
+
+def compare_with_audio(
+    executors: Executors, folder: Folder, count: int | None, allow_commands: bool
+) -> Comparison:
+    """`count` random cuts, or all."""
+    info = folder.info() or {}
+    header = Header.from_mapping(info)
+    extractor = from_mapping(header.features).extractor
+    reading = ReadSettings(StoragePath(info["audio_root"]), folder.place, uuid.uuid4().hex, allow_commands)
+    settings = ScanSettings(reading, extractor, header, resampler_in_use(), channels=info.get("channels"))
+    total = info["totals"]["cuts"]
+    chosen = None if count is None or count >= total else np.sort(random.sample(range(1, total + 1), count))
+    part = partial(chosen_chunks, folder.place, chosen)
+    planner, manifest = read_manifest(
+        executors, [], [part], partial(scan, settings), least_seconds=total * published.SECONDS_PER_CUT
+    )
+    plan = make_plan(
+        planner, folder.place, manifest, stored_rows.load(planner, folder.place, catalog.list_shards(folder))
+    )
+    comparison = Comparison(not_compared=+Counter({CHANGED: plan.tally.missing}))
+    comparison.skip(plan.tally.rejects)
+    if plan.tally.kept == plan.tally.missing:
+        return comparison
+
+    executor = executors.for_units(plan.tally.kept_seconds * (extractor.cost + 5e-4), planner)
+    pools = executor.size_pools(PoolRequest())
+    require_shared(executor, paths := audio_check(planner, manifest))
+    decoding = DecodeSettings(extractor, reading.root, settings.resampler, UNIT_SECONDS, PATIENCE)
+    checking = StoreSettings(extractor, Placement(), header, folder.place, 0, settings.resampler)
+    partitions = len(manifest.sections)
+    stored = planner.exchange(partial(route_stored, partitions), partitions, manifest.sections, plan.outcomes)
+    handles = planner.map(partial(units.divide, units.UnitSize(UNIT_SECONDS, pools.cpu.initial)), stored)
+    make_worker = partial(Supervisor, decoding, partial(make_checker, checking), paths)
+    with closing(executor.run_units(handles, pools, make_worker, None)) as receipts:
+        for receipt in receipts:
+            comparison.compared += receipt.cuts
+            comparison.wrong_rows += receipt.wrong_rows
+            comparison.skip(Counter(reject.reason for reject in receipt.rejects.values()))
+    return comparison
+
+
+def chosen_chunks(dataset: StoragePath, lines: np.ndarray | None) -> Iterator[Chunk]:
+    for chunk in published.chunks_of(dataset):
+        if lines is not None:
+            first = chunk.numbers[0]
+            numbers = lines[(first <= lines) & (lines <= chunk.numbers[-1])].tolist()
+            texts = chunk.lines.unpack().split(b"\n") if numbers else []
+            chunk = Chunk(
+                chunk.label, numbers, Packed.of(b"\n".join(texts[number - first] for number in numbers))
+            )
+        if chunk.numbers:
+            yield chunk._replace(to_cuts=as_inputs)
+
+
+def as_inputs(items: Iterable[Item], prober: Prober) -> Iterator[Item]:
+    for number, cut, text in items:
+        if not prober.settings.allow_commands and uses_commands(cut):
+            yield Item(number, no_cut(cut["id"], Reject("needs_commands", "")))
+        else:
+            detached = keys.detach_features(text or b"")
+            yield Item(number, cuts.loads(detached), detached)
+
+
+def uses_commands(cut: cuts.Cut) -> bool:
+    sources = [
+        Source.parse(source) for recording in cuts.recordings_in(cut) for source in recording["sources"]
+    ]
+    return any(
+        s.kind == "command" or (s.kind == "cut" and uses_commands(cuts.cut_in_link(s))) for s in sources
+    )
+
+
+def route_stored(count: int, section: pa.Table, outcome: pa.Table) -> Routed:
+    chosen = is_published(outcome)
+    addresses = with_columns(outcome.select(["shard", *ADDRESS_NUMBERS]), id=section["id"]).filter(chosen)
+    rows = with_columns(
+        units.unit_rows(section, chosen), **dict(zip(addresses.column_names, addresses.columns))
+    )
+    return by_column("file", count, rows)

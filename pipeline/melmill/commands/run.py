@@ -1,0 +1,167 @@
+"""`melmill run`: inputs, steps, fingerprint, plan, decode, extract, shard, publish."""
+
+import logging
+import time
+import uuid
+from functools import partial
+
+from melmill.commands.computing import Work, compute, pool_request
+from melmill.commands.guards import Guard
+from melmill.commands.reading import audio_check, read_manifest, require_shared
+from melmill.commands.run_session import RunSession
+from melmill.commands.summary import Summary
+from melmill.config.options import Options
+from melmill.dataset import catalog
+from melmill.dataset.folder import Folder
+from melmill.errors import Failed
+from melmill.executors.choice import Executors
+from melmill.executors.pools import PoolExecutor
+from melmill.inputs import find, probes
+from melmill.inputs.base import ReadSettings
+from melmill.lhotse_internals import resampler_in_use
+from melmill.partitions import Many, call
+from melmill.planning import stored as stored_rows
+from melmill.planning.moved_rows import follow_moves
+from melmill.planning.plan import Plan, make_plan
+from melmill.planning.scan import scan
+from melmill.planning.settings import ScanSettings
+from melmill.planning.trust import trust_stored
+from melmill.publishing.publish import publish_if_changed
+from melmill.storage import StoragePath
+from melmill.version import VERSION
+
+CHUNK_BYTES = 4 << 20
+LHOTSE_SLOWDOWN = 32  # it takes so many times longer over a cut than we do
+SECONDS_PER_STORED_CUT = 5e-6
+# For each value, measured on speech.
+VALUE_BYTES = {"compact": 1.1, "float16": 2.0, "float32": 4.0}
+log = logging.getLogger("melmill")
+
+
+def run(options: Options) -> Summary:
+    began = time.monotonic()
+    folder = Folder(StoragePath.of(options.output))
+    inputs = find.expand(options.inputs)
+    settings = scan_settings(options, folder)
+    with (
+        RunSession(folder, settings.header, type(options.extractor), options.replace) as session,
+        Executors(options.executor, options.address, options.device) as executors,
+    ):
+        session.open(inputs, options.dry_run)
+        log.info("melmill %s: %s", VERSION, options)
+        if options.device == "cuda" and not options.dry_run:
+            executors.ray.size_pools(pool_request(options))  # refuses now, rather than after a long scan
+
+        planner, first = read_and_plan(options, settings, inputs, executors, session.earlier_cuts)
+        guard = Guard(options.allowed_rejects(first.tally.kept + first.tally.rejected), session.earlier_cuts)
+        if options.dry_run:
+            return summarize(settings, first, first, Work(), began, is_dry_run=True)
+        guard.check_plan(first.tally)
+
+        claim = session.begin()
+        require_shared(planner, audio_check(planner, first.manifest, session.record))
+        if first.manifest.probes:
+            call(planner, probes.save, folder.place, Many(first.manifest.probes))
+        final = first
+        work = Work()
+        if first.tally.missing:
+            work = compute(options, settings, session, executors, planner, first, guard)
+            # Shards are the truth: what is published is what a second look finds in them.
+            stored = stored_rows.with_new_shards(planner, folder, first.stored)
+            final = make_plan(planner, folder.place, first.manifest, stored, first, work.failures)
+            if final.tally.missing:
+                raise Failed(
+                    f"{final.tally.missing:,} cuts are in no shard, so nothing was published: run again"
+                )
+            guard.check_plan(final.tally)
+
+        notes = {"run": session.number, "audio_root": settings.reading.root.url, "channels": options.channels}
+        publish_if_changed(planner, claim, settings.header, final, notes)
+        summary = summarize(settings, first, final, work, began)
+        session.finish(summary)
+        return summary
+
+
+def scan_settings(options: Options, folder: Folder) -> ScanSettings:
+    reading = ReadSettings(
+        root=StoragePath.of(options.audio_root or "."),
+        dataset=folder.place,
+        token=uuid.uuid4().hex,
+        allow_commands=options.allow_commands,
+        trust_stored=options.trust_stored,
+        patience=options.decode_timeout,
+        chunk_bytes=CHUNK_BYTES // slowdown_of(options),
+    )
+    return ScanSettings(
+        reading=reading,
+        extractor=options.extractor,
+        header=options.header(),
+        resampler=resampler_in_use(),
+        steps=options.steps,
+        channels=options.channels,
+        moved_audio=options.moved_audio,
+        publishes_absolute_paths=bool(options.audio_root),
+        keeps_text=not options.dry_run,
+    )
+
+
+def slowdown_of(options: Options) -> int:
+    return LHOTSE_SLOWDOWN if any(step.uses_lhotse for step in options.steps) else 1
+
+
+def read_and_plan(
+    options: Options,
+    settings: ScanSettings,
+    inputs: list[StoragePath],
+    executors: Executors,
+    earlier_cuts: int,
+) -> tuple[PoolExecutor, Plan]:
+    dataset = settings.reading.dataset
+    if options.cuts is None:
+        parts = find.parts_of(inputs, settings.reading)
+    else:
+        parts = find.parts_of_cuts(options.cuts, settings.reading)
+    planner, manifest = read_manifest(
+        executors,
+        inputs,
+        parts,
+        partial(scan, settings),
+        slowdown_of(options),
+        earlier_cuts * SECONDS_PER_STORED_CUT,
+    )
+    require_shared(planner, audio_check(planner, manifest, dataset / "dataset.json"))
+    stored = stored_rows.load(planner, dataset, catalog.list_shards(Folder(dataset)))
+    if options.trust_stored:
+        manifest = trust_stored(planner, settings, manifest, stored)
+    if options.moved_audio:
+        stored = follow_moves(planner, dataset, manifest, stored)
+    return planner, make_plan(planner, dataset, manifest, stored)
+
+
+def summarize(
+    settings: ScanSettings, first: Plan, final: Plan, work: Work, began: float, is_dry_run: bool = False
+) -> Summary:
+    tally = final.tally
+    header = settings.header
+    values = tally.computed_seconds / header.frame_shift * header.num_features
+    return Summary(
+        dataset=settings.reading.dataset.url,
+        cuts=tally.kept + tally.rejected,
+        computed=tally.computed,
+        reused=tally.kept - tally.computed,
+        rejected=tally.rejected,
+        filtered=tally.filtered.total(),
+        audio_hours=tally.kept_seconds / 3600,
+        computed_hours=tally.computed_seconds / 3600,
+        expected_bytes=round(values * VALUE_BYTES[header.encoding]),
+        seconds=time.monotonic() - began,
+        dry_run=is_dry_run,
+        why=first.audit.why,
+        rejects=dict(tally.rejects.most_common()),
+        stage_seconds=dict(work.stage_seconds),
+        backends=sorted(work.backends),
+        removed=final.audit.removed,
+        filters=dict(tally.filtered),
+        warnings=dict(tally.warnings),
+        executor=work.executor,
+    )

@@ -1,0 +1,70 @@
+"""What a run did, or would do."""
+
+from dataclasses import dataclass, field
+
+from melmill.errors import REASONS
+from melmill.words import amount, clock, counted, in_hours
+
+HOW_TO_LOAD = "To train with Lhotse: melmill.open(DATASET).cuts(), or `import melmill.lhotse` before loading cuts.jsonl.gz."
+
+
+@dataclass
+class Summary:
+    """`cuts` is always `computed + reused + rejected`. In a dry run, `computed` is what would be."""
+
+    dataset: str
+    cuts: int = 0
+    computed: int = 0
+    reused: int = 0
+    rejected: int = 0
+    filtered: int = 0  # by steps, and not among `cuts`
+    audio_hours: float = 0.0  # of the cuts computed and reused
+    computed_hours: float = 0.0
+    expected_bytes: int = 0  # for the cuts computed
+    seconds: float = 0.0
+    dry_run: bool = False
+    why: dict[str, dict[str, float]] = field(default_factory=dict)
+    rejects: dict[str, int] = field(default_factory=dict)
+    stage_seconds: dict[str, float] = field(default_factory=dict)  # summed over the workers
+    backends: list[str] = field(default_factory=list)
+    removed: int = 0  # cuts that were published before, and no longer are
+    filters: dict[str, int] = field(default_factory=dict)  # `filtered`, by step
+    warnings: dict[str, int] = field(default_factory=dict)  # about cuts that are stored
+    executor: str | None = None  # that computed them
+
+    def __str__(self) -> str:
+        counts = f"{self.computed:,} {'to compute' if self.dry_run else 'computed'}"
+        counts += f", {self.reused:,} reused, {self.rejected:,} rejected"
+        if self.filtered:
+            counts += f"; {self.filtered:,} more filtered out"
+        lines = [f"{counted(self.cuts, 'cut')}, {in_hours(self.audio_hours)} of audio: {counts}"]
+        if self.dry_run:
+            for cause, part in self.why.items():
+                lines.append(f"  {cause}: {counted(int(part['cuts']), 'cut')}, {in_hours(part['hours'])}")
+        lines += reject_lines(self.rejects)
+        lines += [f"  filtered, {step}: {count:,}" for step, count in self.filters.items()]
+        lines += [f"  warning, {counted(count, 'cut')}: {text}" for text, count in self.warnings.items()]
+        if self.removed:
+            lines.append(
+                f"  {'would remove' if self.dry_run else 'removed'} {counted(self.removed, 'cut')} published before"
+            )
+        return "\n".join([*lines, *self.ending()])
+
+    def ending(self) -> list[str]:
+        if self.dry_run:
+            return [f"Would add about {amount(self.expected_bytes)} to {self.dataset}. Nothing was written."]
+        text = f"Published {self.dataset} in {clock(self.seconds)}"
+        text += f", {self.computed_hours * 3600 / self.seconds:,.0f}x real time." if self.computed else "."
+        if self.rejected:
+            text += " Rejects are in rejects.parquet."
+        if self.filtered:
+            text += " Filtered cuts are in filtered.parquet."
+        return [text, HOW_TO_LOAD]
+
+
+def reject_lines(rejects: dict[str, int]) -> list[str]:
+    return [f"  rejected, {reason}: {count:,}. {remedy(reason)}" for reason, count in rejects.items()]
+
+
+def remedy(reason: str) -> str:
+    return REASONS[reason].remedy if reason in REASONS else ""

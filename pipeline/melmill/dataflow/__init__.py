@@ -1,1 +1,0 @@
-"""The only part that knows Ray. It is imported when there is work to hand out, as that takes seconds."""

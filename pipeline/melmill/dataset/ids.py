@@ -1,0 +1,110 @@
+"""Finds a cut through ids.parquet, which is sorted by the ids' hashes, without loading the whole index."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from melmill.dataset.rows import Address
+from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, Header, hash_id
+from melmill.errors import Damaged, explain
+from melmill.storage import StoragePath
+
+GROUP_ROWS = 8192
+PUBLICATION = b"melmill.publication"  # in both indexes: the digest of the publication, and its number of cuts
+
+
+class Footer(NamedTuple):
+    stamp: tuple[int, int]
+    metadata: pq.FileMetaData
+    lowest: np.ndarray  # each row group's hashes
+    highest: np.ndarray
+
+
+def stamp_of(place: StoragePath) -> tuple[int, int]:
+    info = place.info()
+    return info.size, info.mtime_ns
+
+
+@lru_cache(4)
+def read_footer(place: StoragePath, stamp: tuple[int, int]) -> Footer:
+    with place.random_access() as source:
+        metadata = pq.read_metadata(source)
+    bounds = [metadata.row_group(group).column(0).statistics for group in range(metadata.num_row_groups)]
+    lowest = np.array([bound.min for bound in bounds], np.uint64)
+    highest = np.array([bound.max for bound in bounds], np.uint64)
+    return Footer(stamp, metadata, lowest, highest)
+
+
+@lru_cache(128)
+def read_group(place: StoragePath, stamp: tuple[int, int], group: int) -> pa.Table:
+    with place.random_access() as source:
+        metadata = read_footer(place, stamp).metadata
+        file = pq.ParquetFile(
+            source, metadata=metadata, page_checksum_verification=True, pre_buffer=place.remote
+        )
+        return file.read_row_group(group, use_threads=False)
+
+
+class IdIndex:
+    """It holds no rows of its own, so it follows the dataset from one publication to the next."""
+
+    def __init__(self, dataset: StoragePath, header: Header, cuts: int) -> None:
+        self.dataset = dataset
+        self.header = header
+        self.cuts = cuts
+        self.stamp = stamp_of(dataset / "ids.parquet")
+
+    @staticmethod
+    def open(dataset: StoragePath, least_cuts: int) -> "IdIndex | None":
+        """None for fewer cuts, and where ids.parquet is absent or belongs to another publication."""
+        try:
+            with (dataset / "index.parquet").random_access() as source:
+                notes = pq.read_metadata(source).metadata
+            cuts = json.loads(notes[PUBLICATION])["cuts"]
+            if cuts < least_cuts:
+                return None
+            index = IdIndex(dataset, Header.from_mapping(json.loads(notes[METADATA])), cuts)
+            own = read_footer(dataset / "ids.parquet", index.stamp).metadata.metadata
+        except (OSError, ValueError, KeyError):
+            return None
+        return index if own[PUBLICATION] == notes[PUBLICATION] else None
+
+    def __len__(self) -> int:
+        return self.cuts
+
+    def ids(self) -> Iterator[str]:
+        with (self.dataset / "index.parquet").random_access() as source:
+            for batch in pq.ParquetFile(source).iter_batches(columns=["id", "first_frame"]):
+                yield from batch["id"].filter(batch["first_frame"].to_numpy() == 0).to_pylist()
+
+    def locate(self, cut_id: str) -> list[Address]:
+        """Its rows; no rows if there is no such cut."""
+        place = self.dataset / "ids.parquet"
+        while True:
+            try:
+                found = self.search(place, cut_id)
+                failure = None
+            except (OSError, ValueError) as error:
+                failure = error
+            if (stamp := stamp_of(place)) == self.stamp:
+                break
+            self.stamp = stamp
+        if failure:
+            raise Damaged(f"cannot read {place}: {explain(failure)}. `melmill run` rebuilds it.")
+        return found
+
+    def search(self, place: StoragePath, cut_id: str) -> list[Address]:
+        footer = read_footer(place, self.stamp)
+        key = np.uint64(hash_id(cut_id))
+        found = []
+        for group in range(footer.highest.searchsorted(key), footer.lowest.searchsorted(key, "right")):
+            table = read_group(place, self.stamp, group)
+            hashes = table["id_hash"].to_numpy()
+            rows = table[hashes.searchsorted(key) : hashes.searchsorted(key, "right")].to_pylist()
+            found += [row for row in rows if row["id"] == cut_id]
+        return [Address(row["shard"], *(row[name] for name in ADDRESS_NUMBERS)) for row in found]

@@ -1,0 +1,75 @@
+"""Chooses an executor for each piece of work, and starts Ray only if one turns out to need it."""
+
+import glob
+import os
+import sys
+from contextlib import ExitStack
+from functools import cached_property
+
+from melmill.errors import Refused
+from melmill.executors.local import LocalExecutor, count_cpus
+from melmill.executors.pools import PoolExecutor
+
+# In expected seconds of one core. The driver does less than this itself, sooner than it could hand it out.
+DRIVER_SECONDS = 1.5
+# Planning without Ray keeps the manifest in the driver's memory, so there is a limit to it.
+LOCAL_PLANNING_SECONDS = 20
+LOCAL_CLOCK_SECONDS = 60
+
+
+def has_gpu() -> bool:
+    """Without importing torch or Ray."""
+    return bool(glob.glob("/dev/nvidia[0-9]*")) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+
+
+def is_cluster_in_sight(address: str | None) -> bool:
+    is_joined = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return bool(address or os.environ.get("RAY_ADDRESS") or is_joined)
+
+
+class Executors(ExitStack):
+    def __init__(self, choice: str = "auto", address: str | None = None, device: str = "cpu") -> None:
+        super().__init__()
+        if choice == "local" and (address or device == "cuda"):
+            raise Refused(
+                "--executor local uses this machine's cores alone: it takes no --address and no GPU"
+            )
+        self.address = address
+        self.choice = choice
+        self.device = device
+        if choice == "auto" and (device == "cuda" or is_cluster_in_sight(address)):
+            self.choice = "ray"
+
+    @cached_property
+    def ray(self) -> PoolExecutor:
+        from melmill.executors.ray.executor import open_executor
+
+        return self.enter_context(open_executor(self.address))
+
+    @property
+    def planning_limit(self) -> float:
+        """Work that is expected to take longer needs no closer estimate."""
+        return LOCAL_PLANNING_SECONDS if self.choice == "auto" else DRIVER_SECONDS
+
+    def for_planning(self, seconds: float) -> PoolExecutor:
+        if seconds <= DRIVER_SECONDS:
+            return LocalExecutor()
+        if self.choice == "local" or (self.choice == "auto" and seconds <= LOCAL_PLANNING_SECONDS):
+            return LocalExecutor(parses_in_helpers=True)
+        return self.ray
+
+    def for_units(self, seconds: float, planner: PoolExecutor, workers: int | None = None) -> PoolExecutor:
+        """`planner` made the units. If that was Ray, only Ray can reach them."""
+        if planner.name == "local" and self.choice != "ray":
+            is_short = seconds / min(count_cpus(), workers or count_cpus()) <= LOCAL_CLOCK_SECONDS
+            if self.choice == "local" or (is_short and not (self.device == "auto" and has_gpu())):
+                return LocalExecutor()
+        return self.ray
+
+    def for_work(self, planning_seconds: float, other_seconds: float) -> PoolExecutor:
+        """For a command that does all its work in stages."""
+        seconds = planning_seconds + other_seconds
+        if seconds <= DRIVER_SECONDS:
+            return LocalExecutor()
+        executor = self.for_units(seconds, self.for_planning(planning_seconds))
+        return LocalExecutor(parses_in_helpers=True) if executor.name == "local" else executor

@@ -1,0 +1,168 @@
+"""Runs the stages in a Ray cluster: Ray Data reads the inputs and runs the pools, and plain tasks do the rest.
+
+Ray Data's own shuffles and joins are not used: see docs/development.md.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import ray
+import ray.data
+from ray.data.block import BlockMetadata
+from ray.exceptions import RayError, RayTaskError
+
+from melmill.errors import MelmillError, for_the_user
+from melmill.executors.pools import MakeWorker, PoolRequest, Pools
+from melmill.executors.ray import pools as ray_pools
+from melmill.executors.ray.blocks import answers, answers_to, configured, from_block
+from melmill.executors.ray.cluster import Cluster, connect
+from melmill.executors.ray.settings import adopt, driver_settings
+from melmill.partitions import Handle, Many, Routed
+from melmill.tables import split
+
+RETRIES = 20  # of a task whose worker or node is lost
+
+
+class InBlock(NamedTuple):
+    """A handle to a value that Ray Data has carried."""
+
+    block: ray.ObjectRef
+
+
+def fetch(argument: Any) -> Any:
+    if isinstance(argument, Many):
+        return map(fetch, argument)
+    if isinstance(argument, InBlock):
+        return from_block(fetch(argument.block))
+    try:
+        return ray.get(argument) if isinstance(argument, ray.ObjectRef) else argument
+    except RayTaskError as error:
+        raise error.cause if isinstance(error.cause, MelmillError) else error from None
+
+
+@ray.remote(num_cpus=1, max_retries=RETRIES)
+def run_task(settings: dict[str, str], function: Callable[..., Any], *arguments: Any) -> Any:
+    adopt(settings)
+    try:
+        return function(*map(fetch, arguments))
+    except RayError:
+        raise
+    except Exception as error:
+        raise for_the_user(error, "finish a worker's task") from None
+
+
+def route_and_split(route: Callable[..., Routed], count: int, *arguments: Any) -> Any:
+    pieces = split(*route(*arguments), count)
+    return pieces if count > 1 else pieces[0]
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """For Ray's dashboard."""
+    inner = function.func if isinstance(function, partial) else function
+    return f"{inner.__module__.rpartition('.')[2]}.{inner.__name__}"
+
+
+class InputsDatasource(ray.data.Datasource):
+    def __init__(self, parts: Sequence[Callable[[], Iterator[Any]]], settings: dict[str, str]) -> None:
+        super().__init__()
+        self.parts = parts
+        self.settings = settings
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
+        unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
+        return [ray.data.ReadTask(partial(stream_part, self.settings, part), unknown) for part in self.parts]
+
+
+def stream_part(settings: dict[str, str], part: Callable[[], Iterator[Any]]) -> Iterator[pa.Table]:
+    adopt(settings)
+    yield from answers(part)
+
+
+class RayExecutor:
+    name = "ray"
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.settings = driver_settings()
+
+    @property
+    def cpus(self) -> int:
+        return max(1, self.cluster.count("CPU"))
+
+    def read(
+        self,
+        parts: Sequence[Callable[[], Iterator[Any]]],
+        parse: Callable[[Any], Any],
+        from_this_node: bool = False,
+    ) -> list[Handle]:
+        if not parts:
+            return []
+        settings = self.settings
+
+        def parse_chunks(block: pa.Table) -> Iterator[pa.Table]:
+            adopt(settings)
+            yield from answers_to(block, lambda chunk: [parse(chunk)])
+
+        parse_chunks.__name__ = name_of(parse)
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()} if from_this_node else None
+        # A reader reserves no CPU. So it cannot keep the parsers out, and Ray does not fuse the two stages.
+        chunks = ray.data.read_datasource(
+            InputsDatasource(parts, settings),
+            num_cpus=0,
+            concurrency=max(1, self.cpus // 2),
+            override_num_blocks=len(parts),
+            label_selector=here,
+        )
+        parsed = configured(chunks, ordered=True).map_batches(
+            parse_chunks, batch_size=None, batch_format="pyarrow", num_cpus=1
+        )
+        return [InBlock(block) for block in parsed.materialize().to_arrow_refs()]
+
+    def submit(
+        self, name: str, function: Callable[..., Any], returns: int, arguments: Sequence[Sequence[Handle]]
+    ) -> list[Any]:
+        task = run_task.options(name=name, num_returns=returns)
+        shared = ray.put(function)
+        results = [task.remote(self.settings, shared, *given) for given in zip(*arguments, strict=True)]
+        # A task that had to wait for a handle inside a list would make Ray start another worker meanwhile.
+        firsts = [result if returns == 1 else result[0] for result in results]
+        if firsts:
+            ray.wait(firsts, num_returns=len(firsts), fetch_local=False)
+        return results
+
+    def map(self, function: Callable[..., Any], *arguments: Sequence[Handle]) -> list[Handle]:
+        return self.submit(name_of(function), function, 1, arguments)
+
+    def exchange(self, route: Callable[..., Routed], count: int, *arguments: Sequence[Handle]) -> list[Many]:
+        pieces = self.submit(name_of(route), partial(route_and_split, route, count), count, arguments)
+        return [Many(own if count == 1 else own[number] for own in pieces) for number in range(count)]
+
+    def values(self, handles: Iterable[Handle]) -> list[Any]:
+        return [fetch(handle) for handle in handles]
+
+    def on_other_nodes(self, function: Callable[[], Any]) -> dict[str, Any]:
+        return {} if self.cluster.is_embedded else self.cluster.on_each_node(function)
+
+    def size_pools(self, request: PoolRequest) -> Pools:
+        return ray_pools.size_pools(request, self.cluster)
+
+    def run_units(
+        self,
+        units: list[Handle],
+        pools: Pools,
+        make_cpu_worker: MakeWorker,
+        make_gpu_worker: MakeWorker | None,
+    ) -> Generator[Any, None, None]:
+        return ray_pools.run_units(units, pools, self.settings, make_cpu_worker, make_gpu_worker)
+
+
+@contextmanager
+def open_executor(address: str | None) -> Iterator[RayExecutor]:
+    with connect(address) as cluster:
+        yield RayExecutor(cluster)

@@ -1,0 +1,148 @@
+"""Who computes a `Spec`: our kernels, the torch reference, or kaldifeat."""
+
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from melmill.errors import Failed, Refused, explain
+from melmill.extractors.base import Computer, Features, Placement, Wait
+from melmill_kernels.cpu.kernel import CpuKernel
+from melmill_kernels.cpu.library import instruction_set
+from melmill_kernels.spec import Segment, Spec, as_float
+
+KALDIFEAT_CHUNKS = {"fbank": 120_000, "mfcc": 1000}
+
+
+def frames_of(segments: Sequence[Segment]) -> list[int]:
+    return [segment.frames for segment in segments]
+
+
+class NativeCpu(Computer):
+    def __init__(self, spec: Spec) -> None:
+        self.name = f"native ({instruction_set()})"
+        self.kernel = CpuKernel(spec)
+
+    def launch(self, signals: Sequence[Segment], step: float) -> Wait:
+        features = Features(self.kernel(signals, step), frames_of(signals))
+        return lambda: features
+
+
+class NativeCuda(Computer):
+    name = "native (CUDA)"
+
+    def __init__(self, spec: Spec) -> None:
+        import torch
+
+        from melmill_kernels.cuda.card import Card
+        from melmill_kernels.cuda.kernel import CudaKernel
+
+        self.out_of_memory = torch.OutOfMemoryError
+        self.card = Card("cuda")
+        self.kernel = CudaKernel(spec, self.card)
+        # Batches take turns on two streams, so that one is copied while the other is computed.
+        self.streams = cycle([self.card.new_stream(), self.card.new_stream()])
+
+    def launch(self, signals: Sequence[Segment], step: float) -> Wait:
+        with next(self.streams)():
+            fetched = self.card.fetch(self.kernel(signals, step))
+        return lambda: Features(fetched(), frames_of(signals))
+
+
+class Torch(Computer):
+    def __init__(self, spec: Spec, device: str) -> None:
+        import torch
+
+        from melmill_kernels import reference
+
+        self.name = f"torch ({device})"
+        self.out_of_memory = torch.OutOfMemoryError
+        self.torch = torch
+        self.reference = reference
+        self.spec = spec
+        self.device = device
+
+    def compute(self, segments: Sequence[Segment]) -> Any:
+        return self.torch.cat([self.reference.features(self.spec, one, self.device) for one in segments])
+
+    def launch(self, signals: Sequence[Segment], step: float) -> Wait:
+        values = self.compute(signals)
+        values = self.reference.quantize(values, step) if step else values
+        return lambda: Features(values.cpu().numpy(), frames_of(signals))
+
+
+class Kaldifeat(Torch):
+    """We cut and dither the frames, so that parts of long cuts join up and a rerun gives the same numbers."""
+
+    def __init__(self, spec: Spec, placement: Placement, settings: dict[str, Any]) -> None:
+        super().__init__(spec, placement.device)
+        require_kaldifeat()
+        import kaldifeat
+
+        kind = settings.pop("type")
+        options = kaldifeat.FbankOptions() if kind == "fbank" else kaldifeat.MfccOptions()
+        frame = settings.pop("frame_opts")
+        mel = settings.pop("mel_opts")
+        del frame["frame_shift"], frame["frame_length"]
+        # kaldifeat rounds these down in float32, so aim at the middle of the sample.
+        frame["frame_length_ms"] = (spec.length + 0.5) * 1000 / spec.sampling_rate
+        frame["frame_shift_ms"] = (spec.shift + 0.5) * 1000 / spec.sampling_rate
+        frame |= {"samp_freq": frame.pop("sampling_rate"), "dither": 0.0}
+        for target, group in (options, settings), (options.frame_opts, frame), (options.mel_opts, mel):
+            for key, value in group.items():
+                setattr(target, key, value)
+        options.device = self.torch.device(self.device)
+        self.computer = kaldifeat.Fbank(options) if kind == "fbank" else kaldifeat.Mfcc(options)
+        self.chunk_size = placement.chunk_size or KALDIFEAT_CHUNKS[kind]
+        self.name = f"kaldifeat {kaldifeat.__version__} ({self.device})"
+
+    def compute(self, segments: Sequence[Segment]) -> Any:
+        signals = (self.torch.tensor(as_float(segment.samples), device=self.device) for segment in segments)
+        frames = [self.reference.frame(self.spec, signal, one) for signal, one in zip(signals, segments)]
+        return self.computer.compute(self.torch.cat(frames), chunk_size=self.chunk_size)
+
+
+def require_kaldifeat() -> None:
+    if not find_spec("kaldifeat"):
+        raise Refused(
+            "kaldifeat is not installed: run scripts/install-kaldifeat from melmill's repository, on every node"
+        )
+
+
+def load(
+    spec: Spec, placement: Placement, largest_error: float, kaldifeat_options: Callable[[], dict[str, Any]]
+) -> Computer:
+    device = placement.device
+    computer: Computer
+    try:
+        if placement.backend == "kaldifeat":
+            computer = Kaldifeat(spec, placement, kaldifeat_options())
+        elif placement.backend == "torch":
+            computer = Torch(spec, device)
+        else:
+            computer = NativeCuda(spec) if device == "cuda" else NativeCpu(spec)
+        if device == "cuda":
+            check_against_reference(spec, computer, largest_error)
+    except (RuntimeError, ImportError, AssertionError) as error:
+        advice = ". To do without the GPUs, pass --device cpu" if device == "cuda" else ""
+        raise Failed(f"a worker cannot start its backend on {device}: {explain(error)}{advice}") from error
+    return computer
+
+
+def check_against_reference(spec: Spec, computer: Computer, largest_error: float) -> None:
+    import torch
+
+    from melmill_kernels.reference import features
+
+    noise = np.random.default_rng(0).normal(0, 0.1, spec.length + 40 * spec.shift).astype(np.float32)
+    segment = Segment(noise, -spec.left, 40)
+    exact, single = (features(spec, segment, "cpu", kind).numpy() for kind in (torch.float64, torch.float32))
+    scale = 1 if spec.log else np.maximum(1, np.abs(exact))
+    error = np.max(np.abs(computer([segment])().values - exact) / scale)
+    if not error <= max(largest_error, 2 * np.max(np.abs(single - exact) / scale)):
+        raise Failed(
+            f"{computer.name} differs from the reference by {error:.3g} on a test signal, so it "
+            "stored nothing. Check its GPU and driver, or pass --backend torch or --device cpu."
+        )

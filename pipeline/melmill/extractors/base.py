@@ -1,0 +1,153 @@
+"""What planning, the workers and the dataset know of an extractor.
+
+An extractor is frozen data, its *definition*, which says what numbers come out. What it `load`s on a device
+computes them. This package imports no library but NumPy until something is loaded.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from melmill.errors import Failed, Refused
+
+Read = Callable[[int, int], np.ndarray]  # a cut's samples from a start to a stop, as int16 or float32
+
+
+class Output(NamedTuple):
+    sampling_rate: int  # of the audio that it takes
+    frame_shift: float
+    width: int
+    step: float  # of the compact encoding; 0 if no fixed step suits the values
+    lhotse_type: str  # the extractor with which Lhotse mixes them
+    encoding: str = "compact"  # unless the user names another
+
+
+class Placement(NamedTuple):
+    """Who computes the numbers. None of it changes them."""
+
+    device: str = "cpu"
+    backend: str = "auto"
+    chunk_size: int | None = None
+
+
+class Signal(Protocol):
+    """The input for one stored row."""
+
+    @property
+    def samples(self) -> np.ndarray: ...
+
+    def _replace(self, *, samples: np.ndarray) -> "Signal": ...
+
+
+class Features(NamedTuple):
+    """Of a batch."""
+
+    values: np.ndarray  # [frames, width]: every signal's frames, end to end
+    frames: list[int]  # for each signal
+
+
+Wait = Callable[[], Features]
+
+
+class Computer:
+    """An extractor on a device. It starts on a batch, and returns a function that waits for the result."""
+
+    name: str
+    out_of_memory: type[Exception] = MemoryError
+
+    def launch(self, signals: Sequence[Any], step: float) -> Wait:
+        """Given a step, it may give int16 multiples of that in place of floats."""
+        raise NotImplementedError
+
+    def __call__(self, signals: Sequence[Any], step: float = 0.0) -> Wait:
+        try:
+            return self.launch(signals, step)
+        except self.out_of_memory:
+            if len(signals) == 1:
+                advice = "free some memory, or raise --gpu-fraction"
+                raise Failed(f"{self.name} is out of memory on a single cut: {advice}") from None
+        # Outside the handler, whose traceback holds the failed batch's memory; and one half at a time.
+        middle = len(signals) // 2
+        first, second = (self(half, step)() for half in (signals[:middle], signals[middle:]))
+        return lambda: Features(np.concatenate([first.values, second.values]), first.frames + second.frames)
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """A subclass's fields are its options. Never change a default: fingerprints leave defaults out."""
+
+    name: ClassVar[str]
+    about: ClassVar[str]  # one line on who uses it
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without cached tables, which are large and quick to make."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def options(self) -> dict[str, Any]:
+        """As a dataset's header holds them."""
+        return {"type": self.name, **as_json(self)}
+
+    @property
+    def output(self) -> Output:
+        """Raises `Refused` if the options make no sense."""
+        raise NotImplementedError
+
+    @property
+    def cost(self) -> float:
+        """Roughly, the seconds of one core that a second of audio takes."""
+        raise NotImplementedError
+
+    @property
+    def row_frames(self) -> int:
+        """A longer cut is computed and stored in several rows."""
+        raise NotImplementedError
+
+    @property
+    def needs_whole_cut(self) -> bool:
+        """Whether each row of a cut depends on all of its audio, so that one worker should have them all."""
+        return False
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether it draws random numbers, which are seeded from the cut's id."""
+        return False
+
+    def count_frames(self, samples: int) -> int:
+        """Raises `Reject` for a length that it cannot take."""
+        raise NotImplementedError
+
+    def warning(self, samples: int) -> str | None:
+        """What to tell the user about a cut of this length, which is stored all the same."""
+        return None
+
+    def signals(self, read: Read, samples: int, seed: int) -> Callable[[int], Signal]:
+        """For one cut, a function from a row's first frame to that row's input."""
+        raise NotImplementedError
+
+    def check(self, placement: Placement) -> None:
+        """Raises `Refused` in the driver for what `load` could not do."""
+
+    def load(self, placement: Placement) -> Computer:
+        raise NotImplementedError
+
+    def tolerance(self, values: np.ndarray) -> np.ndarray | float:
+        """By how much another device or backend may miss these values."""
+        raise NotImplementedError
+
+    def bandwidths(self, means: np.ndarray) -> np.ndarray:
+        """In Hz, from each row's mean frame, if that shows how high the audio reaches."""
+        return np.full(len(means), np.nan)
+
+
+def as_json(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: as_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return [as_json(member) for member in value] if isinstance(value, tuple) else value
+
+
+def require(holds: bool, option: str, rule: str) -> None:
+    if not holds:
+        raise Refused(f"{option} must be {rule}")

@@ -1,0 +1,77 @@
+"""Every use of a part of Lhotse that it does not promise to keep. pyproject.toml caps its version for these.
+
+Lhotse is imported only when one is called, as that takes seconds.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from typing import IO, Any
+
+
+def resampler_in_use() -> str:
+    """The one that Lhotse would pick here."""
+    if os.environ.get("LHOTSE_RESAMPLING_BACKEND") == "sox":
+        return "sox"
+    return "sinc" if find_spec("torchaudio") else "scipy"
+
+
+def cut_from_dict(cut: dict[str, Any]) -> Any:
+    """It takes its argument apart."""
+    from lhotse.cut.set import deserialize_cut
+
+    return deserialize_cut(cut)
+
+
+def transform_from_dict(transform: dict[str, Any]) -> Any:
+    from lhotse.augmentation import AudioTransform
+
+    return AudioTransform.from_dict(transform)
+
+
+def span_before(
+    transform: Any, start: float, duration: float | None, rate: int
+) -> tuple[float, float | None]:
+    """The span of a transform's input from which it makes this span of its output."""
+    return transform.reverse_timestamps(offset=start, duration=duration, sampling_rate=rate)
+
+
+def recordings_of(cut: Any) -> Iterator[Any]:
+    """All that `cut.load_audio()` reads, impulse responses included."""
+    for track in getattr(cut, "tracks", ()):
+        yield from recordings_of(track.cut)
+    own = [vars(cut)["recording"]] if "recording" in vars(cut) else []
+    for holder in cut, *own:
+        for transform in vars(holder).get("transforms") or ():
+            if getattr(transform, "rir", None) is not None:
+                yield transform.rir
+    yield from own
+
+
+def reroute_source(source: Any, load: Callable[[float, float | None], Any]) -> None:
+    """Has an `AudioSource` get its samples from `load(offset, duration)`."""
+    source.load_audio = lambda offset=0.0, duration=None, **_: load(offset, duration)
+
+
+def open_urls_with(prefix: str, open_url: Callable[[str], IO[bytes]]) -> None:
+    """Lhotse has a list of ways to open a path, and no function that adds one."""
+    from lhotse import serialization
+
+    class MelmillLinks(serialization.IOBackend):
+        def open(self, identifier: Any, mode: str) -> IO[bytes]:
+            return open_url(str(identifier))
+
+        def handles_special_case(self, identifier: Any) -> bool:
+            return str(identifier).startswith(prefix)
+
+        is_applicable = handles_special_case
+
+    others = serialization.get_current_io_backend()
+    serialization.set_current_io_backend(serialization.CompositeIOBackend([MelmillLinks(), others]))
+
+
+def read_from_memory(storage_type: str, data: bytes, start: int, stop: int | None) -> Any:
+    """An array, by one of Lhotse's `memory_` readers."""
+    from lhotse.features.io import get_reader
+
+    return get_reader(storage_type)().read(data, start, stop)

@@ -1,0 +1,171 @@
+"""Settles what becomes of each row of a section: it is stored, missing, rejected or filtered out."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from melmill.dataset import schema
+from melmill.dataset.catalog import UNREADABLE
+from melmill.errors import REASONS, Reject
+from melmill.planning.join import is_open
+from melmill.planning.rows import FINGERPRINT, cut_numbers, is_first, per_cut, place_in_section
+from melmill.planning.stored import address_keys
+from melmill.storage import StoragePath
+from melmill.tables import column, is_set, joined, key_of, look_up, mixed, with_columns
+from melmill.version import VERSION
+from melmill.words import printable
+
+LOW_64 = (1 << 64) - 1
+VERDICT = ("reason", "filtered_by", "message", "source")
+
+
+class Example(NamedTuple):
+    cut_id: str
+    source: str
+    message: str
+
+
+def settle(
+    dataset: StoragePath,
+    section: pa.Table,
+    placement_tables: Iterable[pa.Table],
+    failures: Mapping[int, Reject],
+) -> pa.Table:
+    """A row for each of the section's: its stored address, or nulls, and its `VERDICT`.
+
+    `failures` are the workers' rejects, by the position of any of a cut's rows.
+    """
+    placements = joined(placement_tables)
+    owners = np.full(len(section), -1)
+    owners[place_in_section(column(placements, "position"))] = np.arange(len(placements))
+    addresses = placements.drop_columns("position").take(pa.array(owners, mask=owners < 0))
+    outcome = with_columns(addresses, **{name: section[name] for name in VERDICT})
+    rejects = recall_rejects(dataset, section, is_missing(outcome))
+    rejects |= zip(place_in_section(np.array(list(failures), np.uint64)).tolist(), failures.values())
+    verdicts = {
+        place: {"reason": reject.reason, "message": reject.message, "source": reject.source}
+        for place, reject in rejects.items()
+    }
+    return with_verdicts(section, outcome, verdicts)
+
+
+def with_verdicts(section: pa.Table, outcome: pa.Table, verdicts: Mapping[int, dict[str, str]]) -> pa.Table:
+    """A verdict on one row holds for its whole cut."""
+    if not verdicts:
+        return outcome
+    cuts = cut_numbers(section)
+    by_cut = {int(cuts[place]): verdict for place, verdict in sorted(verdicts.items(), reverse=True)}
+    places = np.flatnonzero(np.isin(cuts, list(by_cut)))
+    changed = {}
+    for name in next(iter(verdicts.values())):
+        values = outcome[name].to_pylist()
+        for place, cut in zip(places.tolist(), cuts[places].tolist()):
+            values[place] = printable(by_cut[cut][name] or values[place] or "")
+        changed[name] = pa.array(values, outcome[name].type)
+    return with_columns(outcome, **changed)
+
+
+def is_missing(outcome: pa.Table) -> np.ndarray:
+    return is_open(outcome) & ~is_set(outcome, "shard")
+
+
+def is_published(outcome: pa.Table) -> np.ndarray:
+    return is_open(outcome) & is_set(outcome, "shard")
+
+
+def recall_rejects(dataset: StoragePath, section: pa.Table, among: np.ndarray) -> dict[int, Reject]:
+    """Rejects again, unopened, the unchanged audio that this version found unusable before."""
+    places = np.flatnonzero(among & ~column(section, "is_piped"))
+    if not len(places):
+        return {}
+    try:
+        with (dataset / "rejects.parquet").random_access() as source:
+            file = pq.ParquetFile(source)
+            if file.metadata.metadata[schema.METADATA] != VERSION.encode():
+                return {}
+            table = file.read(["reason", "message", "source", "fingerprint"], use_threads=False)
+    except UNREADABLE:
+        return {}
+    lasting = [name for name, reason in REASONS.items() if reason.lasting]
+    earlier = table.filter(np.isin(column(table, "reason"), lasting))
+    known = schema.from_hex(earlier["fingerprint"].to_pylist())
+    found = look_up(key_of(section, *FINGERPRINT)[places], mixed(*known.T))
+    rows = earlier.drop_columns("fingerprint").take(found[found >= 0]).to_pylist()
+    return {place: Reject(**row) for place, row in zip(places[found >= 0].tolist(), rows)}
+
+
+@dataclass
+class Tally:
+    """Counts of cuts, unless the name says otherwise. Those of sections add up."""
+
+    kept: int = 0  # neither rejected nor filtered out
+    kept_seconds: float = 0.0
+    missing: int = 0
+    missing_rows: int = 0
+    missing_cost: float = 0.0
+    computed: int = 0  # kept, and missing when the run began
+    computed_seconds: float = 0.0
+    digest: int = 0  # of all that the published files take from the rows
+    rejects: Counter[str] = field(default_factory=Counter)
+    filtered: Counter[str] = field(default_factory=Counter)
+    warnings: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, Example] = field(default_factory=dict)  # by reason
+
+    def __add__(self, other: "Tally") -> "Tally":
+        names = [one.name for one in fields(self) if one.name != "examples"]
+        sums = {name: getattr(self, name) + getattr(other, name) for name in names}
+        return Tally(**sums, examples=other.examples | self.examples)
+
+    @property
+    def rejected(self) -> int:
+        return self.rejects.total()
+
+
+def tally(section: pa.Table, outcome: pa.Table, first_outcome: pa.Table) -> Tally:
+    firsts = is_first(section)
+    seconds = column(section, "seconds").astype(float)
+    kept = is_open(outcome)
+    missing = is_missing(outcome)
+    computed = kept & is_missing(first_outcome)
+    rejected = with_columns(outcome.select(VERDICT), id=section["id"]).filter(
+        firsts & is_set(outcome, "reason")
+    )
+    reasons, first_of_each = np.unique(column(rejected, "reason"), return_index=True)
+    examples = rejected.take(first_of_each).to_pylist()
+    return Tally(
+        kept=int((kept & firsts).sum()),
+        kept_seconds=seconds[kept].sum().item(),
+        missing=int(np.count_nonzero(per_cut(section, missing))),
+        missing_rows=int(missing.sum()),
+        missing_cost=column(section, "cost")[missing].sum(dtype=float).item(),
+        computed=int(np.count_nonzero(per_cut(section, computed))),
+        computed_seconds=seconds[computed].sum().item(),
+        digest=digest_of(section, outcome),
+        rejects=count_values(rejected["reason"]),
+        filtered=count_values(outcome["filtered_by"].filter(firsts)),
+        warnings=count_values(section["warning"].filter(kept)),
+        examples={r: Example(row["id"], row["source"], row["message"]) for r, row in zip(reasons, examples)},
+    )
+
+
+def count_values(values: pa.ChunkedArray) -> Counter[str]:
+    return Counter({row["values"]: row["counts"] for row in values.drop_null().value_counts().to_pylist()})
+
+
+def digest_of(section: pa.Table, outcome: pa.Table) -> int:
+    """A sum, so that the order in which sections are added does not matter."""
+    published = is_published(outcome)
+    own = key_of(section, "position", "shown_hash", "id_hash", *FINGERPRINT)
+    total = int(
+        mixed(own[published], address_keys(outcome.select(["shard", "offset"]).filter(published))).sum()
+    )
+    others = with_columns(outcome.select(VERDICT), label=section["label"], line=section["line"]).filter(
+        ~published
+    )
+    verdicts = np.array([schema.hash_id(str(row)) for row in zip(*others.to_pydict().values())], np.uint64)
+    return (total + int(mixed(own[~published], verdicts).sum())) & LOW_64

@@ -1,0 +1,178 @@
+"""Compacts one part of the catalog: copies the rows to keep into new shards. It deletes nothing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from melmill.dataset import rows, schema
+from melmill.dataset.catalog import CatalogPart, Listed
+from melmill.dataset.cmvn import sums_of
+from melmill.dataset.folder import KEPT, SHARDS, Folder
+from melmill.dataset.schema import COLUMNS, Header
+from melmill.dataset.shard import Shard, ShardWriter, is_intact, read_notes
+from melmill.errors import Damaged
+from melmill.planning.stored import ADDRESS, group_by_shard, is_among, rows_of
+from melmill.planning.units import MAX_SHARD_ROWS
+from melmill.publishing.away import AwayAudio
+from melmill.storage import StoragePath
+from melmill.tables import column, joined, key_of, look_up, with_columns
+
+HEAL = "Run `melmill verify`, then `melmill run`, and then compact."
+PROVENANCE = ("backend", "resampler", "versions")
+
+
+@dataclass(frozen=True)
+class MergeSettings:
+    dataset: StoragePath
+    run: int  # the number of this compaction
+    published_run: int
+    shard_frames: float
+    drops_missing: bool
+    token: str
+
+
+class Selection(NamedTuple):
+    """Some rows of one shard."""
+
+    listed: Listed
+    shard: Shard
+    numbers: np.ndarray  # of its entries, in order
+    cuts: pa.Table | None = None  # their `position`, `id` and `recording_id`, if they are published
+
+    @property
+    def entries(self) -> np.ndarray:
+        return self.shard.entries[self.numbers]
+
+
+class Compacted(NamedTuple):
+    part: CatalogPart  # all that is to stay, but for the shards of an unfinished run
+    placements: pa.Table  # the `position` and new `ADDRESS` of each published row
+    kept_rows: int
+    unfinished: list[str]
+
+
+def compact_part(
+    settings: MergeSettings, number: int, part: CatalogPart, cut_tables: Iterable[pa.Table]
+) -> Compacted:
+    cuts = joined(cut_tables)
+    stored = rows_of(number, part)
+    if len(lost := cuts.filter(~is_among(cuts, [stored]))):
+        raise Damaged(
+            f"{settings.dataset / SHARDS / lost['shard'][0].as_py()} is missing, damaged or wrong. {HEAL}"
+        )
+    live = select(part, cuts, is_published=True)
+    used = {selection.shard.name for selection in live}
+    unused = [listed for listed, _ in part.shards if listed.name not in used and listed.folder == SHARDS]
+    unfinished = [
+        one.name for one in unused if Folder.is_unpublished(one.name, {"run": settings.published_run})
+    ]
+
+    result = CatalogPart()
+    positions = [np.empty(0, np.uint64)]
+    for group in groups(live, settings.shard_frames):
+        result.shards.append(merged(settings, group, SHARDS))
+        positions += [column(selection.cuts, "position") for selection in group]
+    placements = with_columns(rows_of(number, result).select(ADDRESS), position=np.concatenate(positions))
+
+    spare = stored.filter(~is_among(stored, [cuts]) & ~np.isin(column(stored, "shard"), unfinished))
+    kept = (
+        spare[:0]
+        if settings.drops_missing
+        else worth_keeping(settings, spare, stored.filter(is_among(stored, [cuts])))
+    )
+    result.shards += [
+        merged(settings, [selection], KEPT) for selection in select(part, kept, is_published=False)
+    ]
+    return Compacted(result, placements, len(kept), unfinished)
+
+
+def worth_keeping(settings: MergeSettings, spare: pa.Table, live: pa.Table) -> pa.Table:
+    """One copy of each row that cannot be computed again. A killed compaction leaves two."""
+    spare = spare.filter(AwayAudio(settings.dataset, settings.token).covers(spare))
+    same = ("fingerprint_high", "id_hash", "first_frame", "checksum")
+    keys = key_of(spare, *same)
+    return spare.filter(
+        (look_up(keys, keys) == np.arange(len(keys))) & (look_up(keys, key_of(live, *same)) < 0)
+    )
+
+
+def select(part: CatalogPart, wanted: pa.Table, is_published: bool) -> list[Selection]:
+    by_shard = group_by_shard(wanted)
+    selections = []
+    for listed, shard in part.shards:
+        if (own := by_shard.get(shard.name)) is not None:
+            own = own.sort_by("offset")
+            numbers = shard.entries["page"]["offset"].searchsorted(column(own, "offset"))
+            selections.append(Selection(listed, shard, numbers, own if is_published else None))
+    return selections
+
+
+def is_exact(selection: Selection) -> bool:
+    """Whether the shard holds just these rows, under their present ids."""
+    if len(selection.numbers) != len(selection.shard.entries):
+        return False
+    return selection.cuts is None or bool(
+        (selection.entries["id"] == column(selection.cuts, "id_hash")).all()
+    )
+
+
+def groups(selections: list[Selection], shard_frames: float) -> list[list[Selection]]:
+    """What goes into each shard. One that is exact and large enough stays alone."""
+    alone = []
+    merging: list[list[Selection]] = []
+    frames = count = 0
+    for selection in selections:
+        own_frames = int(selection.entries["frames"].sum())
+        own_count = len(selection.numbers)
+        if is_exact(selection) and (own_frames >= shard_frames / 2 or own_count >= MAX_SHARD_ROWS / 2):
+            alone.append([selection])
+            continue
+        if not merging or frames + own_frames > shard_frames or count + own_count > MAX_SHARD_ROWS:
+            merging.append([])
+            frames = count = 0
+        merging[-1].append(selection)
+        frames += own_frames
+        count += own_count
+    return alone + merging
+
+
+def merged(settings: MergeSettings, group: list[Selection], folder: str) -> tuple[Listed, Shard]:
+    first = group[0]
+    if len(group) == 1 and is_exact(first) and first.listed.folder == folder:
+        return first.listed, first.shard
+    places = [settings.dataset / one.listed.folder / one.shard.name for one in group]
+    for place in places:
+        if not is_intact(place):  # a copy gets a new hash, which would hide the damage
+            raise Damaged(f"{place} is damaged. {HEAL}")
+    notes = list(map(read_notes, places))
+    header = Header.from_mapping(notes[-1])
+    backends = sorted({backend for note in notes for backend in note["backend"].split("; ")})
+    provenance = {key: notes[-1].get(key) for key in PROVENANCE} | {"backend": "; ".join(backends)}
+    with ShardWriter(settings.dataset / folder, f"{settings.run:06d}c", header, provenance) as writer:
+        for selection, place in zip(group, places):
+            copy_rows(settings.dataset, selection, place, writer)
+        shard = writer.finish()
+    assert shard
+    return Listed(shard.name, folder, shard.size), shard
+
+
+def copy_rows(dataset: StoragePath, selection: Selection, place: StoragePath, writer: ShardWriter) -> None:
+    with place.random_access() as source:
+        file = pq.ParquetFile(source)
+        table = file.read([name for name in COLUMNS if name in file.schema_arrow.names]).take(
+            selection.numbers
+        )
+    if selection.cuts is not None:
+        table = with_columns(table, id=selection.cuts["id"], recording_id=selection.cuts["recording_id"])
+    entries = selection.entries
+    for row, entry, digits in zip(table.to_pylist(), entries, schema.to_hex(entries["fingerprint"])):
+        address = rows.address_of(selection.shard.name, entry)
+        values = rows.read_stored(dataset, writer.layout, address, selection.listed.folder)
+        # The catalog's fingerprint is the newer one, once the audio has moved.
+        writer.add(
+            row | {"fingerprint": digits, "origin": entry["origin"].tobytes()}, values, sums_of(values)
+        )

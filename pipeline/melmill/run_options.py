@@ -1,0 +1,47 @@
+"""The keyword arguments of `melmill.run`, for editors and type checkers. `melmill run --help` explains them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+Path = str | os.PathLike[str]
+StepOptions = Mapping[str, Any]
+
+
+class RunOptions(TypedDict, total=False):
+    config: Path
+    features: Any  # a name, a file, a mapping, or an extractor
+    set: Mapping[str, Any] | Sequence[str]
+    encoding: Literal["compact", "float16", "float32"]
+    replace: bool
+
+    audio_root: Path
+    moved_audio: str | Sequence[str] | Mapping[Path, Path]
+    trust_stored: bool
+    channels: Literal["mix", "split"] | int
+    allow_commands: bool
+    max_rejects: int | str
+    decode_timeout: float
+
+    steps: Sequence[str | Mapping[str, Any]]
+    trim_to_supervisions: bool | StepOptions
+    cut_into_windows: float | StepOptions
+    filter_duration: StepOptions
+    min_duration: float
+    max_duration: float
+    resample: int | StepOptions
+    perturb_speed: Sequence[float] | str | StepOptions
+
+    executor: Literal["auto", "ray", "local"]
+    backend: Literal["auto", "native", "torch", "kaldifeat"]
+    device: Literal["auto", "cpu", "cuda"]
+    address: str
+    workers: int | str
+    gpu_workers: int | str
+    gpu_fraction: float
+    batch_seconds: float
+    chunk_size: int
+    shard_hours: float
+
+    dry_run: bool
+    quiet: bool

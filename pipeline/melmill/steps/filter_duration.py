@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from melmill.cuts import duration_of
+from melmill.errors import Refused
+from melmill.steps.base import Filtered, Flag, Step
+
+
+@dataclass(frozen=True)
+class FilterDuration(Step):
+    name = "filter_duration"
+    flags = (
+        Flag("min_duration", "SECONDS", "drop shorter cuts", "min"),
+        Flag("max_duration", "SECONDS", "drop longer cuts", "max"),
+    )
+    takes_one_value = False
+
+    min: float = 0.0
+    max: float | None = None
+
+    def check(self) -> None:
+        if self.max is not None and self.max < self.min:
+            raise Refused("the longest duration must not be below the shortest")
+
+    def apply(self, cut: Any) -> Iterator[Any]:
+        duration = duration_of(cut)
+        if self.min <= duration and (self.max is None or duration <= self.max):
+            yield cut
+        else:
+            yield Filtered(cut["id"], f"it lasts {duration:g} s")

@@ -1,0 +1,80 @@
+"""One cut for each supervision. Lhotse does the cutting, but one bad supervision would fail it for all."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+from melmill.cuts import count_samples
+from melmill.errors import Refused, Reject
+from melmill.lhotse_faults import blaming_the_cut
+from melmill.steps.base import Filtered, Flag, Step, Unusable
+
+OVERSHOOT_SECONDS = 0.5  # by which a supervision may pass an end of its cut, as in Kaldi
+ROUNDING_SECONDS = 0.001  # by which Lhotse lets it pass the end as it is
+
+
+@dataclass(frozen=True)
+class TrimToSupervisions(Step):
+    name = "trim_to_supervisions"
+    flags = (Flag("trim_to_supervisions", None, "make one cut of each supervision"),)
+    uses_lhotse = True
+    takes_one_value = False
+
+    keep_overlapping: bool = False
+    min_duration: float | None = None
+    context_direction: Literal["center", "left", "right"] = "center"
+    keep_all_channels: bool = False
+
+    def check(self) -> None:
+        if (self.min_duration or 0) < 0:
+            raise Refused("min_duration must be 0 or more")
+
+    def apply(self, cut: Any) -> Iterator[Any]:
+        if not cut.supervisions:
+            yield Filtered(cut.id, "it has no supervision")
+        usable = []
+        for supervision in cut.supervisions:
+            if fault := fault_of(supervision, cut):
+                yield Unusable(supervision.id, fault)
+            else:
+                usable.append(fitted(supervision, cut))
+        try:
+            yield from self.trimmed(cut, usable)
+        except Reject:
+            for supervision in usable:
+                try:
+                    yield from self.trimmed(cut, [supervision])
+                except Reject as reject:
+                    yield Unusable(supervision.id, reject)
+
+    def trimmed(self, cut: Any, supervisions: list[Any]) -> list[Any]:
+        if hasattr(cut, "tracks"):  # a mix's supervisions lie in its tracks
+            ids = {supervision.id for supervision in supervisions}
+            cut = cut.filter_supervisions(lambda supervision: supervision.id in ids)
+        else:
+            cut = replace(cut, supervisions=supervisions)
+        with blaming_the_cut("trim to it"):
+            trimmed = cut.trim_to_supervisions(**asdict(self))
+        # Where supervisions overlap, Lhotse draws a random id. A rerun needs the same one.
+        return [one.with_id(supervision.id) for one, supervision in zip(trimmed, cut.supervisions)]
+
+
+def fault_of(supervision: Any, cut: Any) -> Reject | None:
+    start = supervision.start
+    end = start + supervision.duration
+    span = f"the supervision spans {start:g} to {end:g} s, of {cut.duration:g} s"
+    if not -OVERSHOOT_SECONDS <= start <= end:
+        return Reject("invalid_cut", span)
+    if start >= cut.duration or end > cut.duration + OVERSHOOT_SECONDS:
+        return Reject("past_end", span)
+    if count_samples(end - max(0, start), cut.sampling_rate) <= 0:
+        return Reject("too_short", span)
+    return None
+
+
+def fitted(supervision: Any, cut: Any) -> Any:
+    if supervision.start < 0 or supervision.end > cut.duration + ROUNDING_SECONDS:
+        start = max(0, supervision.start)
+        duration = round(min(supervision.end, cut.duration) - start, 8)
+        return replace(supervision, start=start, duration=duration)
+    return supervision

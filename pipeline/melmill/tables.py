@@ -1,0 +1,96 @@
+"""Arrow tables, which carry rows between stages, and the joins on their columns that happen inside one."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Packed(NamedTuple):
+    """Text on its way to another process."""
+
+    content: bytes
+    size: int
+
+    @staticmethod
+    def of(content: bytes) -> "Packed":
+        return Packed(pa.compress(content, "lz4", asbytes=True), len(content))
+
+    def unpack(self) -> bytes:
+        return pa.decompress(self.content, self.size, "lz4", asbytes=True)
+
+
+def column(table: pa.Table, name: str) -> np.ndarray:
+    return table[name].to_numpy()
+
+
+def is_set(table: pa.Table, name: str) -> np.ndarray:
+    return table[name].is_valid().to_numpy()
+
+
+def from_records(records: Sequence[tuple], schema: pa.Schema) -> pa.Table:
+    """From named tuples whose fields are the schema's."""
+    columns = zip(*records) if records else [()] * len(schema)
+    return pa.table([pa.array(values, field.type) for values, field in zip(columns, schema)], schema)
+
+
+def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
+    """Adds them, or replaces those of the same names."""
+    return pa.table(dict(zip(table.column_names, table.columns)) | columns)
+
+
+def joined(tables: Iterable[pa.Table], schema: pa.Schema | None = None) -> pa.Table:
+    """The schema is for when there are none."""
+    listed = list(tables)
+    return pa.concat_tables(listed) if listed or schema is None else schema.empty_table()
+
+
+def split(table: pa.Table, destinations: np.ndarray, count: int) -> list[pa.Table]:
+    """Each row goes to the table that its destination numbers. Rows keep their order."""
+    if count == 1:
+        return [table]
+    order = np.argsort(destinations, kind="stable")
+    ends = np.cumsum(np.bincount(destinations.astype(np.int64), minlength=count))
+    table = table.combine_chunks()
+    return [table.take(rows) for rows in np.split(order, ends[:-1])]
+
+
+def hash_ranges(hashes: np.ndarray, count: int) -> np.ndarray:
+    """Which of `count` equal ranges each 64-bit hash lies in."""
+    return (hashes >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)
+
+
+def mixed(*columns: np.ndarray) -> np.ndarray:
+    """One 64-bit key for each row."""
+    key = np.zeros(len(columns[0]), np.uint64)
+    for values in columns:
+        key ^= values.astype(np.uint64, copy=False)
+        key *= ODD
+        key ^= key >> np.uint64(29)
+    return key
+
+
+def key_of(table: pa.Table, *names: str) -> np.ndarray:
+    return mixed(*(column(table, name) for name in names))
+
+
+def look_up(wanted: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """For each wanted key, the last position at which it is held, or -1."""
+    found = np.full(len(wanted), -1)
+    if len(held) and len(wanted):
+        order = np.argsort(held, kind="stable")
+        asked = np.argsort(wanted)  # searching in order is far faster
+        candidates = order[held[order].searchsorted(wanted[asked], "right") - 1]
+        found[asked] = np.where(held[candidates] == wanted[asked], candidates, -1)
+    return found
+
+
+def numbered(keys: np.ndarray) -> np.ndarray:
+    """Makes equal keys differ by their count so far, so that a join pairs them off one to one."""
+    order = np.argsort(keys, kind="stable")
+    ranks = np.empty(len(keys), np.uint64)
+    ranks[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
+    return mixed(keys, ranks)

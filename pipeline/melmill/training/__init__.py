@@ -1,0 +1,1 @@
+"""A published dataset, in the forms that training code takes."""

@@ -1,0 +1,79 @@
+"""What `melmill.open` returns."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from melmill.dataset.ids import IdIndex
+from melmill.dataset.index import Index, read_frames
+from melmill.storage import StoragePath
+
+# From here on, a cut is looked up on disk, and the index is not held in memory.
+MANY_CUTS = 2_000_000
+
+
+class Dataset(Mapping[str, np.ndarray]):
+    """The cuts that were published when it was opened, in the manifest's order. Safe to fork and pickle."""
+
+    def __init__(self, dataset: str | os.PathLike[str]) -> None:
+        self._place = StoragePath.of(dataset)
+        self._index = IdIndex.open(self._place, MANY_CUTS) or Index.load(self._place, "id", "id_hash")
+
+    @property
+    def num_features(self) -> int:
+        return self._index.header.num_features
+
+    @property
+    def frame_shift(self) -> float:
+        """In seconds."""
+        return self._index.header.frame_shift
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __iter__(self) -> Iterator[str]:
+        return self._index.ids()
+
+    def __contains__(self, cut_id: object) -> bool:
+        return isinstance(cut_id, str) and bool(self._index.locate(cut_id))
+
+    def __getitem__(self, cut_id: str) -> np.ndarray:
+        return self.read(cut_id)
+
+    def __repr__(self) -> str:
+        return f"<melmill dataset of {len(self)} cuts at {self._place}>"
+
+    def read(self, cut_id: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Frames `start:stop` of a cut. Little else of a long cut is decoded."""
+        addresses = self._index.locate(cut_id) if isinstance(cut_id, str) else []
+        if not addresses:
+            raise KeyError(cut_id)
+        return read_frames(self._place, self._index.header.layout, addresses, start, stop)
+
+    def cuts(self) -> Any:
+        """A lazy Lhotse `CutSet`, whose features load from this copy of the dataset."""
+        from melmill.training.lazy_cuts import lazy_cuts
+
+        return lazy_cuts(self._place, len(self))
+
+    def to_torch(
+        self,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        fields: Sequence[str] = (),
+    ) -> Any:
+        """An `IterableDataset` of `id`, `features`, `text` and the `fields`. Ranks default to torch.distributed's."""
+        from melmill.training.stream import Stream
+
+        return Stream(self._place, shuffle, seed, rank, world_size, fields)
+
+    def to_ray(self, *, fields: Sequence[str] = ()) -> Any:
+        """A Ray Dataset of `id`, `features`, `text` and the `fields`."""
+        from melmill.training.ray_dataset import ray_dataset
+
+        return ray_dataset(self._place, fields)

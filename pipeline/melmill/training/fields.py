@@ -1,0 +1,87 @@
+"""The cuts of a publication as one table, with any of their fields beside the places of their features."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from melmill import cuts
+from melmill.dataset.index import read_index
+from melmill.dataset.schema import ADDRESS_NUMBERS, INDEX, Header
+from melmill.publishing.published import published_cuts
+from melmill.storage import StoragePath
+from melmill.validation import unknown
+from melmill.words import printable
+
+COLUMNS = ("id", "text", "first_frame", "shard", *ADDRESS_NUMBERS)
+GIVEN_ANYWAY = ("id", "text", "features")
+BATCH_ROWS = 50_000
+
+
+def fields_of(cut: cuts.Cut) -> dict[str, Any]:
+    """Where names meet, the cut's own field wins over a custom one, and both over its first supervision's."""
+    supervision: dict[str, Any] = next(iter(cut.get("supervisions") or ()), {})
+    return (supervision.get("custom") or {}) | supervision | (cut.get("custom") or {}) | cut
+
+
+def read_table(dataset: StoragePath, names: Sequence[str]) -> tuple[Header, pa.Table]:
+    """The column `fields` holds each cut's as JSON, after its start and its duration."""
+    names = [name for name in ([names] if isinstance(names, str) else names) if name not in GIVEN_ANYWAY]
+    header, table = read_index(dataset, [] if names else COLUMNS)
+    if not names:
+        return header, table.append_column("fields", pa.nulls(len(table), pa.large_binary()))
+    schema = pa.schema([*map(INDEX.field, COLUMNS), ("fields", pa.large_binary())])
+    tables = []
+    rows = []
+    known: set[str] = set()
+    for one in published_cuts(dataset):
+        fields = fields_of(one.cut)
+        known |= fields.keys()
+        chosen = cuts.dumps(
+            [one.cut["start"], one.cut["duration"], {name: fields.get(name) for name in names}]
+        )
+        first = 0
+        for address in one.key.addresses:
+            rows.append(
+                dict(
+                    zip(
+                        schema.names,
+                        (str(one.cut["id"]), printable(cuts.transcript(one.cut)), first, *address, chosen),
+                    )
+                )
+            )
+            first += address.frames
+        if len(rows) >= BATCH_ROWS:
+            tables.append(pa.Table.from_pylist(rows, schema))
+            rows = []
+    for name in (name for name in names if known and name not in known):
+        raise unknown("field", name, sorted(known))
+    table = pa.concat_tables([*tables, pa.Table.from_pylist(rows, schema)])
+    return header, table.set_column(
+        COLUMNS.index("shard"), "shard", table["shard"].combine_chunks().dictionary_encode()
+    )
+
+
+def load_fields(encoded: bytes | None) -> dict[str, Any]:
+    """A custom array is loaded, as `cut.load_NAME()` would."""
+    if encoded is None:
+        return {}
+    start, duration, fields = cuts.loads(encoded)
+    return {
+        name: load_array(value, start, duration) if is_array(value) else value
+        for name, value in fields.items()
+    }
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, dict) and ("temporal_dim" in value or value.keys() >= {"storage_type", "shape"})
+
+
+def load_array(manifest: dict[str, Any], start: float, duration: float) -> Any:
+    from lhotse.array import Array, TemporalArray
+
+    import melmill.lhotse  # noqa: F401
+
+    if "array" in manifest:
+        return TemporalArray.from_dict(manifest).load(start, duration)
+    return Array.from_dict(manifest).load()

@@ -1,0 +1,26 @@
+"""What goes back to the driver: a few numbers for each shard, and the rejects."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from melmill.errors import Reject
+
+
+@dataclass
+class Receipt:
+    cuts: int = 0  # that were stored or checked, counted by their first rows
+    audio_seconds: float = 0.0  # that are settled, one way or the other
+    rejects: dict[int, Reject] = field(default_factory=dict)  # by the position of the cut
+    stage_seconds: Counter[str] = field(default_factory=Counter)
+    backend: str = ""
+    remarks: list[str] = field(default_factory=list)  # what libraries printed, for the log
+    wrong_rows: list[tuple[str, int, str]] = field(default_factory=list)  # `verify`'s: shard, offset, cut id
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.stage_seconds[stage] += time.perf_counter() - began  # type: ignore[assignment]
