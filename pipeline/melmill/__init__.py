@@ -22,7 +22,7 @@ _Path = str | os.PathLike[str]
 def run(
     inputs: _Path | Iterable[Any] = (), output: _Path | None = None, **options: Unpack[RunOptions]
 ) -> "Summary":
-    """What `melmill run` does. The inputs are paths, or a `CutSet`. The options are its flags, with `_` for `-`."""
+    """`melmill run`. The inputs are paths, or a `CutSet`. The options are its flags, with `_` for `-`."""
     from melmill.commands.run import run
     from melmill.config.options import resolve
 

@@ -61,7 +61,7 @@ def count_partitions(rows: int, cpus: int) -> int:
 
 
 def runs_of(weights: Sequence[float], count: int) -> list[range]:
-    """Divides things, in their order, into at most `count` runs of about equal weight. There is at least one."""
+    """Divides things, in their order, into 1 to `count` runs of about equal weight."""
     totals = np.cumsum(weights)
     shares = np.arange(1, count) * (totals[-1] / count) if len(totals) else []
     bounds = sorted({0, *(totals.searchsorted(shares) + 1).tolist(), len(totals)})

@@ -1,4 +1,4 @@
-"""The keyword arguments of `melmill.run`, for editors and type checkers. `melmill run --help` explains them."""
+"""The keyword arguments of `melmill.run`, for editors and type checkers. See `melmill run --help`."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Fills dataclasses from what people type. msgspec converts and checks, and we name the key when that fails."""
+"""Fills dataclasses from what people type. msgspec converts and checks; we name the key that fails."""
 
 import dataclasses
 import difflib

@@ -33,7 +33,7 @@ def compare(card, wait, name, cuts=100, length=12 * 16000, repeats=20):
     host = card.staging(cuts * length, torch.float32).view(cuts, length)
     host.numpy()[:] = np.stack([segment.samples for segment in segments])
     samples, table = host.to(card.device), kernel.whole([length] * cuts)
-    # Framing the sample numbers gives each frame's sources. StoragePath 0 is the zero past the end.
+    # Framing the sample numbers gives each frame's sources. Place 0 is the zero past the end.
     places = reference.frame(spec, torch.arange(1, length + 1, device=card.device), segments[0])
 
     def with_torch(batch):

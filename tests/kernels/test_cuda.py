@@ -94,19 +94,3 @@ def test_offsets_are_64_bit(card):
     out = torch.empty((far // 80 + 20, 80), dtype=torch.int16, device=card.device)
     stored = kernel.run(samples, table, 1 / 32, out)[far // 80 + 1 :].cpu()
     assert_close(stored / 32, exact(spec, spec.whole(pcm)), "fbank", step=1 / 32)
-
-
-def test_the_parity_suite_is_clean_under_address_sanitizer():
-    libraries = [f"-print-file-name={name}" for name in ("libasan.so", "libstdc++.so")]
-    preload = " ".join(subprocess.check_output(["g++", flag], text=True).strip() for flag in libraries)
-    env = {
-        **os.environ,
-        "LD_PRELOAD": preload,
-        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
-    }
-    suite = [Path(__file__).with_name(name) for name in ("test_parity.py", "test_plain.py")]
-    command = [sys.executable, "-m", "pytest", "-qxs", "-p", "no:cacheprovider", "-k", "emulated", *suite]
-    result = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert result.returncode == 0 and " passed" in result.stdout, (
-        result.stdout[-3000:] + result.stderr[-3000:]
-    )

@@ -71,18 +71,29 @@ def encode(folder, name, seconds=12, seed=0):
 
 def decoded_by_ffmpeg(path, rate):
     """The first channel."""
-    command = [
-        "ffmpeg",
-        "-v",
-        "quiet",
-        "-i",
-        path,
-        "-af",
-        "pan=mono|c0=c0",
-        "-ar",
-        str(rate),
-        "-f",
-        "f32le",
-        "-",
-    ]
-    return np.frombuffer(subprocess.run(command, capture_output=True).stdout, "<f4")
+    options = f"-v quiet -af pan=mono|c0=c0 -ar {rate} -f f32le -".split()
+    return np.frombuffer(subprocess.run(["ffmpeg", "-i", path, *options], capture_output=True).stdout, "<f4")
+
+
+def shortened_sphere(pcm, coding="pcm", block=256):
+    """One channel, coded by first differences. No encoder of shorten is packaged, but ffmpeg decodes it."""
+
+    def rice(value, bits):
+        return "0" * (value >> bits) + "1" + (f"{value & (1 << bits) - 1:0{bits}b}" if bits else "")
+
+    def long(value):
+        return rice(value.bit_length(), 2) + rice(value, value.bit_length())
+
+    kind, width = {"pcm": (5, 2), "ulaw": (8, 1)}[coding]
+    first_differences, end, energy = 1, 4, 10
+    bits = [long(number) for number in (kind, 1, block, 0, 0, 0)]
+    for steps in np.diff(pcm.astype(int), prepend=0).reshape(-1, block).tolist():
+        bits += [rice(first_differences, 2), rice(energy, 3)]
+        bits += [rice(step << 1 ^ step >> 63, energy + 1) for step in steps]
+    stream = "".join([*bits, rice(end, 2)])
+    stream += "0" * (-len(stream) % 32)
+    coding += ",embedded-shorten-v2.00"
+    fields = [f"sample_count -i {len(pcm)}", f"sample_n_bytes -i {width}", "channel_count -i 1"]
+    fields += ["sample_byte_format -s2 01", "sample_rate -i 16000", f"sample_coding -s{len(coding)} {coding}"]
+    header = "\n".join(["NIST_1A", "   1024", *fields, "end_head\n"]).encode().ljust(1024)
+    return header + b"ajkg\x02" + int(stream, 2).to_bytes(len(stream) // 8)

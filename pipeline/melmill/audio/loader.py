@@ -72,7 +72,7 @@ def open_cut(cut: Cut, sources: OpenSources) -> CutAudio:
 
 
 def from_sources(cut: Cut, sources: OpenSources, first: int, count: int | None) -> Read:
-    """The `count` samples from `first` in the cut's files, or all. Channels are summed, as Lhotse mixes them."""
+    """The `count` samples from `first` in the cut's files, or all. Channels are summed, as in Lhotse."""
     rate = int(cuts.source_rate(cut["recording"]))
     wanted = [
         (Source.parse(source).under(sources.root), Stated(rate, len(source["channels"])), columns)

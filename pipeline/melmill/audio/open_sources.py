@@ -36,7 +36,7 @@ class OpenSources:
     def __init__(
         self, root: StoragePath, seconds_wanted: Mapping[Source, float], heartbeat: Heartbeat
     ) -> None:
-        """`root` is where relative paths start. `seconds_wanted` lists the sources in the order of their use."""
+        """`root` is where relative paths start. `seconds_wanted` has the sources in order of use."""
         self.root = root
         self.seconds_wanted = seconds_wanted
         self.heartbeat = heartbeat

@@ -51,7 +51,7 @@ class SourceReader:
                 blocks.append(block)
                 reached += len(block)
         except Exception:
-            # Damage costs a file that seeks only the cuts that cover it, so the next read must not run into it.
+            # In a file that seeks, damage costs only the cuts that cover it: the next read starts afresh.
             self.start = 1 << 62
             self.held = self.held[:0]
             raise

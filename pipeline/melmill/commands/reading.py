@@ -31,7 +31,7 @@ def read_manifest(
     least_seconds: float = 0.0,
     schema: pa.Schema = ROWS,
 ) -> tuple[PoolExecutor, Manifest]:
-    """`slowdown` is how much longer than usual a chunk takes. `least_seconds` is the planning that comes after."""
+    """`slowdown` is how much longer than usual a chunk takes. `least_seconds` is the later planning."""
     chunks = (
         read_within(parts, executors.planning_limit / slowdown)
         if size_of(places) <= LARGEST_BYTES_TO_TRY

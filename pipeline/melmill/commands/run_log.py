@@ -1,4 +1,4 @@
-"""The log that each run leaves in runs/. An object store cannot append, so it is written whole, now and then."""
+"""A run's log, in runs/. An object store cannot append, so it is written whole, now and then."""
 
 import logging
 import time

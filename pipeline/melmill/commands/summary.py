@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from melmill.errors import REASONS
 from melmill.words import amount, clock, counted, in_hours
 
-HOW_TO_LOAD = "To train with Lhotse: melmill.open(DATASET).cuts(), or `import melmill.lhotse` before loading cuts.jsonl.gz."
+HOW_TO_LOAD = (
+    "To train with Lhotse: melmill.open(DATASET).cuts(), "
+    "or `import melmill.lhotse` before loading cuts.jsonl.gz."
+)
 
 
 @dataclass
@@ -45,9 +48,8 @@ class Summary:
         lines += [f"  filtered, {step}: {count:,}" for step, count in self.filters.items()]
         lines += [f"  warning, {counted(count, 'cut')}: {text}" for text, count in self.warnings.items()]
         if self.removed:
-            lines.append(
-                f"  {'would remove' if self.dry_run else 'removed'} {counted(self.removed, 'cut')} published before"
-            )
+            verb = "would remove" if self.dry_run else "removed"
+            lines.append(f"  {verb} {counted(self.removed, 'cut')} published before")
         return "\n".join([*lines, *self.ending()])
 
     def ending(self) -> list[str]:

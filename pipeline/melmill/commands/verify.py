@@ -136,7 +136,7 @@ def describe(result: dict[str, Any]) -> str:
     if not problems:
         verdict = "all is well."
     elif result["read_only"]:
-        verdict = f"{counted(len(problems), 'problem')}. To heal them, verify with write access, then `melmill run`."
+        verdict = f"{counted(len(problems), 'problem')}. To heal, verify with write access, then run again."
     else:
         verdict = f"{counted(len(problems), 'problem')}. `melmill run` heals the dataset."
     return "\n".join([*lines, f"{checked}: {verdict}"])

@@ -49,7 +49,7 @@ class PoolExecutor(Executor, Protocol):
         make_cpu_worker: MakeWorker,
         make_gpu_worker: MakeWorker | None,
     ) -> Generator[Any, None, None]:
-        """Each handle is of a list of units. GPU workers take the CPU workers' results. Closing it stops all."""
+        """A handle is of a list of units. GPU workers take CPU workers' results. Closing it stops all."""
 
     def on_other_nodes(self, function: Callable[[], Any]) -> dict[str, Any]:
         """Its value on each node, by name, unless this machine is all there is."""

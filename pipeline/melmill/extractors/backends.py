@@ -107,7 +107,7 @@ class Kaldifeat(Torch):
 def require_kaldifeat() -> None:
     if not find_spec("kaldifeat"):
         raise Refused(
-            "kaldifeat is not installed: run scripts/install-kaldifeat from melmill's repository, on every node"
+            "kaldifeat is not installed: on every node, run scripts/install-kaldifeat from melmill's source"
         )
 
 

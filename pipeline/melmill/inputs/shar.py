@@ -87,7 +87,7 @@ def listed(place: StoragePath, field: str) -> dict[str, Any]:
 
 
 def archived(place: StoragePath) -> dict[str, dict[str, Any] | None]:
-    """Each cut's recording or array, as far as the archive goes. Members come in pairs: data, then description."""
+    """Each cut's recording or array, as far as the archive goes. Members are pairs: data, description."""
     found: dict[str, dict[str, Any] | None] = {}
     try:
         with place.open() as file, tarfile.open(fileobj=file, mode="r:") as archive:

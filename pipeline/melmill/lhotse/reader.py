@@ -10,7 +10,7 @@ from melmill.storage import StoragePath
 
 
 class DatasetPath(str):
-    """A `storage_path` that brings this reader along: unpickling it imports this module in a loader's worker."""
+    """A `storage_path` that brings this reader along: a worker that unpickles it imports this module."""
 
 
 @register_reader

@@ -1,4 +1,4 @@
-"""Pairs the manifest's rows with stored ones. Rows that could pair meet in one partition, by their content."""
+"""Pairs the manifest's rows with stored ones. Rows that could pair meet in one partition, by content."""
 
 from collections.abc import Iterable
 from functools import partial

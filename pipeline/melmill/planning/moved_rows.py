@@ -1,4 +1,4 @@
-"""`--moved-audio`: gives stored rows the fingerprints that their cuts have now that the audio is elsewhere."""
+"""`--moved-audio`: gives stored rows the fingerprints that their cuts have at the audio's new place."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -21,7 +21,7 @@ def is_in_memory(cut: Cut) -> bool:
 
 
 def with_bytes_as_links(value: Any) -> Any:
-    """Lhotse cannot read bytes back from JSON, so custom recordings and arrays in memory get our own forms."""
+    """Lhotse cannot read bytes back from JSON, so custom recordings and arrays in memory become links."""
     if isinstance(value, list):
         return list(map(with_bytes_as_links, value))
     if not isinstance(value, dict):

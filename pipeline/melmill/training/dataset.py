@@ -67,7 +67,7 @@ class Dataset(Mapping[str, np.ndarray]):
         world_size: int | None = None,
         fields: Sequence[str] = (),
     ) -> Any:
-        """An `IterableDataset` of `id`, `features`, `text` and the `fields`. Ranks default to torch.distributed's."""
+        """An `IterableDataset` of `id`, `features`, `text` and `fields`, by torch.distributed's ranks."""
         from melmill.training.stream import Stream
 
         return Stream(self._place, shuffle, seed, rank, world_size, fields)

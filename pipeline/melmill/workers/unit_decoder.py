@@ -68,8 +68,8 @@ class UnitDecoder:
             importlib.import_module("lhotse")  # before the watchdog's clock starts
             if resampler_in_use() != settings.resampler:
                 raise Failed(
-                    f"Lhotse resamples with {settings.resampler} on the driver and with {resampler_in_use()} on "
-                    "a worker: install torchaudio on every node, or on none"
+                    f"Lhotse resamples with {settings.resampler} on the driver and with {resampler_in_use()} "
+                    "on a worker: install torchaudio on every node, or on none"
                 )
 
     def portions(self, first: int = 0) -> Iterator[Portion]:

@@ -1,4 +1,4 @@
-"""MP3, by mpg123 as in Lhotse. FFmpeg's decoder is faster, but its rounding shows in the bins that MP3 empties.
+"""MP3, by mpg123 as in Lhotse. FFmpeg's decoder is faster, but its rounding shows in empty bins.
 
 We find the frames ourselves and hand the decoder nothing else, so that no header can make it stop early.
 """
@@ -60,7 +60,7 @@ class Mp3Decoder(Sequential):
             raise damage(max(0, at + part.samples - left) / self.rate, "a frame cannot be decoded")
 
     def by_libsndfile(self, part: Part) -> Blocks:
-        """It estimates a length from the file's size and stops there, so the frames go in a long sparse file."""
+        """It stops at a length that it guesses from the size, so the frames go in a long sparse file."""
         start = part.bounds[0]
         stop = part.bounds[-1]
         with using_temporary_folder(), nameless_file(stop - start) as copy:

@@ -1,4 +1,4 @@
-"""Checks the pages of an Ogg file (RFC 3533). Decoders skip a bad page, which moves all later audio in time."""
+"""Checks the pages of an Ogg file (RFC 3533). Decoders skip a bad page, which shifts all later audio."""
 
 import struct
 import zlib

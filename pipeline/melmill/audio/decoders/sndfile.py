@@ -1,4 +1,4 @@
-"""libsndfile, as in Lhotse. It believes a header's length, so at that end we ask whether the header is true."""
+"""libsndfile, as in Lhotse. It believes a header's length, so at that end we check the header."""
 
 from functools import cached_property
 

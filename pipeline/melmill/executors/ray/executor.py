@@ -1,4 +1,4 @@
-"""Runs the stages in a Ray cluster: Ray Data reads the inputs and runs the pools, and plain tasks do the rest.
+"""Runs the stages on Ray: Ray Data reads the inputs and runs the pools, and plain tasks do the rest.
 
 Ray Data's own shuffles and joins are not used: see docs/development.md.
 """
