@@ -35,7 +35,9 @@ def mutated(data, rng, near=0):
 
 
 def flac(rng, rounds):
-    files = [(pcm[:9000], libflac(pcm[:9000], compression_level=level)) for pcm in signals() for level in (0, 1)]
+    files = [
+        (pcm[:9000], libflac(pcm[:9000], compression_level=level)) for pcm in signals() for level in (0, 1)
+    ]
     for _ in range(rounds):
         pcm, data = files[rng.integers(len(files))]
         header = rng.choice([4, 18, data.index(b"\xff\xf8", 42), data.rindex(b"\xff\xf8")])
@@ -82,7 +84,9 @@ def kernel(rng, rounds, native):
         for length in 1, 2, *rng.integers(1, spec.length + 20 * spec.shift, 3):
             samples = babble(length, number)
             samples = (samples * 32768).astype(np.int16) if rng.random() < 0.5 else samples
-            anywhere = Segment(samples, int(rng.integers(-2 * spec.length, length + 9)), int(rng.integers(20)))
+            anywhere = Segment(
+                samples, int(rng.integers(-2 * spec.length, length + 9)), int(rng.integers(20))
+            )
             segments += [spec.whole(samples), anywhere]
             measure.levels(samples)
         values = CpuKernel(spec, native)(segments, float(rng.choice([0, 1 / 32])))

@@ -19,7 +19,9 @@ def run_sanitized(*arguments):
     """Python, with the sanitizers' runtime loaded first. Gives what it printed."""
     libraries = [f"-print-file-name={name}" for name in ("libasan.so", "libstdc++.so")]
     settings = {
-        "LD_PRELOAD": " ".join(subprocess.check_output(["g++", flag], text=True).strip() for flag in libraries),
+        "LD_PRELOAD": " ".join(
+            subprocess.check_output(["g++", flag], text=True).strip() for flag in libraries
+        ),
         "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
         "PYTHONMALLOC": "malloc",  # so that each bytes object has guards of its own
     }
@@ -41,4 +43,6 @@ def test_mutated_input_and_the_kernel_s_edges(tmp_path, target):
 
 def test_the_emulated_cuda_kernel():
     suite = [Path(__file__).with_name(name) for name in ("test_parity.py", "test_plain.py")]
-    assert " passed" in run_sanitized("-m", "pytest", "-qxs", "-p", "no:cacheprovider", "-k", "emulated", *suite)
+    assert " passed" in run_sanitized(
+        "-m", "pytest", "-qxs", "-p", "no:cacheprovider", "-k", "emulated", *suite
+    )

@@ -29,7 +29,11 @@ def test_the_version_is_capped_at_the_one_tested(name):
 
 
 def test_no_other_module_names_a_private_part_of_ray():
-    users = [path.name for path in ROOT.glob("pipeline/**/*.py") if re.search(r"ray\._|_temp_dir", path.read_text())]
+    users = [
+        path.name
+        for path in ROOT.glob("pipeline/**/*.py")
+        if re.search(r"ray\._|_temp_dir", path.read_text())
+    ]
     assert users == ["internals.py"]
 
 
@@ -37,7 +41,9 @@ def test_lhotse_resamples_with_the_library_that_we_name(corpus):
     from scipy.signal import resample_poly
 
     cut = as_lhotse(corpus.add("a", rate=8000))
-    by_scipy = np.allclose(cut.resample(16000).load_audio()[0], resample_poly(cut.load_audio()[0], 2, 1), atol=1e-6)
+    by_scipy = np.allclose(
+        cut.resample(16000).load_audio()[0], resample_poly(cut.load_audio()[0], 2, 1), atol=1e-6
+    )
     assert by_scipy == (lhotse_internals.resampler_in_use() == "scipy")
 
 

@@ -11,7 +11,7 @@ from tests.pipeline.support import MELMILL, call, contents, snapshot
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="needs root, to mount small disks")
 EXECUTORS = pytest.mark.parametrize("executor", ["local", "ray"])
-# It may read everything, as the Python that runs the tests may be in root's home, but write nothing of root's.
+# It may read everything, as this Python may be in root's home, but write nothing of root's.
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 AS_NOBODY += " --inh-caps +dac_read_search --ambient-caps +dac_read_search"
 
@@ -109,6 +109,8 @@ def test_verify_needs_no_write_access(corpus, inline, how):
     corpus.fill(3).run()
     before = snapshot(corpus.out)
     prefix = AS_NOBODY if how == "another user" else f"mount --bind -o ro {corpus.out} {corpus.out} &&"
-    result = json.loads(in_namespace(f"{prefix} {command('verify', corpus.out, '--sources', '--json')}").stdout)
+    result = json.loads(
+        in_namespace(f"{prefix} {command('verify', corpus.out, '--sources', '--json')}").stdout
+    )
     assert (result["ok"], result["read_only"], result["recomputed"]) == (True, True, 3)
     assert snapshot(corpus.out) == before

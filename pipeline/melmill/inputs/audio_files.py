@@ -14,7 +14,10 @@ from melmill.words import printable
 FORMATS = "wav flac mp3 ogg oga opus m4a m4b mp4 aac webm wma sph aif aiff au caf w64"
 AUDIO = tuple(f".{suffix}" for suffix in FORMATS.split())
 # These are read only when named. In a folder they are mostly the originals of the audio beside them.
-ONLY_IF_NAMED = tuple(f".{suffix}" for suffix in "mka mkv mov avi flv ts ac3 eac3 amr ape wv tta".split())
+ONLY_IF_NAMED = tuple(
+    f".{suffix}"
+    for suffix in ["mka", "mkv", "mov", "avi", "flv", "ts", "ac3", "eac3", "amr", "ape", "wv", "tta"]
+)
 
 
 def is_audio(name: str) -> bool:
