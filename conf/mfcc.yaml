@@ -6,3 +6,4 @@ mel_opts:
 num_ceps: 13
 cepstral_lifter: 22.0
 use_energy: false             # true puts the energy in place of the first coefficient
+use_fft_mag: false            # true takes magnitudes, as Lhotse's Mfcc can

@@ -1,5 +1,7 @@
+import multiprocessing
 import os
 import signal
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
@@ -21,3 +23,14 @@ def only_gpu_skips(report):
     if os.environ.get("CI") and report.skipped and "needs a GPU" not in str(report.longrepr):
         report.outcome, report.longrepr = "failed", f"only GPU tests may skip in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session")
+def owner():
+    """owner(function, ...) calls a function of tests/owners.py in the process that has those projects."""
+    from tests import owners
+
+    if not owners.FOLDER.exists():
+        pytest.skip("needs scripts/install-owners")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), owners.enter) as pool:
+        yield lambda *arguments, **options: pool.submit(owners.as_array, *arguments, **options).result()

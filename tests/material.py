@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
-# Mean and largest error.
+# Mean and largest error. Any other definition has those of fbank.
 TOLERANCES = {"fbank": (2e-5, 5e-3), "mfcc": (2e-4, 2e-2), "whisper": (1e-5, 1e-3), "mel": (1e-5, 1e-3)}
 
 
@@ -30,7 +30,10 @@ def assert_close(actual, expected, name, step=0.0):
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert actual.shape == expected.shape
     if expected.size:
-        error, (mean, largest) = np.abs(actual.astype(np.float64) - expected), TOLERANCES[name]
+        error, (mean, largest) = (
+            np.abs(actual.astype(np.float64) - expected),
+            TOLERANCES.get(name, TOLERANCES["fbank"]),
+        )
         assert error.max() <= largest + step / 2
         assert error.mean() <= mean + step * mean_rounding(expected, step)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 WINDOWS = ("povey", "hamming", "hanning", "sine", "rectangular", "blackman")
+SLANEY_GROWTH = np.log(6.4) / 27
 
 
 def kaldi_window(kind: str, length: int, blackman_coeff: float) -> np.ndarray:
@@ -18,8 +19,13 @@ def kaldi_window(kind: str, length: int, blackman_coeff: float) -> np.ndarray:
     }[kind]
 
 
-def periodic_hann(length: int) -> np.ndarray:
-    return 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(length) / length)
+def symmetric_window(kind: str, length: int) -> np.ndarray:
+    shapes = {"hann": np.hanning, "hamming": np.hamming, "blackman": np.blackman, "bartlett": np.bartlett}
+    return np.ones(length) if kind == "boxcar" else shapes[kind](length)
+
+
+def periodic_window(kind: str, length: int) -> np.ndarray:
+    return symmetric_window(kind, length + 1)[:-1]
 
 
 def triangles(corners: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -28,29 +34,48 @@ def triangles(corners: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.maximum(0, np.minimum((points - left) / (centre - left), (right - points) / (right - centre)))
 
 
-def kaldi_filters(bins: int, fft_size: int, rate: int, low: float, high: float, htk_mode: bool) -> np.ndarray:
-    def mel(hertz: float | np.ndarray) -> np.ndarray:
+def to_mel(hertz: float | np.ndarray, scale: str) -> np.ndarray:
+    """HTK's scale is Kaldi's too. Slaney's is even up to 1 kHz (15 mels), and geometric above."""
+    if scale == "htk":
         return 1127 * np.log1p(hertz / 700)
+    return np.where(hertz < 1000, hertz * 0.015, 15 + np.log(np.maximum(hertz, 1) / 1000) / SLANEY_GROWTH)
 
-    hertz = np.arange(fft_size // 2 + 1) * rate / fft_size
-    filters = triangles(np.linspace(mel(low), mel(high), bins + 2), mel(hertz))
-    filters[:, -1] = 0  # Kaldi leaves out the Nyquist bin.
-    if htk_mode and low != 0:
-        filters[0, np.argmax(filters[0] > 0)] = 0  # Kaldi imitates a fault of HTK's.
+
+def to_hertz(mels: np.ndarray, scale: str) -> np.ndarray:
+    if scale == "htk":
+        return 700 * np.expm1(mels / 1127)
+    return np.where(mels < 15, mels / 0.015, 1000 * np.exp((mels - 15) * SLANEY_GROWTH))
+
+
+def corner_frequencies(bins: int, low: float, high: float, scale: str = "htk") -> np.ndarray:
+    return to_hertz(np.linspace(to_mel(low, scale), to_mel(high, scale), bins + 2), scale)
+
+
+def fft_frequencies(fft_size: int, rate: int) -> np.ndarray:
+    return np.arange(fft_size // 2 + 1) * rate / fft_size
+
+
+def frequencies_to_nyquist(fft_size: int, rate: int) -> np.ndarray:
+    """What torchaudio and transformers take for those. They differ where the size or the rate is odd."""
+    return np.linspace(0, rate // 2, fft_size // 2 + 1)
+
+
+def kaldi_filters(corners: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """Triangles on the mel scale. Kaldi leaves out the Nyquist bin."""
+    filters = triangles(to_mel(corners, "htk"), to_mel(frequencies, "htk"))
+    filters[:, -1] = 0
     return filters
 
 
+def hertz_filters(corners: np.ndarray, frequencies: np.ndarray, equal_areas: bool) -> np.ndarray:
+    """Triangles in hertz, as librosa and torchaudio make them."""
+    filters = triangles(corners, frequencies)
+    return filters * (2 / (corners[2:] - corners[:-2]))[:, None] if equal_areas else filters
+
+
 def slaney_filters(bins: int, fft_size: int, rate: int, low: float, high: float) -> np.ndarray:
-    """Filters of equal area, spaced evenly up to 1 kHz (15 mels) and geometrically above."""
-    growth = np.log(6.4) / 27
-
-    def mel(hertz: float) -> float:
-        return hertz * 0.015 if hertz < 1000 else 15 + np.log(hertz / 1000) / growth
-
-    mels = np.linspace(mel(low), mel(high), bins + 2)
-    corners = np.where(mels < 15, mels / 0.015, 1000 * np.exp((mels - 15) * growth))
-    filters = triangles(corners, np.arange(fft_size // 2 + 1) * rate / fft_size)
-    return filters * (2 / (corners[2:] - corners[:-2]))[:, None]
+    """librosa's by default."""
+    return hertz_filters(corner_frequencies(bins, low, high, "slaney"), fft_frequencies(fft_size, rate), True)
 
 
 def liftered_dct(coefficients: int, bins: int, lifter: float) -> np.ndarray:

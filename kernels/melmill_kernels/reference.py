@@ -1,35 +1,40 @@
 """The computation as a formula, in torch: on any device, in float32 or float64."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from melmill_kernels.spec import DECADES_KEPT, OVERFLOW, Edge, Energy, Segment, Spec, as_float
+from melmill_kernels.spec import OVERFLOW, Edge, Energy, Segment, Spec, as_float
 
 
 def features(
     spec: Spec, segment: Segment, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32
 ) -> Tensor:
-    """The `[frames, dim]` features of one segment."""
+    """The `[frames, width]` features of one segment."""
     samples = torch.tensor(as_float(segment.samples), device=device, dtype=dtype)
     if segment.frames == 0:
-        return samples.new_empty((0, spec.dim))
-    return Formula(spec, device, dtype)(frame(spec, samples, segment), segment.ceiling)
+        return samples.new_empty((0, spec.width))
+    formula = Formula(spec, device, dtype)
+    return formula.finished(formula(frame(spec, emphasized(spec, samples), segment)), segment)
 
 
 class Formula:
     """From frames, `[..., frames, length]`, to features, `[..., frames, dim]`."""
 
     def __init__(self, spec: Spec, device: torch.device | str, dtype: torch.dtype) -> None:
-        def constant(array: np.ndarray) -> Tensor:
-            return torch.tensor(array, device=device, dtype=dtype)
+        self.constant = partial(torch.tensor, device=device, dtype=dtype)
+        self.spec = spec
+        self.window = self.constant(spec.window)
+        self.filters = self.constant(spec.filters.T)
+        self.cepstra = None if spec.cepstra is None else self.constant(spec.cepstra.T)
+        if spec.finish:
+            self.gain = self.constant(spec.finish.gain)
+            self.offset = self.constant(spec.finish.offset)
 
-        self.spec, self.window, self.filters = spec, constant(spec.window), constant(spec.filters.T)
-        self.cepstra = None if spec.cepstra is None else constant(spec.cepstra.T)
-
-    def __call__(self, raw: Tensor, ceiling: float = math.nan) -> Tensor:
+    def __call__(self, raw: Tensor) -> Tensor:
         spec = self.spec
         if spec.remove_dc:
             raw = raw - raw.mean(-1, keepdim=True)
@@ -39,14 +44,13 @@ class Formula:
         windowed = x * self.window
 
         spectrum = torch.fft.rfft(windowed, spec.fft_size).abs()
+        if spec.power_bias:
+            spectrum = (spectrum.square() + spec.power_bias).sqrt()
         x = (spectrum.square() if spec.power else spectrum) @ self.filters
 
-        if spec.whisper_scale:
-            x = x.clamp(min=spec.floor).log10()
-            top = x.amax((-2, -1), keepdim=True) if math.isnan(ceiling) else ceiling
-            return x.clamp(min=top - DECADES_KEPT) / 4 + 1
         if spec.log:
-            x = x.clamp(min=spec.floor).log()
+            x = (x + spec.log_bias if spec.log_bias else x).clamp(min=spec.floor).log()
+            x = x * spec.log_factor if spec.log_factor != 1 else x
         if self.cepstra is not None:
             x = x @ self.cepstra
         if spec.energy:
@@ -54,6 +58,28 @@ class Formula:
             energy = energy.clamp(min=spec.energy_floor).log()
             x = torch.cat([energy, x] if spec.energy_first else [x, energy], -1)
         return x
+
+    def finished(self, x: Tensor, segment: Segment) -> Tensor:
+        if not (finish := self.spec.finish):
+            return x
+        if finish.needs_maximum:
+            top = x.amax((-2, -1), keepdim=True) if math.isnan(segment.ceiling) else segment.ceiling
+            x = x.clamp(min=top - finish.dynamic_range)
+            x = x - top if finish.subtracts_maximum else x
+        if finish.normalization:
+            moments = segment.moments
+            if moments is None:
+                exact = x.cpu().double().numpy()
+                moments = finish.normalization.moments(exact.mean(0), len(x) * exact.var(0), len(x))
+            x = (x - self.constant(moments[0])) * self.constant(moments[1])
+        x = x[..., : segment.kept, :] * self.gain + self.offset
+        return x.reshape(*x.shape[:-2], segment.kept // finish.stack, self.spec.width)
+
+
+def emphasized(spec: Spec, samples: Tensor) -> Tensor:
+    if spec.signal_preemphasis:
+        samples = torch.cat([samples[:1], samples[1:] - spec.signal_preemphasis * samples[:-1]])
+    return samples * spec.sample_scale
 
 
 def frame(spec: Spec, samples: Tensor, segment: Segment) -> Tensor:

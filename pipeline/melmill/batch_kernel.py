@@ -15,7 +15,8 @@ Signal = np.ndarray | Tensor
 
 class BatchKernel:
     def __init__(self, spec: Spec, device: torch.device | str) -> None:
-        self.spec, self.device = spec, torch.device(device)
+        self.spec = spec
+        self.device = torch.device(device)
         if self.device.type == "cuda":
             from melmill_kernels.cuda.card import Card
             from melmill_kernels.cuda.kernel import CudaKernel
@@ -36,7 +37,8 @@ class BatchKernel:
         lengths = [len(signal) for signal in signals]
         seeds = torch.randint(2**32, [len(signals)]).tolist() if self.spec.dither else [0] * len(signals)
         if self.device.type == "cuda":
-            table, device = self.kernel.whole(lengths), self.kernel.card.device
+            table = self.kernel.whole(lengths)
+            device = self.kernel.card.device
             table["seed"] = seeds
             joined = torch.cat([as_tensor(signal).to(device, torch.float32) for signal in signals])
             values = self.kernel.run(joined, table)

@@ -92,8 +92,8 @@ def read_text(place: StoragePath) -> str:
     return decode(content, place)
 
 
-def read_mapping(place: StoragePath) -> dict[str, Any]:
-    mapping = parse_yaml(read_text(place), place)
+def parse_mapping(text: str, place: StoragePath) -> dict[str, Any]:
+    mapping = parse_yaml(text, place)
     if not isinstance(mapping, dict):
         raise Refused(f"{place}: expected lines of the form `key: value`")
     return mapping

@@ -130,6 +130,7 @@ def make_parsers() -> dict[str, Parser]:
         return parser
 
     add_run_flags(command("run", "compute what is missing, then publish", takes_dataset=False))
+    command("features", "list what --features takes", takes_dataset=False)
     command("status", "show totals, rejects and past runs")
 
     verify = command("verify", "check every shard, and mark what is damaged for the next run")

@@ -1,15 +1,20 @@
-"""transformers' Whisper extractor, on melmill's kernel."""
+"""For training with transformers: a collator for stored features, and its Whisper extractor on our kernel."""
 
+import os
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
 from melmill.batch_kernel import BatchKernel
+from melmill.dataset.folder import Folder
+from melmill.dataset.schema import Header
 from melmill.extractors.whisper import whisper_spec
 
-__all__ = ["MelmillWhisperFeatureExtractor"]
+__all__ = ["Collator", "MelmillWhisperFeatureExtractor"]
 
 
 @lru_cache(8)
@@ -33,3 +38,35 @@ class MelmillWhisperFeatureExtractor(transformers.WhisperFeatureExtractor):
     def to_dict(self) -> dict[str, object]:
         """A saved copy names the parent, so that it loads wherever transformers does."""
         return super().to_dict() | {"feature_extractor_type": "WhisperFeatureExtractor"}
+
+
+class Collator:
+    """Batches the items of `to_torch` for a `Trainer`, padded as the dataset's own model pads them."""
+
+    def __init__(self, dataset: str | os.PathLike[str], tokenizer: Any = None) -> None:
+        """With a tokenizer, each item's `text` becomes its labels."""
+        self._padding = Header.from_mapping(Folder.published(os.fspath(dataset)).info() or {}).padding
+        self._tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
+
+    def __call__(self, items: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:
+        if "features" not in items[0]:
+            raise ValueError("the items have no features: give the Trainer remove_unused_columns=False")
+        lengths = torch.tensor([len(item["features"]) for item in items])
+        frames = self._padding.frames or int(lengths.max())
+        padded = [self._padding.pad(np.asarray(item["features"]), frames) for item in items]
+        features = torch.from_numpy(np.stack(padded))
+        batch = {self._padding.input_name: features.mT.contiguous() if self._padding.time_last else features}
+        if self._padding.input_name == "input_features":
+            batch["attention_mask"] = (torch.arange(frames) < lengths[:, None]).long()
+        if self._tokenizer:
+            batch["labels"] = self._labels([item["text"] for item in items])
+        elif "labels" in items[0]:
+            batch["labels"] = torch.tensor([item["labels"] for item in items])
+        return batch
+
+    def _labels(self, texts: list[str]) -> torch.Tensor:
+        tokens = self._tokenizer(texts, padding=True, return_tensors="pt", return_attention_mask=True)
+        labels = tokens["input_ids"].masked_fill(tokens["attention_mask"] == 0, -100)  # the loss skips these
+        # Whisper puts this token before the labels by itself.
+        first = self._tokenizer.convert_ids_to_tokens(tokens["input_ids"][0, :1].tolist())
+        return labels[:, 1:] if first == ["<|startoftranscript|>"] else labels

@@ -82,6 +82,8 @@ def convert(value: Any, kind: Any, key: str) -> Any:
     if get_origin(kind) is tuple:
         return tuple(convert(member, get_args(kind)[0], key) for member in members(value, get_args(kind)[0]))
     if get_origin(kind) is Literal:
+        if value is False and "none" in get_args(kind):
+            return "none"
         if plain(value) not in get_args(kind):
             raise unknown(key, value, get_args(kind))
         return plain(value)

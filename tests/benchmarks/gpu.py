@@ -13,6 +13,8 @@ from melmill_kernels.cuda.card import Card
 from melmill_kernels.cuda.kernel import CudaKernel
 from tests.material import assert_close, babble
 
+NAMES = ("fbank", "mfcc", "whisper", "mel", "hifigan", "vocos")
+
 
 def seconds(action, wait, repeats):
     times = []
@@ -37,7 +39,8 @@ def compare(card, wait, name, cuts=100, length=12 * 16000, repeats=20):
     places = reference.frame(spec, torch.arange(1, length + 1, device=card.device), segments[0])
 
     def with_torch(batch):
-        return formula(torch.nn.functional.pad(batch, (1, 0))[:, places]).flatten(0, 1)
+        frames = torch.nn.functional.pad(batch, (1, 0))[:, places]
+        return formula.finished(formula(frames), segments[0]).flatten(0, 1)
 
     assert_close(kernel.run(samples.ravel(), table).cpu(), with_torch(samples).cpu(), name)
     pairs = {
@@ -59,7 +62,7 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; times real time; aim: 5, kernel alone")
-    for name in EXTRACTORS:
+    for name in NAMES:
         for title, (ours, theirs) in compare(Card(), torch.cuda.synchronize, name).items():
             print(
                 f"{name:8}{title:14}melmill {ours:12,.0f}   torch {theirs:12,.0f}   ratio {ours / theirs:.1f}"

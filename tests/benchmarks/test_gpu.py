@@ -1,11 +1,10 @@
 import pytest
 
-from melmill.extractors import EXTRACTORS
-from tests.benchmarks.gpu import compare
+from tests.benchmarks.gpu import NAMES, compare
 from tests.kernels.emulator import Card
 
 
-@pytest.mark.parametrize("name", EXTRACTORS)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_gpu_benchmark_runs_on_the_emulator_and_its_two_sides_agree(name):
     speeds = compare(Card(), lambda: None, name, cuts=2, length=3000, repeats=1)
     assert {title: len(pair) for title, pair in speeds.items()} == {"kernel alone": 2, "with copies": 2}

@@ -64,6 +64,6 @@ def compute(request):
             values = (reference.quantize(values, step) if step else values).numpy()
         else:
             values = CpuKernel(spec, cpu_library(request.param))(segments, step)
-        return np.split(values, np.cumsum([segment.frames for segment in segments])[:-1])
+        return np.split(values, np.cumsum([segment.kept // spec.stack for segment in segments])[:-1])
 
     return compute

@@ -10,7 +10,7 @@ static int retain(long* out, int card) { return *out = 100 + card, 0; }
 static int push(long context) { return depth += context == 103, 0; }
 static int pop(long* out) { return depth--, 0; }
 static int load(long* out, const char* image) { return *out = 7, memcmp(image, "\177ELF", 4) || depth != 1; }
-static int function(long* out, long module, const char* name) { return *out = name[0], module != 7; }
+static int function(long* out, long module, const char* name) { return *out = name[3], module != 7; }
 static int attribute(long function, int which, int value) { return printf("%c %d %d\n", (int)function, which, value), 0; }
 
 static int launch(long function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,

@@ -20,6 +20,7 @@ from melmill_kernels.cpu.kernel import CpuKernel
 from melmill_kernels.spec import Segment
 from tests.kernels.options import FFT_SIZES, kaldi_definition, mel_definition
 from tests.kernels.test_codecs import libflac, signals
+from tests.kernels.test_parity import FINISHED
 from tests.material import babble
 
 
@@ -79,18 +80,20 @@ def kernel(rng, rounds, native):
     """Signals that are shorter than a frame or a tile, and frames that lie over either end."""
     for number in range(rounds):
         definition = kaldi_definition(number) if number % 2 else mel_definition(int(rng.choice(FFT_SIZES)))
-        spec = definition.spec
+        spec = (FINISHED[number // 3 % len(FINISHED)] if number % 3 == 0 else definition).spec
         segments = []
         for length in 1, 2, *rng.integers(1, spec.length + 20 * spec.shift, 3):
             samples = babble(length, number)
             samples = (samples * 32768).astype(np.int16) if rng.random() < 0.5 else samples
             anywhere = Segment(
-                samples, int(rng.integers(-2 * spec.length, length + 9)), int(rng.integers(20))
+                samples, int(rng.integers(-2 * spec.length, length + 9)), 2 * int(rng.integers(10))
             )
             segments += [spec.whole(samples), anywhere]
             measure.levels(samples)
         values = CpuKernel(spec, native)(segments, float(rng.choice([0, 1 / 32])))
-        assert len(measure.moments(values, [segment.frames for segment in segments]).sums) == len(segments)
+        assert len(measure.moments(values, [segment.kept // spec.stack for segment in segments]).sums) == len(
+            segments
+        )
 
 
 def resampler(rng, rounds):

@@ -31,10 +31,11 @@ def kaldi_definition(seed, dither=(0.0, 0.0, 0.01)):
         high_freq=rng.choice([0.0, -400.0, 3700.0]),
         htk_mode=flip(),
     )
-    common = (frame, mel, flip(), rng.choice([0.0, 1e-10, 1.0]), flip(), flip())
+    common = {"frame_opts": frame, "mel_opts": mel, "use_energy": flip()}
+    common |= {"energy_floor": rng.choice([0.0, 1e-10, 1.0]), "raw_energy": flip(), "htk_compat": flip()}
     if seed % 2:
-        return Mfcc(*common, num_ceps=rng.choice([1, 13, 20]), cepstral_lifter=rng.choice([0.0, 22.0]))
-    return Fbank(*common, use_power=flip())
+        return Mfcc(**common, num_ceps=rng.choice([1, 13, 20]), cepstral_lifter=rng.choice([0.0, 22.0]))
+    return Fbank(**common, use_power=flip())
 
 
 # Powers of two, mixed radices, odd sizes, primes for registers, primes beyond them, and the extremes.

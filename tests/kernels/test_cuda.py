@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 from melmill.extractors.kaldi import Fbank
+from melmill.extractors.nemo import PER_FEATURE, Nemo
 from melmill.extractors.whisper import Whisper
 from melmill_kernels.cuda.kernel import CudaKernel
 from melmill_kernels.cuda.source import program
@@ -28,11 +30,11 @@ def compile_for(definition, architecture):
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90, 100])
-@pytest.mark.parametrize("definition", DEFAULTS, ids=lambda d: d.name)
+@pytest.mark.parametrize("definition", [*DEFAULTS, Nemo()], ids=lambda d: d.name)
 def test_compiles_with_everything_in_registers(definition, architecture):
     cubin, report = compile_for(definition, architecture)
     assert cubin.startswith(b"\x7fELF")
-    assert re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", report) == ["0"] * 6
+    assert re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", report) == ["0"] * 9
     assert program(definition.spec).shared_bytes <= 64 * 1024
 
 
@@ -43,6 +45,10 @@ def test_other_definitions_compile(definition):
     assert compile_for(definition, 80)[0].startswith(b"\x7fELF")
 
 
+def test_a_card_newer_than_the_compiler_gets_ptx():
+    assert b".entry features" in compile_for(Fbank(), 990)[0]
+
+
 def test_launch_arguments_reach_the_driver(tmp_path):
     pytest.importorskip("cuda.bindings")
     source, fake = Path(__file__).with_name("fake_driver.c"), tmp_path / "libcuda.so.1"
@@ -51,11 +57,11 @@ def test_launch_arguments_reach_the_driver(tmp_path):
     script = """if True:
         from melmill_kernels.cuda import driver, kernel
         module = driver.Module(open("cubin", "rb").read(), 3, 50000)
-        module.launch("rescale", 70000, 256, 123, 2**40, kernel.Arguments(window=2**41))"""
+        module.launch("finish", 70000, 256, 123, 2**40, kernel.Arguments(window=2**41))"""
     env = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": str(ROOT / "kernels")}
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=env, text=True)
     # 8 is CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES.
-    assert printed.splitlines() == ["f 8 50000", f"r 70000 256 123 {2**40} {2**41}"]
+    assert printed.splitlines() == ["t 8 50000", f"i 70000 256 123 {2**40} {2**41}"]
 
 
 BARRIERS = [m.span() for m in re.finditer(r"__sync(threads|warp)\(\);", program(Fbank().spec).source)]
@@ -69,14 +75,14 @@ def test_a_missing_barrier_fails(barrier):
             return f"{source[: found.start()]};{source[found.end() :]}"
 
     # An odd size with no shuffle before the window, where every barrier has work to do.
-    spec = mel_definition(225).spec
+    spec = replace(mel_definition(225).spec, finish=PER_FEATURE)
     segment = spec.whole(babble(5000))
     assert_close(CudaKernel(spec, emulator.Card())([segment]), exact(spec, segment), "mel")
     with pytest.raises(AssertionError):
         assert_close(CudaKernel(spec, Careless())([segment]), exact(spec, segment), "mel")
 
 
-@pytest.mark.parametrize(("definition", "launches"), [(Fbank(), 1), (Whisper(), 2)])
+@pytest.mark.parametrize(("definition", "launches"), [(Fbank(), 1), (Whisper(), 2), (Nemo(), 3)])
 def test_launches_do_not_grow_with_the_batch(definition, launches):
     card, spec = emulator.Card(), definition.spec
     CudaKernel(spec, card)([spec.whole(babble(500 + n)) for n in range(50)], 1 / 32)

@@ -1,7 +1,7 @@
 """Every kernel against Kaldi, Lhotse, kaldi-native-fbank and transformers, on real speech."""
 
 import wave
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -26,7 +26,8 @@ def read(name):
 def native_fbank(definition, signal):
     knf = pytest.importorskip("kaldi_native_fbank")
     options = knf.FbankOptions() if definition.name == "fbank" else knf.MfccOptions()
-    values = asdict(definition)
+    values = definition.kaldifeat_options()
+    del values["type"]
     frame, mel = values.pop("frame_opts"), values.pop("mel_opts")
     frame["samp_freq"] = frame.pop("sampling_rate")
     frame["frame_shift_ms"], frame["frame_length_ms"] = (

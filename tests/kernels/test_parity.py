@@ -8,6 +8,12 @@ import torch
 
 from melmill.extractors.kaldi import Fbank, FrameOptions, Mfcc
 from melmill.extractors.mel import Mel
+from melmill.extractors.melspectrogram import Melspectrogram
+from melmill.extractors.nemo import Nemo
+from melmill.extractors.processors.kaldi_style import SeamlessM4t
+from melmill.extractors.processors.whisper_style import GraniteSpeech
+from melmill.extractors.processors.whisper_style import Whisper as WhisperProcessor
+from melmill.extractors.vocoders import Vits
 from melmill.extractors.whisper import Whisper
 from melmill_kernels import reference
 from melmill_kernels.spec import OVERFLOW, Segment
@@ -15,6 +21,7 @@ from tests.kernels.options import FFT_SIZES, kaldi_definition, mel_definition
 from tests.material import assert_close, babble
 
 DEFAULTS = [Fbank(), Mfcc(), Whisper(), Whisper(128), Mel()]
+FINISHED = [Nemo(), SeamlessM4t(), GraniteSpeech(), WhisperProcessor(), Melspectrogram(log="db", ref="max")]
 DITHERED = Fbank(FrameOptions(dither=0.01))
 
 
@@ -37,6 +44,30 @@ def test_defaults(compute, definition):
     check_lengths(compute, definition)
 
 
+@pytest.mark.parametrize("definition", [*FINISHED[:4], Vits()], ids=lambda d: d.name)
+def test_padding_and_finishes(compute, definition):
+    spec = definition.spec
+    segments = [spec.whole(babble(length, length)) for length in (0, 5000, 5160, 5321, 9999)]
+    for step in 0.0, 1 / 128:
+        for actual, segment in zip(compute(spec, segments, step), segments):
+            assert_close(actual * (step or 1), exact(spec, segment), definition.name, step)
+
+
+@pytest.mark.parametrize("definition", FINISHED[:2], ids=lambda d: d.name)
+def test_normalized_silence_is_zero(compute, definition):
+    spec = definition.spec
+    for length in 3000, spec.length + spec.shift:
+        assert not compute(spec, [spec.whole(np.zeros(length, np.int16))])[0].any()
+
+
+def test_moments_of_the_whole_signal_replace_a_part_s_own(compute):
+    spec = Nemo().spec
+    own = spec.whole(babble(4000))
+    given = own._replace(moments=np.stack([np.arange(80.0), np.full(80, 0.5)]))
+    for actual, segment in zip(compute(spec, [given, own]), [given, own]):
+        assert_close(actual, exact(spec, segment), "nemo")
+
+
 @pytest.mark.parametrize("seed", range(16))
 def test_kaldi_options(compute, seed):
     check_lengths(compute, kaldi_definition(seed), seed)
@@ -57,7 +88,7 @@ def test_linear_fbank(compute):
     assert_close(np.log(compute(spec, [segment])[0]), exact(Fbank().spec, segment), "fbank")
 
 
-@pytest.mark.parametrize("definition", [*DEFAULTS, DITHERED], ids=lambda d: d.name)
+@pytest.mark.parametrize("definition", [*DEFAULTS, *FINISHED, DITHERED], ids=lambda d: d.name)
 def test_a_cut_does_not_depend_on_its_batch(compute, definition):
     spec = definition.spec
     quiet, loud = spec.whole(babble(5003) * 1e-4, seed=7), spec.whole(babble(9001, 1) * 5)

@@ -77,13 +77,13 @@ def test_a_config_saved_by_lhotse_gives_that_extractor_s_numbers(corpus, inline,
     assert_close(melmill.open(corpus.out)["a"], expected, kind)
 
 
-@pytest.mark.parametrize(
-    "option", [{"use_energy": True}, {"torchaudio_compatible_mel_scale": False}, {"window_type": "blackman"}]
-)
-def test_or_names_the_option_that_cannot(corpus, option):
-    lhotse.Fbank(lhotse.FbankConfig(**option)).to_yaml(path := corpus.folder / "saved.yaml")
-    with pytest.raises(melmill.Refused, match=f"saved.yaml: {next(iter(option))}"):
-        corpus.run(features=path)
+def test_kaldifeat_refuses_the_options_that_it_lacks_and_takes_the_16_bit_scale(corpus, inline):
+    pytest.importorskip("kaldifeat")
+    with pytest.raises(melmill.Refused, match="no option subtract_mean"):
+        corpus.fill(1).run(backend="kaldifeat", set={"subtract_mean": True})
+    corpus.run(backend="kaldifeat", set={"sample_scale": 32768}, encoding="float32")
+    expected = lhotse.Fbank().extract(as_lhotse(corpus.cuts[0]).load_audio() * 32768, 16000)
+    assert_close(melmill.open(corpus.out)["cut0"], expected, "fbank")
 
 
 def test_out_of_memory_splits_the_batch(monkeypatch):

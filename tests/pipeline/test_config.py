@@ -5,8 +5,7 @@ import pytest
 import melmill
 from melmill.config.features import choose
 from melmill.config.options import KEYS, resolve
-from melmill.extractors.kaldi import Fbank, Mfcc
-from melmill.extractors.mel import Mel
+from melmill.extractors import EXTRACTORS
 from melmill.extractors.whisper import Whisper
 from melmill.flags import RUN_FLAGS
 from melmill.run_options import RunOptions
@@ -19,11 +18,8 @@ JOB = {"inputs": "cuts.jsonl", "output": "out"}
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("fbank", Fbank()),
-        ("mfcc", Mfcc()),
-        ("whisper", Whisper()),
         ("whisper-128", Whisper(128)),
-        ("mel", Mel()),
+        *((name, kind()) for name, kind in EXTRACTORS.items() if kind.about),
     ],
 )
 def test_shipped_definitions(name, expected):

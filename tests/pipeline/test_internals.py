@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import ray
 from lhotse.augmentation import Speed
-from lhotse.features.io import MemoryNPYWriter
+from lhotse.features.io import MemoryRawWriter
 from packaging.requirements import Requirement
 
 from melmill import lhotse_internals
@@ -74,8 +74,8 @@ def test_lhotse_opens_a_new_kind_of_url(corpus):
 
 
 def test_an_array_from_memory():
-    data = MemoryNPYWriter().write("", np.arange(9.0))
-    assert lhotse_internals.read_from_memory("memory_npy", data, 2, 4).tolist() == [2, 3]
+    data = MemoryRawWriter().write("", np.arange(9.0))
+    assert lhotse_internals.read_from_memory("memory_raw", data, 2, 4).tolist() == [2, 3]
 
 
 def test_ray_still_heeds_the_settings_that_keep_it_on_this_machine():

@@ -23,6 +23,8 @@ DEFINITIONS = [
     {"features": "whisper", "encoding": "float32"},
     {"features": "whisper", "set": {"pad_to_30s": True}},
     {"features": "mel"},
+    {"features": "vocos"},
+    {"features": "spectrogram"},
     {"set": {"frame_opts.snip_edges": True, "use_energy": True}},
     {"set": {"frame_opts.sampling_rate": 22050}},
     {"set": {"use_log_fbank": False}, "encoding": "float32"},

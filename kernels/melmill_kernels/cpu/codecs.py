@@ -23,16 +23,20 @@ def flac(data: bytes, max_samples: int) -> Audio | None:
     if data[:4] != b"fLaC" or len(data) < 42 or data[4] & 127:
         return None
     info = int.from_bytes(data[18:26])
-    rate, layout, count = info >> 44, info >> 36 & 255, info & (1 << 36) - 1
+    rate = info >> 44
+    layout = info >> 36 & 255
+    count = info & (1 << 36) - 1
     if layout != 15 or not 0 < count <= max_samples:
         return None
-    start, last = 4, False
+    start = 4
+    last = False
     while not last and start < len(data):
         last = data[start] > 127
         start += 4 + int.from_bytes(data[start + 1 : start + 4])
     if start >= len(data):
         return None
-    frames, samples = b"".join((memoryview(data)[start:], PADDING)), np.empty(count, np.int16)
+    frames = b"".join((memoryview(data)[start:], PADDING))
+    samples = np.empty(count, np.int16)
     whole = best().melmill_flac(
         frames, len(data) - start, int.from_bytes(data[10:12]), address(samples), count
     )
@@ -41,7 +45,8 @@ def flac(data: bytes, max_samples: int) -> Audio | None:
 
 def delta(values: np.ndarray) -> bytes:
     """One or more int16 values as a DELTA_BINARY_PACKED run."""
-    values, out = np.ascontiguousarray(values, np.int16), np.empty(3 * values.size + 256, np.uint8)
+    values = np.ascontiguousarray(values, np.int16)
+    out = np.empty(3 * values.size + 256, np.uint8)
     return out[: best().melmill_delta(address(values), values.size, address(out))].tobytes()
 
 

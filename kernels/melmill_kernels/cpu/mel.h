@@ -23,14 +23,18 @@ struct Plan {
   const float* filter_weights;
   const Band* cepstral_bands;  // null without cepstra
   const float* cepstral_weights;
-  int32_t length, shift, fft_size, edge, remove_dc, power, log, whisper_scale, bins, dim, energy, energy_first;
-  float dither, preemphasis, floor, energy_floor;
+  const float *gains, *offsets;  // null without a finish
+  int32_t length, shift, fft_size, edge, remove_dc, power, log, bins, dim, energy, energy_first;
+  int32_t finishes, needs_maximum, subtracts_maximum, subtracts_mean, divides, lost_degrees;
+  float sample_scale, signal_preemphasis, dither, preemphasis, power_bias, log_bias, log_factor, floor, energy_floor;
+  float dynamic_range, variance_bias, deviation_bias;
 };
 
 // Mirrors `SEGMENT` in kernel.py.
 struct Segment {
   const void* samples;
-  int64_t count, origin, frames, first_frame;
+  const float* moments;  // null if they are this segment's own
+  int64_t count, origin, frames, kept, first_frame;
   int32_t is_int16;
   uint32_t seed;
   double ceiling;
@@ -45,13 +49,21 @@ static int64_t fold(int64_t at, int64_t count, int edge) {
   return at < count ? at : period - repeats_end - at;
 }
 
-template <class T> static void stage(const T* samples, int64_t count, int64_t at, int span, int edge, float* out) {
-  constexpr float scale = sizeof(T) == 2 ? 1.f / 32768 : 1.f;
-  int64_t from = std::clamp<int64_t>(-at, 0, span), to = std::clamp<int64_t>(count - at, from, span);
-  auto beyond = [&](int64_t i) { return edge == ZEROS ? 0 : samples[fold(at + i, count, edge)] * scale; };
-  for (int64_t i = 0; i < from; i++) out[i] = beyond(i);
-  for (int64_t i = from; i < to; i++) out[i] = samples[at + i] * scale;
-  for (int64_t i = to; i < span; i++) out[i] = beyond(i);
+// Copies `span` samples from `at`: scaled, emphasized, and continued past the signal's ends.
+template <class T> static void stage(const Plan& p, const T* samples, int64_t count, int64_t at, int span, float* out) {
+  const float scale = p.sample_scale * (sizeof(T) == 2 ? 1.f / 32768 : 1.f), emphasis = p.signal_preemphasis;
+  int64_t from = std::clamp<int64_t>(1 - at, 0, span), to = std::clamp<int64_t>(count - at, from, span);
+  auto anywhere = [&](int64_t place) -> float {
+    if (p.edge == ZEROS && (place < 0 || place >= count)) return 0;
+    place = fold(place, count, p.edge);
+    return (samples[place] - (place && emphasis ? emphasis * samples[place - 1] : 0)) * scale;
+  };
+  for (int64_t i = 0; i < from; i++) out[i] = anywhere(at + i);
+  if (emphasis)
+    for (int64_t i = from; i < to; i++) out[i] = (samples[at + i] - emphasis * samples[at + i - 1]) * scale;
+  else
+    for (int64_t i = from; i < to; i++) out[i] = samples[at + i] * scale;
+  for (int64_t i = to; i < span; i++) out[i] = anywhere(at + i);
 }
 
 INLINE uvec scramble(uvec x) {
@@ -159,9 +171,9 @@ struct Tile {
     const float* samples = staged.get();
     int used = span - (W - frames) * p.shift;
     if (s.is_int16)
-      stage(static_cast<const int16_t*>(s.samples), s.count, at, used, p.edge, staged.get());
-    else if (at < 0 || at + span > s.count)
-      stage(static_cast<const float*>(s.samples), s.count, at, used, p.edge, staged.get());
+      stage(p, static_cast<const int16_t*>(s.samples), s.count, at, used, staged.get());
+    else if (at < 0 || at + span > s.count || p.sample_scale != 1 || p.signal_preemphasis)
+      stage(p, static_cast<const float*>(s.samples), s.count, at, used, staged.get());
     else
       samples = static_cast<const float*>(s.samples) + at;
     std::fill(&staged[used], &staged[span], 0.f);
@@ -181,15 +193,16 @@ struct Tile {
     spectrum(p, x.get(), spare.get(), power.get());
     fetch_ahead();
     const int points = p.fft_size / 2 + 1, bins = p.bins;
+    const vec power_bias = splat(4 * p.power_bias);
     if (!p.power)
-      for (int k = 0; k < points; k++) power[k] = square_root(power[k]);
+      for (int k = 0; k < points; k++) power[k] = square_root(power[k] + power_bias);
     vec* out = x.get() + (p.energy && p.energy_first);
     vec* mel = p.cepstral_bands ? &power[points] : out;
     project(p.filter_bands, p.filter_weights, bins, power.get(), mel);
     fetch_ahead();
-    vec floor = splat(p.floor), scale = splat(p.whisper_scale ? 0.43429448190f : 1.f);
+    vec floor = splat(p.floor), bias = splat(p.log_bias), factor = splat(p.log_factor);
     if (p.log)
-      for (int m = 0; m < bins; m++) mel[m] = natural_log(at_least(mel[m], floor)) * scale;
+      for (int m = 0; m < bins; m++) mel[m] = natural_log(at_least(mel[m] + bias, floor)) * factor;
     if (p.cepstral_bands) project(p.cepstral_bands, p.cepstral_weights, p.dim - !!p.energy, mel, out);
     if (p.energy) x[p.energy_first ? 0 : p.dim - 1] = natural_log(at_least(energy, splat(p.energy_floor)));
     fetch_ahead();
@@ -206,14 +219,14 @@ struct Tile {
     if (frames < W) memcpy(out, to, frames * dim * sizeof(float));
   }
 
-  // Returns the largest value, for the Whisper scale.
+  // Returns the largest value, if the finish needs it.
   float run(const Segment& s, float* out) {
     float top = -INFINITY;
     for (int64_t frame = 0; frame < s.frames; frame += W) {
       int frames = std::min<int64_t>(W, s.frames - frame);
       load(s, frame, frames);
       transform();
-      if (p.whisper_scale) {
+      if (p.needs_maximum) {
         vec most = x[0];
         for (int m = 1; m < p.dim; m++) most = at_least(most, x[m]);
         for (int l = 0; l < frames; l++) top = std::max(top, most[l]);
@@ -221,6 +234,48 @@ struct Tile {
       store(out + frame * p.dim, frames);
     }
     return top;
+  }
+};
+
+// Applies the finish to one segment's frames, in place.
+struct Finisher {
+  const Plan& p;
+  Buffer<double> sums = allocate<double>(2 * p.dim);
+  Buffer<float> centres = allocate<float>(p.dim), factors = allocate<float>(p.dim);
+
+  bool allocated() const { return sums && centres && factors; }
+
+  // Sums are taken about the first frame, so that a constant column has a variance of exactly 0.
+  void measure(const float* values, int64_t frames) {
+    const int dim = p.dim;
+    double *__restrict sum = sums.get(), *__restrict squares = sum + dim;
+    std::fill(sum, sum + 2 * dim, 0.);
+    for (const float* row = values; row < values + frames * dim; row += dim)
+      for (int m = 0; m < dim; m++) {
+        double difference = row[m] - values[m];
+        sum[m] += difference, squares[m] += difference * difference;
+      }
+    for (int m = 0; m < dim; m++) {
+      double variance = (squares[m] - sum[m] * sum[m] / frames) / std::max<int64_t>(1, frames - p.lost_degrees);
+      double divisor = std::sqrt(std::max(variance, 0.) + p.variance_bias) + p.deviation_bias;
+      if (p.subtracts_mean) centres[m] = values[m] + sum[m] / frames;
+      if (p.divides) factors[m] = divisor ? 1 / divisor : 0;
+    }
+  }
+
+  void run(const Segment& s, float top, float* values) {
+    const int dim = p.dim;
+    if (!std::isnan(s.ceiling)) top = s.ceiling;
+    for (int m = 0; m < dim; m++) {
+      centres[m] = s.moments ? s.moments[m] : p.subtracts_maximum ? top : 0;
+      factors[m] = s.moments ? s.moments[dim + m] : 1;
+    }
+    if (!s.moments && s.frames && (p.subtracts_mean || p.divides)) measure(values, s.frames);
+    for (int m = 0; m < dim; m++) factors[m] *= p.gains[m];
+    const float least = p.needs_maximum ? top - p.dynamic_range : -INFINITY;
+    const float *__restrict centre = centres.get(), *__restrict factor = factors.get(), *__restrict offset = p.offsets;
+    for (float* __restrict row = values; row < values + s.kept * dim; row += dim)
+      for (int m = 0; m < dim; m++) row[m] = ((least > row[m] ? least : row[m]) - centre[m]) * factor[m] + offset[m];
   }
 };
 
@@ -237,19 +292,19 @@ static void quantize(const float* values, int64_t count, float per_step, int16_t
 // Writes every segment's frames end to end: float32 or, given a step, int16. Returns 0 if out of memory.
 EXPORT int melmill_features(const Plan* plan, const Segment* segments, int64_t count, float step, char* out) {
   Tile tile{*plan};
+  Finisher finisher{*plan};
+  auto is_direct = [&](const Segment& s) { return !step && s.kept == s.frames; };
   int64_t longest = 0;
-  for (int64_t i = 0; step && i < count; i++) longest = std::max(longest, segments[i].frames);
+  for (int64_t i = 0; i < count; i++) longest = std::max(longest, is_direct(segments[i]) ? 0 : segments[i].frames);
   Buffer<float> exact = allocate<float>(longest * plan->dim);
-  if (!tile.allocated() || !exact) return 0;
+  if (!tile.allocated() || !finisher.allocated() || !exact) return 0;
   for (const Segment* s = segments; s < segments + count; s++) {
-    int64_t size = s->frames * plan->dim;
-    float* values = step ? exact.get() : reinterpret_cast<float*>(out);
+    int64_t size = s->kept * plan->dim;
+    float* values = is_direct(*s) ? reinterpret_cast<float*>(out) : exact.get();
     float top = tile.run(*s, values);
-    if (plan->whisper_scale) {
-      float least = (std::isnan(s->ceiling) ? top : (float)s->ceiling) - 8;
-      for (int64_t i = 0; i < size; i++) values[i] = (least > values[i] ? least : values[i]) * 0.25f + 1;
-    }
+    if (plan->finishes) finisher.run(*s, top, values);
     if (step) quantize(values, size, 1 / step, reinterpret_cast<int16_t*>(out));
+    else if (!is_direct(*s)) memcpy(out, values, size * sizeof(float));
     out += size * (step ? 2 : 4);
   }
   return 1;

@@ -19,8 +19,14 @@ def checked(result: tuple[Any, ...]) -> Any:
 
 
 def compile_for(source: str, architecture: int) -> tuple[bytes, str]:
-    """Machine code for, say, architecture 90, and the compiler's report on registers and spills."""
-    options = [b"--std=c++17", b"--gpu-architecture=sm_%d" % architecture, b"--ptxas-options=-v"]
+    """Machine code for, say, architecture 90, and the compiler's report on registers and spills.
+
+    For a card that is newer than NVRTC it gives PTX, which the card's driver compiles as it loads.
+    """
+    known = [one for one in checked(nvrtc.nvrtcGetSupportedArchs()) if one <= architecture] or [architecture]
+    is_known = max(known) == architecture
+    target = b"sm_%d" % architecture if is_known else b"compute_%d" % max(known)
+    options = [b"--std=c++17", b"--gpu-architecture=" + target, b"--ptxas-options=-v"]
     program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"mel.cu", 0, [], []))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -28,9 +34,11 @@ def compile_for(source: str, architecture: int) -> tuple[bytes, str]:
         checked(nvrtc.nvrtcGetProgramLog(program, log))
         if status != 0:
             raise RuntimeError(f"NVRTC cannot compile the mel kernel for sm_{architecture}: {log.decode()}")
-        cubin = bytearray(checked(nvrtc.nvrtcGetCUBINSize(program)))
-        checked(nvrtc.nvrtcGetCUBIN(program, cubin))
-        return bytes(cubin), log.decode()
+        size = nvrtc.nvrtcGetCUBINSize if is_known else nvrtc.nvrtcGetPTXSize
+        copy = nvrtc.nvrtcGetCUBIN if is_known else nvrtc.nvrtcGetPTX
+        code = bytearray(checked(size(program)))
+        checked(copy(program, code))
+        return bytes(code), log.decode()
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -45,7 +53,7 @@ class Module:
             self.module = checked(driver.cuModuleLoadData(cubin))
             self.functions = {
                 name: checked(driver.cuModuleGetFunction(self.module, name.encode()))
-                for name in ("features", "rescale")
+                for name in ("features", "measure", "finish")
             }
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             (status,) = driver.cuFuncSetAttribute(self.functions["features"], limit, shared_bytes)

@@ -1,4 +1,4 @@
-"""Lays out a ragged batch and launches mel.cu on it: once, or twice for the Whisper scale."""
+"""Lays out a ragged batch and launches mel.cu on it: once, and up to twice more for a finish."""
 
 import ctypes
 from collections.abc import Sequence
@@ -12,14 +12,19 @@ from melmill_kernels.cuda.card import Card
 from melmill_kernels.cuda.source import program
 from melmill_kernels.spec import Segment, Spec, as_float
 
-OFFSETS = ("start", "count", "origin", "frames", "first_frame", "out_frame", "first_tile")
-SEGMENT = np.dtype([*((name, "i8") for name in OFFSETS), ("seed", "u4"), ("top", "i4")])
-CONSTANTS = "window circle positions filter_bands filter_weights cepstral_bands cepstral_weights"
+# These mirror `Segment` and `Arguments` in mel.cu.
+LONGS = "start count origin frames kept first_frame first_tile unfinished_frame out_frame has_moments"
+SEGMENT = np.dtype([*((name, "i8") for name in LONGS.split()), ("seed", "u4"), ("top", "i4")])
+POINTERS = """
+    window circle positions filter_bands filter_weights cepstral_bands cepstral_weights gains offsets
+    samples segments moments unfinished out quantized
+"""
+NO_TOP = -3e38
 
 
 class Arguments(ctypes.Structure):
     _fields_ = [
-        *((name, ctypes.c_void_p) for name in f"{CONSTANTS} samples segments out quantized".split()),
+        *((name, ctypes.c_void_p) for name in POINTERS.split()),
         ("frame_stride", ctypes.c_int64),
         ("column_stride", ctypes.c_int64),
         ("num_segments", ctypes.c_int32),
@@ -30,17 +35,11 @@ class Arguments(ctypes.Structure):
 
 class CudaKernel:
     def __init__(self, spec: Spec, card: Card) -> None:
-        self.spec, self.card, self.program = spec, card, program(spec)
-        constants = [
-            spec.window.astype(np.float32),
-            tables.unit_circle(spec.fft_size),
-            tables.positions(tables.complex_size(spec.fft_size), list(self.program.radices)),
-            *tables.banded(spec.filters),
-            *(() if spec.cepstra is None else tables.banded(spec.cepstra)),
-        ]
-        self.constants = {
-            n: torch.from_numpy(a).to(card.device) for n, a in zip(CONSTANTS.split(), constants)
-        }
+        self.spec = spec
+        self.card = card
+        self.program = program(spec)
+        constants = tables.constants(spec, list(self.program.radices))
+        self.constants = {name: torch.from_numpy(table).to(card.device) for name, table in constants.items()}
 
     def __call__(self, segments: Sequence[Segment], step: float = 0.0) -> Tensor:
         """The segments' frames end to end, on the card: float32 or, given a step, int16 multiples of it."""
@@ -49,29 +48,39 @@ class CudaKernel:
         staged = self.card.staging(sum(map(len, signals)), torch.int16 if narrow else torch.float32)
         if signals:
             np.concatenate(signals, out=staged.numpy())
-        table = self.table([(len(segment.samples), *segment[1:]) for segment in segments])
-        return self.run(staged.to(self.card.device, non_blocking=True), table, step)
+        known = {}
+        if any(segment.moments is not None for segment in segments):
+            unknown = np.zeros((2, self.spec.dim))
+            moments = np.stack([unknown if one.moments is None else one.moments for one in segments])
+            known["moments"] = torch.from_numpy(moments).to(self.card.device, torch.float32)
+        return self.run(
+            staged.to(self.card.device, non_blocking=True), self.table(segments), step, None, **known
+        )
 
-    def table(self, rows: Sequence[tuple]) -> np.ndarray:
-        """Describes segments that lie end to end. A row is a `Segment` with a count in place of samples."""
-        table = np.zeros(len(rows), SEGMENT)
-        if rows:
-            *columns, ceilings = zip(*rows)
-            for name, column in zip(("count", "origin", "frames", "first_frame", "seed"), columns):
-                table[name] = column
-            bits = np.nan_to_num(np.array(ceilings, np.float32), nan=-3e38).view(np.int32)
-            table["top"] = np.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
-        tiles = -(-table["frames"] // self.program.tile)
-        for name, sizes in ("start", table["count"]), ("out_frame", table["frames"]), ("first_tile", tiles):
-            table[name] = np.cumsum(sizes) - sizes
+    def table(self, segments: Sequence[Segment]) -> np.ndarray:
+        """Describes segments whose samples lie end to end."""
+        table = np.zeros(len(segments), SEGMENT)
+        table["count"] = [len(segment.samples) for segment in segments]
+        table["has_moments"] = [segment.moments is not None for segment in segments]
+        for name in "origin", "frames", "kept", "first_frame", "seed":
+            table[name] = [getattr(segment, name) for segment in segments]
+        ceilings = np.array([segment.ceiling for segment in segments], np.float32)
+        bits = np.nan_to_num(ceilings, nan=NO_TOP).view(np.int32)
+        table["top"] = np.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
+        sizes = {
+            "start": table["count"],
+            "unfinished_frame": table["frames"],
+            "out_frame": table["kept"],
+            "first_tile": -(-table["frames"] // self.program.tile),
+        }
+        for name, size in sizes.items():
+            table[name] = np.cumsum(size) - size
         return table
 
     def whole(self, lengths: Sequence[int]) -> np.ndarray:
-        """The table for whole signals of these lengths."""
-        spec = self.spec
-        return self.table(
-            [(n, -spec.left, spec.num_frames(n), 0, seed, np.nan) for seed, n in enumerate(lengths)]
-        )
+        """The table for whole signals of these lengths, if the definition pads none."""
+        signals = (np.broadcast_to(np.float32(0), length) for length in lengths)
+        return self.table([self.spec.whole(signal, seed) for seed, signal in enumerate(signals)])
 
     def run(
         self,
@@ -79,31 +88,38 @@ class CudaKernel:
         table: np.ndarray,
         step: float = 0.0,
         out: Tensor | None = None,
-        **constants: Tensor,
+        **given: Tensor,
     ) -> Tensor:
-        """Computes from samples already on the card. `constants` replace the definition's own tables."""
-        device, shape = self.card.device, (int(table["frames"].sum()), self.spec.dim)
+        """Computes from samples already on the card. What is `given` replaces the arguments of its name."""
+        spec = self.spec
+        device = self.card.device
+        frames = int(table["frames"].sum())
+        kept = int(table["kept"].sum())
         if out is None:
-            out = torch.empty(shape, dtype=torch.int16 if step else torch.float32, device=device)
-        if not out.numel():
-            return out
-        two_passes = self.spec.whisper_scale
-        exact = torch.empty(shape, dtype=torch.float32, device=device) if step and two_passes else out
+            out = torch.empty((kept, spec.dim), dtype=torch.int16 if step else torch.float32, device=device)
+        if not kept:
+            return out.view(0, spec.width)
         staged = self.card.staging(table.nbytes, torch.uint8)
         staged.numpy()[:] = table.view(np.uint8)
-        segments = staged.to(device, non_blocking=True)
-        tensors = {**self.constants, **constants, "samples": samples, "segments": segments, "out": exact}
+        tensors = self.constants | {"samples": samples, "segments": staged.to(device, non_blocking=True)}
+        tensors["quantized" if step else "out"] = tensors["unfinished"] = out
+        if spec.finish and (step or kept < frames):
+            tensors["unfinished"] = torch.empty((frames, spec.dim), dtype=torch.float32, device=device)
+        if normalizes := spec.finish and spec.finish.normalization:
+            tensors["moments"] = torch.empty((len(table), 2, spec.dim), dtype=torch.float32, device=device)
         arguments = Arguments(
-            **{name: tensor.data_ptr() for name, tensor in tensors.items()},
-            quantized=out.data_ptr() if step else None,
+            **{name: tensor.data_ptr() for name, tensor in (tensors | given).items()},
             frame_stride=out.stride(0),
             column_stride=out.stride(1),
             num_segments=len(table),
             is_int16=samples.dtype == torch.int16,
             per_step=1 / step if step else 0,
         )
-        blocks = int(table["first_tile"][-1] - (-table["frames"][-1] // self.program.tile))
-        self.card.launch(self.program, "features", blocks, self.program.shared_bytes, arguments)
-        if two_passes:
-            self.card.launch(self.program, "rescale", blocks, 0, arguments)
-        return out
+        tiles = int(table["first_tile"][-1] - (-table["frames"][-1] // self.program.tile))
+        self.card.launch(self.program, "features", tiles, self.program.shared_bytes, arguments)
+        if normalizes:
+            blocks = len(table) * -(-spec.dim // 32)
+            self.card.launch(self.program, "measure", blocks, 16 * self.program.threads, arguments)
+        if spec.finish:
+            self.card.launch(self.program, "finish", tiles, 0, arguments)
+        return out if spec.stack == 1 else out.view(-1, spec.width)

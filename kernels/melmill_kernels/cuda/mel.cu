@@ -23,7 +23,9 @@ struct Band {
 
 // Mirrors `SEGMENT` in kernel.py.
 struct Segment {
-  long long start, count, origin, frames, first_frame, out_frame, first_tile;
+  long long start, count, origin, frames, kept, first_frame, first_tile;
+  long long unfinished_frame, out_frame;  // where its frames start in those two arrays
+  long long has_moments;                  // of the whole signal, of which it is a part
   unsigned seed;
   int top;  // the largest log value so far, as `ordered` gives it
 };
@@ -37,8 +39,12 @@ struct Arguments {
   const float* filter_weights;
   const Band* cepstral_bands;
   const float* cepstral_weights;
+  const float* gains;
+  const float* offsets;
   const void* samples;
   Segment* segments;
+  float* moments;     // [segment][2][DIM]
+  float* unfinished;  // it may be `out` itself
   float* out;
   short* quantized;  // null unless asked for
   long long frame_stride, column_stride;
@@ -164,7 +170,7 @@ DEVICE float2 bin(const Arguments& args, const float2* z, int k) {
 
 DEVICE float strength(float2 c) {
   float power = c.x * c.x + c.y * c.y;
-  return POWER ? power : sqrtf(power);
+  return POWER ? power : sqrtf(POWER_BIAS != 0 ? power + POWER_BIAS : power);
 }
 
 DEVICE void spectrum(const Arguments& args, const float2* z, int worker, float* power) {
@@ -201,9 +207,14 @@ DEVICE float noise(unsigned key, int j) {
   return ((int)total - 1020) * (DITHER / 209.0215300f);
 }
 
-DEVICE float sample(const Arguments& args, long long at) {
-  if (args.is_int16) return __ldg((const short*)args.samples + at) * (1.f / 32768);
-  return __ldg((const float*)args.samples + at);
+DEVICE float stored_sample(const Arguments& args, long long at) {
+  if (args.is_int16) return __ldg((const short*)args.samples + at) * (SAMPLE_SCALE / 32768);
+  return __ldg((const float*)args.samples + at) * SAMPLE_SCALE;
+}
+
+DEVICE float sample(const Arguments& args, long long at, bool is_first) {
+  float now = stored_sample(args, at);
+  return SIGNAL_PREEMPHASIS == 0 || is_first ? now : now - SIGNAL_PREEMPHASIS * stored_sample(args, at - 1);
 }
 
 // One warp conditions and windows one frame into `row`. Returns the frame's energy, if asked for.
@@ -211,7 +222,7 @@ DEVICE float load_frame(const Arguments& args, const Segment& s, long long frame
   constexpr int EACH = (LENGTH + 31) / 32, UNROLL = EACH <= 40 ? EACH : 1;
   const long long begin = s.origin + frame * SHIFT, count = s.count;
   long long start = s.start + begin;
-  const bool inside = begin >= 0 && begin + LENGTH <= count;
+  const bool inside = begin > 0 && begin + LENGTH <= count;
   if (!inside) {
     // Rare, so a plain loop; each lane reads back only what it wrote.
     const long long repeats_end = EDGE == MIRROR, period = count + repeats_end > 1 ? 2 * (count - 1 + repeats_end) : 1;
@@ -222,7 +233,7 @@ DEVICE float load_frame(const Arguments& args, const Segment& s, long long frame
         at = (at % period + period) % period;
         if (at >= count) at = period - repeats_end - at;
       }
-      row[j] = at >= 0 && at < count ? sample(args, s.start + at) : 0;
+      row[j] = at >= 0 && at < count ? sample(args, s.start + at, at == 0) : 0;
     }
   }
   const unsigned key = scramble(s.seed + (unsigned)(s.first_frame + frame) * 0x9E3779B9u);
@@ -230,7 +241,7 @@ DEVICE float load_frame(const Arguments& args, const Segment& s, long long frame
 #pragma unroll UNROLL
   for (int i = 0; i < EACH; i++) {
     int j = 32 * i + lane;
-    x[i] = j >= LENGTH ? 0 : (inside ? sample(args, start + j) : row[j]) + (DITHER != 0 ? noise(key, j) : 0);
+    x[i] = j >= LENGTH ? 0 : (inside ? sample(args, start + j, false) : row[j]) + (DITHER != 0 ? noise(key, j) : 0);
     mean += x[i];
   }
   mean = REMOVE_DC ? warp_sum(mean) / LENGTH : 0;
@@ -284,14 +295,17 @@ DEVICE Tile this_tile(const Arguments& args) {
   return {s, first, left < TILE ? (int)left : TILE};
 }
 
-// Calls visit(frame, column, place in the output), with neighbouring lanes at neighbouring places.
+// Calls visit(frame, column), with neighbouring lanes at neighbouring places of the output.
 template <class Visit> DEVICE void each_value(const Arguments& args, const Tile& tile, Visit visit) {
   const bool by_rows = args.column_stride == 1;
-  const long long first = tile.segment->out_frame + tile.first;
   for (int i = threadIdx.x; i < TILE * DIM; i += THREADS) {
     int frame = by_rows ? i / DIM : i % TILE, column = by_rows ? i % DIM : i / TILE;
-    if (frame < tile.frames) visit(frame, column, (first + frame) * args.frame_stride + column * args.column_stride);
+    if (frame < tile.frames) visit(frame, column);
   }
+}
+
+DEVICE long long place_of(const Arguments& args, long long frame, int column) {
+  return frame * args.frame_stride + column * args.column_stride;
 }
 
 DEVICE void store(const Arguments& args, long long place, float value) {
@@ -328,32 +342,68 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) features(const Argument
   float top = -3e38f;
   for (int m = worker; m < BINS; m += WORKERS) {
     float value = project(args.filter_bands + m, args.filter_weights, power);
-    if (LOG) value = logf(at_least(value, FLOOR)) * (WHISPER_SCALE ? 0.43429448190f : 1.f);
+    if (LOG) value = logf(at_least(LOG_BIAS != 0 ? value + LOG_BIAS : value, FLOOR)) * LOG_FACTOR;
     ((float*)z)[m] = value;
     top = fmaxf(top, value);
   }
-  if (WHISPER_SCALE) {
+  if (NEEDS_MAXIMUM) {
 #pragma unroll
     for (int lanes = 16; lanes; lanes /= 2) top = fmaxf(top, __shfl_xor_sync(WARP, top, lanes));
     if (lane == 0) atomicMax(&tile.segment->top, ordered(__float_as_int(top)));
   }
   __syncthreads();
 
-  each_value(args, tile, [&](int frame, int column, long long place) {
+  const long long first = (FINISHES ? tile.segment->unfinished_frame : tile.segment->out_frame) + tile.first;
+  each_value(args, tile, [&](int frame, int column) {
+    const long long place = place_of(args, first + frame, column);
     const float* mel = (const float*)(work + frame * PITCH);
     const int m = column - (ENERGY && ENERGY_FIRST);
     float value = ENERGY && column == (ENERGY_FIRST ? 0 : DIM - 1) ? energies[frame]
                   : CEPSTRA ? project(args.cepstral_bands + m, args.cepstral_weights, mel)
                             : mel[m];
-    if (WHISPER_SCALE) args.out[place] = value;
+    if (FINISHES) args.unfinished[place] = value;
     else store(args, place, value);
   });
 }
 
-// The Whisper scale needs each segment's maximum, which is known only when `features` has ended.
-extern "C" __global__ void __launch_bounds__(THREADS) rescale(const Arguments args) {
+// A block takes the mean and deviation of 32 columns of one segment. It uses no atomics, as their order would
+// change the last bits. Sums are taken about the first frame, so a constant column has a variance of exactly 0.
+extern "C" __global__ void __launch_bounds__(THREADS) measure(const Arguments args) {
+  constexpr int GROUPS = (DIM + 31) / 32;
+  const int number = blockIdx.x / GROUPS, column = blockIdx.x % GROUPS * 32 + threadIdx.x % 32;
+  const Segment& s = args.segments[number];
+  if (s.has_moments || !s.frames) return;
+  double* const partial = (double*)shared_memory;  // [2][THREADS]
+  const float* values = args.unfinished + place_of(args, s.unfinished_frame, column < DIM ? column : 0);
+  double sum = 0, squares = 0;
+  for (long long frame = threadIdx.x / 32; frame < s.frames; frame += THREADS / 32) {
+    double difference = values[frame * args.frame_stride] - values[0];
+    sum += difference, squares += difference * difference;
+  }
+  partial[threadIdx.x] = sum, partial[THREADS + threadIdx.x] = squares;
+  __syncthreads();
+  if (threadIdx.x >= 32 || column >= DIM) return;
+  for (int t = threadIdx.x + 32; t < THREADS; t += 32) sum += partial[t], squares += partial[THREADS + t];
+  const double mean = sum * (1. / s.frames);
+  const float variance = (float)(squares - sum * mean) / fmaxf(1, s.frames - LOST_DEGREES);
+  const float divisor = sqrtf(at_least(variance, 0) + VARIANCE_BIAS) + DEVIATION_BIAS;
+  float* const moments = args.moments + 2ll * number * DIM + column;
+  moments[0] = SUBTRACTS_MEAN ? values[0] + mean : 0;
+  moments[DIM] = !DIVIDES ? 1 : divisor != 0 ? 1 / divisor : 0;
+}
+
+// The finish needs each segment's maximum or moments, which are known only when `features` has ended.
+extern "C" __global__ void __launch_bounds__(THREADS) finish(const Arguments args) {
   const Tile tile = this_tile(args);
-  const float least = __int_as_float(ordered(tile.segment->top)) - 8;
-  each_value(args, tile,
-             [&](int, int, long long place) { store(args, place, at_least(args.out[place], least) * 0.25f + 1); });
+  const Segment s = *tile.segment;
+  const float top = __int_as_float(ordered(s.top));
+  const float* const moments = args.moments + 2 * (tile.segment - args.segments) * DIM;
+  each_value(args, tile, [&](int frame, int column) {
+    if (tile.first + frame >= s.kept) return;
+    float value = args.unfinished[place_of(args, s.unfinished_frame + tile.first + frame, column)];
+    if (NEEDS_MAXIMUM) value = at_least(value, top - DYNAMIC_RANGE) - (SUBTRACTS_MAXIMUM ? top : 0);
+    if (SUBTRACTS_MEAN || DIVIDES) value = (value - moments[column]) * moments[DIM + column];
+    value = value * __ldg(args.gains + column) + __ldg(args.offsets + column);
+    store(args, place_of(args, s.out_frame + tile.first + frame, column), value);
+  });
 }

@@ -36,17 +36,15 @@ def radices(size: int) -> tuple[int, ...]:
 
 
 def program(spec: Spec) -> Program:
-    size, bins = tables.complex_size(spec.fft_size), len(spec.filters)
+    size = tables.complex_size(spec.fft_size)
+    bins = len(spec.filters)
     pitch = max(size, (bins + 1) // 2) | 1
     frame_bytes = 8 * pitch + 4 * ((spec.fft_size // 2 + 1) | 1) + 4
     tile = next(tile for tile in (16, 8, 4, 2, 1) if tile * frame_bytes <= SHARED_BUDGET or tile == 1)
     passes = radices(size)
-    integers = "length shift fft_size dim edge remove_dc power log whisper_scale energy energy_first"
-    floats = "dither preemphasis floor energy_floor"
     constants = {
-        **{name.upper(): int(getattr(spec, name)) for name in integers.split()},
-        **{name.upper(): f"{getattr(spec, name):.9e}f" for name in floats.split()},
-        "BINS": bins,
+        **{name.upper(): value for name, value in tables.integers(spec).items()},
+        **{name.upper(): f"{value:.9e}f" for name, value in tables.floats(spec).items()},
         "CEPSTRA": int(spec.cepstra is not None),
         "RADICES": "".join(f", {radix}" for radix in passes),
         "REST": size // math.prod(passes),

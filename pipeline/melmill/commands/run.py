@@ -57,6 +57,8 @@ def run(options: Options) -> Summary:
         if options.dry_run:
             return summarize(settings, first, first, Work(), began, is_dry_run=True)
         guard.check_plan(first.tally)
+        if first.tally.missing:
+            options.extractor.prepare()
 
         claim = session.begin()
         require_shared(planner, audio_check(planner, first.manifest, session.record))

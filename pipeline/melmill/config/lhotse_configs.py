@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 from melmill.errors import Refused
-from melmill.extractors.kaldi import FrameOptions
+from melmill.extractors.kaldi import FrameOptions, MelOptions
 from melmill.validation import convert, plain
 
 Options = dict[str, Any]
+LHOTSE_EPSILON = 1e-15
 # Lhotse's name for an option, our name, and how many of its units make one of ours.
 SPELLINGS = {
     "frame_opts.samp_freq": ("frame_opts.sampling_rate", 1),
@@ -37,35 +38,48 @@ def from_whisper(options: Options) -> Options:
     }
 
 
-def from_flat_kaldi(name: str, options: Options) -> Options:
-    """The options of Lhotse's `Fbank` and `Mfcc`, under kaldifeat's names."""
+def grouped(options: Options) -> Options:
+    """Lhotse's flat options, under kaldifeat's names."""
+    names = {key: f"frame_opts.{key}" for key in asdict(FrameOptions())}
+    names |= {key: f"mel_opts.{key}" for key in asdict(MelOptions())}
+    names |= dict.fromkeys(("num_filters", "num_mel_bins"), "mel_opts.num_bins")
+    names["preemphasis_coefficient"] = "frame_opts.preemph_coeff"
+    return {names.get(key, key): value for key, value in options.items()}
 
-    def refuse(option: str, instead: str) -> Refused:
-        return Refused(f"{option} is not supported in this kind of config, as Lhotse then {instead}")
+
+def from_flat_kaldi(fixed: Options, options: Options) -> Options:
+    """Lhotse's `Fbank`, `Mfcc` and spectrograms, which depart from Kaldi in small ways."""
 
     def flag(key: str, default: bool) -> bool:
         return convert(options.pop(key, default), bool, key)
 
     if plain(options.get("window_type")) == "blackman":
-        raise refuse("window_type: blackman", "uses another window than Kaldi")
+        options["window_type"] = "periodic_blackman"
+    norms_filters = flag("norm_filters", False)  # Lhotse ignores it on Kaldi's mel scale
     if not flag("torchaudio_compatible_mel_scale", True):
-        raise refuse("torchaudio_compatible_mel_scale: false", "uses other filters than Kaldi")
-    if flag("use_energy", False):
-        raise refuse("use_energy: true", "computes another energy than Kaldi")
-    if flag("use_fft_mag", False):
-        if name == "mfcc":
-            raise refuse("use_fft_mag: true", "takes cepstra of magnitudes, which Kaldi does not")
+        options |= {"lhotse_scale": True, "norm_filters": norms_filters}
+    options["use_energy"] = flag("use_energy", False)
+    if options["use_energy"]:
+        options["energy_epsilon"] = LHOTSE_EPSILON
+    if fixed["type"] != "mfcc" and flag("use_fft_mag", False):
         options["use_power"] = False
-    options.pop("norm_filters", None)  # Lhotse ignores it on Kaldi's mel scale
     if (bins := options.pop("num_mel_bins", None)) is not None:
         options["num_filters"] = bins
-    names = {key: f"frame_opts.{key}" for key in asdict(FrameOptions())}
-    names |= {
-        "num_filters": "mel_opts.num_bins",
-        "low_freq": "mel_opts.low_freq",
-        "high_freq": "mel_opts.high_freq",
-    }
-    return {names.get(key, key): value for key, value in options.items()} | {"type": name}
+    return grouped(options) | fixed
+
+
+def from_torchaudio(name: str, options: Options) -> Options:
+    if convert(options.pop("min_duration"), float, "min_duration"):
+        raise Refused("in place of min_duration, pass --min-duration to melmill")
+    return grouped(options) | {"type": name, "frame_opts.center_as_kaldi": True}
+
+
+def from_librosa(options: Options) -> Options:
+    names = {"fft_size": "n_fft", "hop_size": "hop_length", "num_mel_bins": "n_mels"}
+    fixed = {"pad_mode": "reflect", "power": 1, "log": "log10", "lhotse_frames": True}
+    defaults = {"n_fft": 1024, "hop_length": 256, "n_mels": 80, "fmin": 80, "fmax": 7600}
+    options = defaults | {names.get(key, key): value for key, value in options.items()}
+    return options | fixed | {"type": "melspectrogram", "fmin": options["fmin"] or 0}
 
 
 TRANSLATIONS: dict[str, Callable[[Options], Options]] = {
@@ -73,8 +87,11 @@ TRANSLATIONS: dict[str, Callable[[Options], Options]] = {
     "kaldifeat_mfcc": partial(as_it_is, "mfcc"),
     "melmill_fbank": partial(as_it_is, "fbank"),
     "melmill_mfcc": partial(as_it_is, "mfcc"),
-    "kaldi_fbank": partial(from_flat_kaldi, "fbank"),
-    "kaldi_mfcc": partial(from_flat_kaldi, "mfcc"),
+    "kaldi_fbank": partial(from_flat_kaldi, {"type": "fbank"}),
+    "kaldi_mfcc": partial(from_flat_kaldi, {"type": "mfcc"}),
+    "kaldi_spectrogram": partial(from_flat_kaldi, {"type": "spectrogram", "use_log": False}),
+    "kaldi_log_spectrogram": partial(from_flat_kaldi, {"type": "spectrogram", "log_bias": LHOTSE_EPSILON}),
+    "librosa_fbank": from_librosa,
     "whisper_fbank": from_whisper,
     "melmill_whisper": from_whisper,
 }
@@ -84,8 +101,6 @@ def translated(options: Options) -> Options:
     """With our `type`. What is not Lhotse's stays as it is."""
     saved_as = options.pop("feature_type", "")
     kind = plain(options.pop("type", "") or saved_as)
-    if saved_as and kind in ("fbank", "mfcc") and "min_duration" in options:
-        raise Refused(
-            f"feature_type {kind!r} is Lhotse's torchaudio extractor: save a config of Fbank or Mfcc"
-        )
+    if saved_as and kind in ("fbank", "mfcc", "spectrogram") and "min_duration" in options:
+        return from_torchaudio(kind, options)
     return TRANSLATIONS[kind](options) if kind in TRANSLATIONS else as_it_is(kind, options)

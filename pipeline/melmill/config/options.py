@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from melmill.config import features, shipped, steps
+from melmill.config.kaldi_configs import is_kaldi_config
 from melmill.dataset.schema import Header
-from melmill.documents import parse_yaml, read_mapping
+from melmill.documents import parse_mapping, parse_yaml, read_text
 from melmill.errors import Refused
 from melmill.executors.pools import Bounds
 from melmill.extractors.base import Extractor, Placement
@@ -82,6 +83,7 @@ class Options:
             sampling_rate=output.sampling_rate,
             frame_shift=output.frame_shift,
             lhotse_type=output.lhotse_type,
+            padding=output.padding,
         )
 
 
@@ -133,8 +135,10 @@ def find_config(name: str) -> StoragePath:
 
 
 def read_config(place: StoragePath) -> dict[str, Any]:
-    saved = {plain(key): value for key, value in read_mapping(place).items() if value is not None}
-    if "type" in saved:  # a definition alone
+    text = read_text(place)
+    mapping = {"type": "Kaldi's"} if is_kaldi_config(place, text) else parse_mapping(text, place)
+    saved = {plain(key): value for key, value in mapping.items() if value is not None}
+    if "type" in saved or "feature_type" in saved:  # a definition alone
         return {"features": place.url}
     # A definition file lies beside its config. Corpus paths start from where the command is run.
     name = saved.get("features")

@@ -8,6 +8,7 @@ import pyarrow as pa
 import xxhash
 
 from melmill.errors import Refused
+from melmill.padding import LHOTSE_PADDING, WHISPER_PADDING, Padding
 
 FORMAT_VERSION = 1
 METADATA = b"melmill"
@@ -70,6 +71,13 @@ REJECTS = pa.schema(
 FILTERED = pa.schema(dict.fromkeys(("id", "step", "message", "manifest", "fingerprint"), pa.string()))
 IDS = pa.schema([INDEX.field(name) for name in ("id_hash", "id", "first_frame", "shard", *ADDRESS_NUMBERS)])
 
+FIRST_RELEASE_PADDINGS = {
+    "kaldi-fbank": LHOTSE_PADDING,
+    "kaldi-mfcc": LHOTSE_PADDING,
+    "whisper-fbank": WHISPER_PADDING,
+    "melmill-mel": WHISPER_PADDING._replace(frames=None, time_last=False),
+}
+
 
 class Layout(NamedTuple):
     """All that it takes to turn a row's bytes into features."""
@@ -94,6 +102,7 @@ class Header:
     sampling_rate: int
     frame_shift: float
     lhotse_type: str = ""  # the extractor with which Lhotse mixes them
+    padding: Padding = Padding()
 
     @property
     def layout(self) -> Layout:
@@ -104,14 +113,22 @@ class Header:
         return round(self.frame_shift * self.sampling_rate)
 
     def to_mapping(self) -> dict[str, Any]:
-        return {"format": "melmill", "format_version": FORMAT_VERSION, **vars(self)}
+        return {
+            "format": "melmill",
+            "format_version": FORMAT_VERSION,
+            **vars(self),
+            "padding": self.padding._asdict(),
+        }
 
     @staticmethod
     def from_mapping(mapping: dict[str, Any]) -> "Header":
         if mapping["format_version"] > FORMAT_VERSION:
             raise Refused(f"this dataset has format version {mapping['format_version']}: upgrade melmill")
         given = {name: mapping[name] for name in Header.__dataclass_fields__ if name in mapping}
-        return Header(**{"lhotse_type": first_release_type(mapping["features"]), **given})
+        given.setdefault("lhotse_type", first_release_type(mapping["features"]))
+        if "padding" in given:
+            given["padding"] = Padding(**given["padding"])
+        return Header(**{"padding": FIRST_RELEASE_PADDINGS.get(given["lhotse_type"], Padding()), **given})
 
 
 def first_release_type(features: dict[str, Any]) -> str:

@@ -1,14 +1,27 @@
 """The extractors. To add one, write its file, and list its class here."""
 
+from melmill.extractors import processors
 from melmill.extractors.base import Extractor
-from melmill.extractors.kaldi import Fbank, Mfcc
+from melmill.extractors.kaldi import Fbank, Mfcc, Spectrogram
 from melmill.extractors.mel import Mel
+from melmill.extractors.melspectrogram import Melspectrogram
+from melmill.extractors.nemo import Nemo
+from melmill.extractors.vocoders import Bigvgan, F5Tts, Hifigan, Vits, Vocos
 from melmill.extractors.whisper import Whisper
 
 TABLE: list[type[Extractor]] = [
     Fbank,
     Mfcc,
+    Spectrogram,
     Whisper,
+    Nemo,
+    Hifigan,
+    Bigvgan,
+    Vits,
+    Vocos,
+    F5Tts,
+    Melspectrogram,
     Mel,
+    *processors.TABLE,
 ]
 EXTRACTORS = {kind.name: kind for kind in TABLE}

@@ -16,8 +16,8 @@ from melmill_kernels.spec import Segment, Spec, as_float
 KALDIFEAT_CHUNKS = {"fbank": 120_000, "mfcc": 1000}
 
 
-def frames_of(segments: Sequence[Segment]) -> list[int]:
-    return [segment.frames for segment in segments]
+def frames_of(spec: Spec, segments: Sequence[Segment]) -> list[int]:
+    return [segment.kept // spec.stack for segment in segments]
 
 
 class NativeCpu(Computer):
@@ -26,7 +26,7 @@ class NativeCpu(Computer):
         self.kernel = CpuKernel(spec)
 
     def launch(self, signals: Sequence[Segment], step: float) -> Wait:
-        features = Features(self.kernel(signals, step), frames_of(signals))
+        features = Features(self.kernel(signals, step), frames_of(self.kernel.spec, signals))
         return lambda: features
 
 
@@ -48,7 +48,7 @@ class NativeCuda(Computer):
     def launch(self, signals: Sequence[Segment], step: float) -> Wait:
         with next(self.streams)():
             fetched = self.card.fetch(self.kernel(signals, step))
-        return lambda: Features(fetched(), frames_of(signals))
+        return lambda: Features(fetched(), frames_of(self.kernel.spec, signals))
 
 
 class Torch(Computer):
@@ -70,7 +70,7 @@ class Torch(Computer):
     def launch(self, signals: Sequence[Segment], step: float) -> Wait:
         values = self.compute(signals)
         values = self.reference.quantize(values, step) if step else values
-        return lambda: Features(values.cpu().numpy(), frames_of(signals))
+        return lambda: Features(values.cpu().numpy(), frames_of(self.spec, signals))
 
 
 class Kaldifeat(Torch):
@@ -100,6 +100,7 @@ class Kaldifeat(Torch):
 
     def compute(self, segments: Sequence[Segment]) -> Any:
         signals = (self.torch.tensor(as_float(segment.samples), device=self.device) for segment in segments)
+        signals = (self.reference.emphasized(self.spec, signal) for signal in signals)
         frames = [self.reference.frame(self.spec, signal, one) for signal, one in zip(signals, segments)]
         return self.computer.compute(self.torch.cat(frames), chunk_size=self.chunk_size)
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from melmill.errors import Failed, Refused
+from melmill.padding import Padding
 
 Read = Callable[[int, int], np.ndarray]  # a cut's samples from a start to a stop, as int16 or float32
 
@@ -23,6 +24,7 @@ class Output(NamedTuple):
     step: float  # of the compact encoding; 0 if no fixed step suits the values
     lhotse_type: str  # the extractor with which Lhotse mixes them
     encoding: str = "compact"  # unless the user names another
+    padding: Padding = Padding()
 
 
 class Placement(NamedTuple):
@@ -80,7 +82,9 @@ class Extractor:
     """A subclass's fields are its options. Never change a default: fingerprints leave defaults out."""
 
     name: ClassVar[str]
-    about: ClassVar[str]  # one line on who uses it
+    about: ClassVar[str]  # one line on who uses it, for `melmill features`
+    aliases: ClassVar[dict[str, str]] = {}  # other names for its options
+    ignored: ClassVar[tuple[str, ...]] = ()  # options in a saved config that change no number
 
     def __getstate__(self) -> dict[str, Any]:
         """Without cached tables, which are large and quick to make."""
@@ -129,6 +133,9 @@ class Extractor:
 
     def check(self, placement: Placement) -> None:
         """Raises `Refused` in the driver for what `load` could not do."""
+
+    def prepare(self) -> None:
+        """In the driver, once there is work to do, and before any worker starts."""
 
     def load(self, placement: Placement) -> Computer:
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """The extractors that our mel kernel computes. Each one only has to reduce its options to a `Spec`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,23 +9,28 @@ from typing import Any, ClassVar
 import numpy as np
 
 from melmill.errors import Refused
-from melmill.extractors import backends
+from melmill.extractors import backends, long_cuts
 from melmill.extractors.base import Computer, Extractor, Output, Placement, Read, require
-from melmill_kernels.cpu.kernel import CpuKernel
-from melmill_kernels.spec import MAX_BINS, MAX_FFT_SIZE, Segment, Spec
+from melmill.padding import Padding
+from melmill_kernels.spec import MAX_BINS, MAX_FFT_SIZE, Finish, Segment, Spec
 
 # These bound a worker's memory, and the cost of reading a part of a long cut.
 ROW_SECONDS = 300
 ROW_FRAMES = 30_000
 SECONDS_PER_FFT_POINT = 1.1e-9
 DECIBELS_BELOW = 25
+# Both in natural logarithms of power.
+STEP = 1 / 32
+LARGEST_ERROR = 5e-3  # between two backends, on speech
+USUAL_DEVIATION = 4.0  # of a bin of speech, which normalization divides by
 
 
 @dataclass(frozen=True)
 class FrontEnd(Extractor):
-    step: ClassVar[float] = 1 / 32
-    lhotse_type: ClassVar[str]
-    largest_error: ClassVar[float] = 5e-3  # between two backends, on speech
+    # Where these are None, they follow from the spec.
+    step: ClassVar[float | None] = None
+    lhotse_type: ClassVar[str | None] = None
+    largest_error: ClassVar[float | None] = None
 
     def make_spec(self) -> Spec:
         raise NotImplementedError
@@ -33,25 +39,64 @@ class FrontEnd(Extractor):
     def spec(self) -> Spec:
         return self.make_spec()
 
+    @property
+    def batching(self) -> Padding:
+        """Silence, or the mean if that is subtracted."""
+        spec = self.spec
+        finish = spec.finish or Finish()
+        if not spec.log or finish.normalization or np.ndim(finish.gain) or spec.cepstra is not None:
+            return Padding()
+        silence = spec.log_factor * math.log(max(spec.floor, spec.log_bias))
+        if finish.subtracts_maximum:
+            silence = max(silence, -finish.dynamic_range)
+        below_maximum = finish.dynamic_range * float(finish.gain) if finish.dynamic_range < math.inf else None
+        return Padding(float(silence * finish.gain + finish.offset), below_maximum)
+
     @cached_property
     def output(self) -> Output:
         spec = self.spec
-        rate = spec.sampling_rate
+        shape = spec.sampling_rate, spec.shift * spec.stack / spec.sampling_rate, spec.width
         if not spec.log:
-            return Output(rate, spec.shift / rate, spec.dim, 0.0, "melmill-linear", "float32")
-        return Output(rate, spec.shift / rate, spec.dim, self.step, self.lhotse_type)
+            return Output(*shape, 0.0, "melmill-linear", "float32", self.batching)
+        step = self.step or 2.0 ** round(math.log2(STEP * self.unit))
+        return Output(*shape, step, self.mixer, padding=self.batching)
+
+    @cached_property
+    def unit(self) -> float:
+        """By about how much the values rise with one natural logarithm of power."""
+        finish = self.spec.finish or Finish()
+        if finish.normalization and finish.normalization.divides:
+            return 1 / USUAL_DEVIATION
+        return self.spec.log_factor * float(np.abs(finish.gain).mean()) * (1 if self.spec.power else 0.5)
+
+    @property
+    def mixer(self) -> str:
+        spec = self.spec
+        if spec.finish and spec.finish.normalization:
+            return "melmill-unmixable"
+        if self.lhotse_type:
+            return self.lhotse_type
+        if spec.finish or spec.log_factor != 1:
+            return "melmill-unmixable"
+        return "kaldi-fbank" if spec.power else "melmill-log-magnitude"
 
     @cached_property
     def cost(self) -> float:
-        return SECONDS_PER_FFT_POINT * self.spec.fft_size / self.output.frame_shift
+        return SECONDS_PER_FFT_POINT * self.spec.fft_size * self.spec.sampling_rate / self.spec.shift
 
     @cached_property
     def row_frames(self) -> int:
-        return max(1, min(ROW_FRAMES, ROW_SECONDS * self.spec.sampling_rate // self.spec.shift))
+        spec = self.spec
+        return max(1, min(ROW_FRAMES, ROW_SECONDS * spec.sampling_rate // spec.shift) // spec.stack)
+
+    @property
+    def peak(self) -> float:
+        """To which each cut is scaled first; 0 leaves it as it is."""
+        return 0.0
 
     @property
     def needs_whole_cut(self) -> bool:
-        return self.spec.whisper_scale
+        return bool(self.peak) or long_cuts.needs_survey(self.spec)
 
     @property
     def is_seeded(self) -> bool:
@@ -61,43 +106,38 @@ class FrontEnd(Extractor):
         return self.spec.num_frames(samples)
 
     def signals(self, read: Read, samples: int, seed: int) -> Callable[[int], Segment]:
-        spec = self.spec
-        total = spec.num_frames(samples)
-        if total <= self.row_frames:
-            return lambda _: spec.whole(read(0, samples), seed)
-
-        def part(first: int) -> Segment:
-            frames = min(self.row_frames, total - first)
-            start, stop, origin = spec.reach(first, frames, samples)
-            return Segment(read(start, stop), origin, frames, first, seed)
-
-        if not self.needs_whole_cut:
-            return part
-        kernel = CpuKernel(spec)
-        top = max(float(kernel([part(first)]).max()) for first in range(0, total, self.row_frames))
-        return lambda first: part(first)._replace(ceiling=(top - 1) * 4)
+        if self.peak:
+            read = long_cuts.scaled_to_peak(read, samples, self.peak)
+        if self.spec.num_frames(samples) <= self.row_frames:
+            return lambda _: self.spec.whole(read(0, samples), seed)
+        return long_cuts.LongCut(self.spec, read, samples, seed, self.row_frames).row
 
     def check(self, placement: Placement) -> None:
         if placement.backend == "kaldifeat":
             raise Refused(f"kaldifeat computes fbank and mfcc, not {self.name}")
 
     def load(self, placement: Placement) -> Computer:
-        return backends.load(self.spec, placement, self.largest_error, self.kaldifeat_options)
+        return backends.load(self.spec, placement, self.allowed_error, self.kaldifeat_options)
 
     def kaldifeat_options(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    @property
+    def allowed_error(self) -> float:
+        return self.largest_error or LARGEST_ERROR * max(1, self.unit)
+
     def tolerance(self, values: np.ndarray) -> np.ndarray | float:
-        return self.largest_error * (1 if self.spec.log else np.abs(values))
+        return self.allowed_error * (1 if self.spec.log else np.abs(values))
 
     def bandwidths(self, means: np.ndarray) -> np.ndarray:
         """The middle of the highest filter that is not far below the lowest third."""
         spec = self.spec
-        if spec.cepstra is not None or not spec.log:
+        finish = spec.finish or Finish()
+        if spec.cepstra is not None or not spec.log or finish.normalization or np.ndim(finish.gain):
             return super().bandwidths(means)
         bins = len(spec.filters)
         levels = means[:, -bins:] if spec.energy_first else means[:, :bins]
-        decibels = levels * (40 if spec.whisper_scale else 10 / np.log(10)) * (1 if spec.power else 2)
+        decibels = levels / self.unit * 10 / np.log(10)
         heard = decibels >= decibels[:, : bins // 3 + 1].mean(axis=1, keepdims=True) - DECIBELS_BELOW
         return (heard * self.filter_middles).max(axis=1)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from melmill.extractors.front_end import FrontEnd, require_bins
+from melmill.padding import WHISPER_PADDING, Padding
 from melmill_kernels import filterbanks
 from melmill_kernels.spec import Edge, Spec, plain_mel_spec
 
@@ -27,6 +28,10 @@ class Whisper(FrontEnd):
         require_bins(self.num_bins, "num_bins")
         spec = whisper_spec(filterbanks.slaney_filters(self.num_bins, 400, RATE, 0, 8000), 400, 160)
         return replace(spec, min_samples=THIRTY_SECONDS) if self.pad_to_30s else spec
+
+    @property
+    def batching(self) -> Padding:
+        return WHISPER_PADDING
 
     def warning(self, samples: int) -> str | None:
         if self.pad_to_30s and samples > THIRTY_SECONDS:

@@ -2,5 +2,6 @@
 
 from melmill.lhotse import links, mixing, reader  # noqa: F401
 from melmill.lhotse.extractors import MelmillFbank, MelmillMfcc, MelmillWhisper
+from melmill.lhotse.padded import PaddedFeatures
 
-__all__ = ["MelmillFbank", "MelmillMfcc", "MelmillWhisper"]
+__all__ = ["MelmillFbank", "MelmillMfcc", "MelmillWhisper", "PaddedFeatures"]

@@ -57,7 +57,8 @@ class Extractor(FeatureExtractor):
         signals = [mono(signal) for signal in (samples if listed or samples.ndim > 1 else [samples])]
         results = self._compute(signals)
         if len(results) > 1 and len({result.shape for result in results}) == 1:
-            results, listed = [torch.stack(results)], False
+            results = [torch.stack(results)]
+            listed = False
         kinds: list[Any] = results
         if any(isinstance(signal, np.ndarray) for signal in signals):
             kinds = [result.cpu().numpy() for result in results]
@@ -101,6 +102,7 @@ class MelmillWhisper(LogEnergies, Extractor):
     config_type = WhisperFbankConfig
 
     def _compute(self, signals: list[Signal]) -> list[torch.Tensor]:
-        hop, results = self._spec.shift, super()._compute(signals)
+        hop = self._spec.shift
+        results = super()._compute(signals)
         short = [(len(signal) + hop // 2) // hop > len(result) for signal, result in zip(signals, results)]
         return [torch.cat([result, result[-1:]]) if pad else result for result, pad in zip(results, short)]

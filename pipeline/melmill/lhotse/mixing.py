@@ -69,3 +69,48 @@ class StoredLinear(MixingOnly):
     @staticmethod
     def scale(features: np.ndarray, energy_scaling_factor: float) -> np.ndarray:
         return features * np.float32(energy_scaling_factor)
+
+
+@register_extractor
+class StoredLogMagnitude(MixingOnly):
+    """A vocoder's mel. Powers add up, and magnitudes do not."""
+
+    name = "melmill-log-magnitude"
+
+    @staticmethod
+    def mix(features_a: np.ndarray, features_b: np.ndarray, energy_scaling_factor_b: float) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            mixed = np.logaddexp(2.0 * features_a, 2.0 * features_b + np.log(energy_scaling_factor_b))
+        return (np.maximum(np.log(FLOOR), mixed) / 2).astype(np.float32)
+
+    @staticmethod
+    def compute_energy(features: np.ndarray) -> float:
+        return float(np.exp(2 * features.astype(np.float64)).sum())
+
+    @staticmethod
+    def scale(features: np.ndarray, energy_scaling_factor: float) -> np.ndarray:
+        return features + np.float32(np.log(energy_scaling_factor) / 2)
+
+
+@register_extractor
+class Unmixable(MixingOnly):
+    """Features that do not tell the energy, such as normalized ones. They can be padded and appended."""
+
+    name = "melmill-unmixable"
+
+    @staticmethod
+    def mix(features_a: np.ndarray, features_b: np.ndarray, energy_scaling_factor_b: float) -> np.ndarray:
+        in_a, in_b = (np.ptp(features, axis=-1, keepdims=True) > 0 for features in (features_a, features_b))
+        if (in_a & in_b).any():
+            raise ValueError(
+                "these features cannot be mixed: mix the cuts first, then run melmill on the mixes"
+            )
+        return np.where(in_a, features_a, np.where(in_b, features_b, np.maximum(features_a, features_b)))
+
+    @staticmethod
+    def compute_energy(features: np.ndarray) -> float:
+        return 1.0
+
+    @staticmethod
+    def scale(features: np.ndarray, energy_scaling_factor: float) -> np.ndarray:
+        return features

@@ -45,12 +45,17 @@ class Dataset(Mapping[str, np.ndarray]):
     def __repr__(self) -> str:
         return f"<melmill dataset of {len(self)} cuts at {self._place}>"
 
-    def read(self, cut_id: str, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """Frames `start:stop` of a cut. Little else of a long cut is decoded."""
+    def read(
+        self, cut_id: str, start: int = 0, stop: int | None = None, *, pad_to: int | None = None
+    ) -> np.ndarray:
+        """Frames `start:stop` of a cut, padded to `pad_to` frames as the features' own model pads them."""
         addresses = self._index.locate(cut_id) if isinstance(cut_id, str) else []
         if not addresses:
             raise KeyError(cut_id)
-        return read_frames(self._place, self._index.header.layout, addresses, start, stop)
+        header = self._index.header
+        if pad_to is None:
+            return read_frames(self._place, header.layout, addresses, start, stop)
+        return header.padding.pad(read_frames(self._place, header.layout, addresses), pad_to, start, stop)
 
     def cuts(self) -> Any:
         """A lazy Lhotse `CutSet`, whose features load from this copy of the dataset."""

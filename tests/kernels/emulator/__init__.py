@@ -17,7 +17,7 @@ BUILDS = Path(tempfile.gettempdir()) / f"melmill-emulator-{os.getuid()}"
 
 @cache
 def build(source):
-    text = f"{SHIM.read_text()}\n{source}\nLAUNCHER(features) LAUNCHER(rescale)\n"
+    text = f"{SHIM.read_text()}\n{source}\nLAUNCHER(features) LAUNCHER(measure) LAUNCHER(finish)\n"
     flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-fcf-protection=none"]
     flags += ["-fno-strict-aliasing", "-fno-gnu-unique", "-Wl,-Bsymbolic"]
     if "libasan" in os.environ.get("LD_PRELOAD", ""):

@@ -1,0 +1,23 @@
+"""`processor:NAME`: the feature extractors of transformers, each under its class's name, with its options."""
+
+from melmill.extractors.processors import gemma, kaldi_style, nemo_style, speech_synthesis, whisper_style
+from melmill.extractors.processors.base import Processor
+
+TABLE: list[type[Processor]] = [
+    whisper_style.Whisper,
+    whisper_style.Qwen3Asr,
+    whisper_style.VoxtralRealtime,
+    whisper_style.GraniteSpeech,
+    nemo_style.Parakeet,
+    nemo_style.NemotronAsrStreaming,
+    kaldi_style.SeamlessM4t,
+    kaldi_style.Speech2Text,
+    kaldi_style.Ast,
+    kaldi_style.Phi4Multimodal,
+    kaldi_style.Lasr,
+    gemma.Gemma3n,
+    gemma.Gemma4,
+    speech_synthesis.SpeechT5,
+    speech_synthesis.UnivNet,
+    speech_synthesis.Clvp,
+]

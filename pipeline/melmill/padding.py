@@ -1,0 +1,27 @@
+"""How the model that a definition is for wants its cuts padded and batched."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Padding(NamedTuple):
+    value: float = 0.0
+    below_maximum: float | None = None  # the value is raised to at least the cut's maximum less this
+    frames: int | None = None  # that the model takes, if it takes no other number
+    input_name: str = "input_features"
+    time_last: bool = False
+
+    def pad(self, features: np.ndarray, frames: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Frames `start:stop` of a whole cut's features, and as many more as make `frames`."""
+        value = self.value
+        if self.below_maximum is not None and features.size:
+            value = max(value, float(features.max()) - self.below_maximum)
+        features = features[start:stop]
+        if len(features) > frames:
+            raise ValueError(f"a cut of {len(features):,} frames cannot be padded to {frames:,}")
+        return np.pad(features, ((0, frames - len(features)), (0, 0)), constant_values=value)
+
+
+LHOTSE_PADDING = Padding(-23.025850929940457)
+WHISPER_PADDING = Padding(-1.5, below_maximum=2.0, frames=3000, time_last=True)
