@@ -41,7 +41,9 @@ import asyncio, threading
 async def cell():
     exec({SCRIPT!r})
 
-threading.Thread(target=asyncio.run, args=[cell()]).start()
+thread = threading.Thread(target=asyncio.run, args=[cell()])
+thread.start()
+thread.join()
 """
 
 

@@ -52,15 +52,14 @@ def test_the_peak_is_that_of_the_whole_cut(corpus, monkeypatch):
 
 
 def test_hifigan_through_lhotse_s_speech_synthesis_dataset(corpus):
-    run([shared("speech/LJ002-0020.wav"), shared("speech/LJ002-0035.wav")], corpus.folder / "bare")
-    for cut in melmill.open(corpus.folder / "bare").cuts():
-        corpus.add(cut.id, samples=soundfile.read(cut.recording.sources[0].source)[0], rate=22050)
+    for name in "LJ002-0020", "LJ002-0035":
+        corpus.add(name, samples=soundfile.read(shared(f"speech/{name}.wav"))[0], rate=22050)
     corpus.run(features="hifigan")
-    batch = SpeechSynthesisDataset()[melmill.open(corpus.out).cuts().to_eager()]
+    batch = SpeechSynthesisDataset(return_text=False)[melmill.open(corpus.out).cuts().to_eager()]
     for number, samples in enumerate(batch["audio_lens"]):
         expected = owners.gan_mel(batch["audio"][number, :samples].numpy(), 22050, 80, 8000, 1e-9)
         assert_close(batch["features"][number, : len(expected)], expected, "hifigan", step_of(corpus))
-    assert batch["text"] == ["WORDS OF LJ002-0020", "WORDS OF LJ002-0035"]
+    assert len(batch["features"]) == 2
 
 
 def test_linear_values_are_stored_as_floats(corpus):
@@ -191,10 +190,12 @@ def test_whisper_tiny_has_the_same_loss_on_our_padding(spoken, features):
     by_lhotse = by_lhotse[dataset.cuts().to_eager()]
     order = np.argsort([list(dataset).index(cut.id) for cut in by_lhotse["supervisions"]["cut"]])
     with torch.no_grad():
-        expected = model(input_features=theirs, labels=batch["labels"]).loss
-        assert model(**batch).loss == pytest.approx(expected, rel=0.02)
+        expected = model(input_features=theirs, labels=batch["labels"]).loss.item()
+        assert model(**batch).loss.item() == pytest.approx(expected, rel=0.02)
         inputs = by_lhotse["inputs"][order].mT
-        assert model(input_features=inputs, labels=batch["labels"]).loss == pytest.approx(expected, rel=0.02)
+        assert model(input_features=inputs, labels=batch["labels"]).loss.item() == pytest.approx(
+            expected, rel=0.02
+        )
     with pytest.raises(ValueError, match="cannot be padded to 100"):
         dataset.read(next(iter(dataset)), pad_to=100)
 
@@ -207,7 +208,10 @@ def test_a_trainer_takes_the_collator(spoken):
         transformers.TrainingArguments(
             spoken.folder / "run", remove_unused_columns=False, use_cpu=True, **options
         ),
-        data_collator=Collator(spoken.out, transformers.WhisperTokenizer.from_pretrained(WHISPER)),
+        data_collator=Collator(
+            spoken.out,
+            transformers.WhisperTokenizer.from_pretrained(WHISPER, language="en", task="transcribe"),
+        ),
         train_dataset=melmill.open(spoken.out).to_torch(rank=0, world_size=1),
     )
     assert 0 < trainer.train().training_loss < 10

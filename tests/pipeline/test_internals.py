@@ -5,6 +5,7 @@ import io
 import re
 import tomllib
 from importlib.metadata import version
+from pathlib import Path
 
 import lhotse
 import numpy as np
@@ -81,7 +82,8 @@ def test_an_array_from_memory():
 def test_ray_still_heeds_the_settings_that_keep_it_on_this_machine():
     """By its source, as running without them would contact the outside."""
     assert "ENABLE_RAY_CLUSTER" in inspect.getsource(ray._private.services.get_node_ip_address)
-    assert f"~/{internals.BOOTSTRAP_FILE}" in inspect.getsource(ray._common.usage.usage_lib)
+    usage = Path(ray.__file__).with_name("dashboard") / "modules/usage_stats/usage_stats_head.py"
+    assert f"~/{internals.BOOTSTRAP_FILE}" in usage.read_text()
 
 
 def test_ray_prints_news_of_workers_where_we_silence_it():

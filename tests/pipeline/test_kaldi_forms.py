@@ -20,12 +20,13 @@ def assert_features_of(features, samples):
     assert_close(features, kaldi_fbank(samples / 32768), "fbank", 1 / 32)
 
 
-@pytest.mark.parametrize("writer", [None, "soundfile", "soundfile_flac"])
-def test_an_archive_that_kaldiio_wrote(tmp_path, inline, writer):
+@pytest.mark.parametrize("form", [None, "wav", "flac"])
+def test_an_archive_that_kaldiio_wrote(tmp_path, inline, form):
     (data := tmp_path / "my data").mkdir()
     signals = {f"u{seed}": pcm(16000 + 992 * seed, seed) for seed in range(3)}
     entries = {name: (16000, samples) for name, samples in signals.items()}
-    kaldiio.save_ark(str(data / "wav.ark"), entries, scp=str(data / "wav.scp"), write_function=writer)
+    as_espnet = {"write_function": "soundfile", "write_kwargs": {"format": form}} if form else {}
+    kaldiio.save_ark(str(data / "wav.ark"), entries, scp=str(data / "wav.scp"), **as_espnet)
     assert run(data, tmp_path / "out").computed == 3
     for cut in melmill.open(tmp_path / "out").cuts():
         assert_features_of(cut.load_features(), signals[cut.id])

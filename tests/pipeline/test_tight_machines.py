@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 import melmill
-from tests.pipeline.support import MELMILL, call, contents, snapshot
+from tests.pipeline.support import MELMILL, call, contents, piped, snapshot, source_of
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="needs root, to mount small disks")
 EXECUTORS = pytest.mark.parametrize("executor", ["local", "ray"])
@@ -51,12 +51,14 @@ def test_the_local_executor_needs_little_temporary_space(corpus):
     corpus.check()
 
 
-@pytest.mark.parametrize(("executor", "size"), [("local", "4k"), ("ray", "4k"), ("ray", "64k")])
-def test_a_full_temporary_folder(corpus, inline, executor, size):
+@pytest.mark.parametrize(("executor", "taken"), [("local", "56k"), ("ray", "0")])
+def test_a_full_temporary_folder(corpus, inline, executor, taken):
     corpus.fill(1).run()
     before = contents(corpus.out)
-    flags = "--executor", executor
-    result = in_namespace(small_disk("/mnt", size), "export TMPDIR=/mnt", run_command(corpus.fill(3), *flags))
+    cut = corpus.add("spilled", 10, suffix="wav")
+    piped(cut, f"cat {source_of(cut)['source']}")
+    lines = small_disk("/mnt", "64k"), "export TMPDIR=/mnt", f"head -c {taken} /dev/zero >/mnt/taken"
+    result = in_namespace(*lines, run_command(corpus, "--executor", executor, "--allow-commands"))
     assert_one_line(result, "temporary", "TMPDIR")
     assert contents(corpus.out) == before
 

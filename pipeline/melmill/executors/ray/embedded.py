@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import secrets
 import shutil
 import signal
@@ -22,6 +23,8 @@ from melmill.executors.ray.settings import USER_HOME
 
 # Sockets live in Ray's folder, and their paths may have only about a hundred characters.
 LONGEST_TEMPORARY_FOLDER = 24
+LEAST_TEMPORARY_MB = 32
+LEAST_OPEN_FILES = 128
 
 
 def init_quietly(address: str, **options: Any) -> None:
@@ -66,14 +69,25 @@ def interrupt_deferred() -> Iterator[None]:
         signal.raise_signal(signal.SIGINT)
 
 
+def require_room(folder: str) -> None:
+    """Short of either, Ray hangs as it starts."""
+    if shutil.disk_usage(folder).free < LEAST_TEMPORARY_MB << 20:
+        need = f"{LEAST_TEMPORARY_MB} MB in the temporary folder {folder}: point TMPDIR at a larger one"
+    elif 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[1] < LEAST_OPEN_FILES:
+        need = f"{LEAST_OPEN_FILES} open files: raise the limit with `ulimit -n`"
+    else:
+        return
+    raise Failed(f"Ray needs {need}, or pass --executor local")
+
+
 @contextmanager
 def embedded() -> Iterator[None]:
     folder = tempfile.gettempdir()
+    folder = folder if len(folder) <= LONGEST_TEMPORARY_FOLDER else "/tmp"
+    require_room(folder)
     with ExitStack() as stack:
         with using_temporary_folder():
-            home = tempfile.mkdtemp(
-                prefix="mm", dir=folder if len(folder) <= LONGEST_TEMPORARY_FOLDER else "/tmp"
-            )
+            home = tempfile.mkdtemp(prefix="mm", dir=folder)
             stack.callback(shutil.rmtree, home, ignore_errors=True)
             settings = environment(home)
         stack.enter_context(internals.on_loopback_only())

@@ -9,6 +9,8 @@ from melmill.extractors.processors.base import Processor
 from melmill.extractors.stft import stft, with_mel_filters
 from melmill_kernels.spec import Finish, Spec
 
+PerBin = tuple[tuple[tuple[float, ...], ...], ...]  # transformers saves them as [1, 1, bins]
+
 
 @dataclass(frozen=True)
 class Gemma3n(Processor):
@@ -26,8 +28,8 @@ class Gemma3n(Processor):
     dither: float = 0.0
     input_scale_factor: float = 1.0
     mel_floor: float = 1e-5
-    per_bin_mean: tuple[float, ...] | None = None
-    per_bin_stddev: tuple[float, ...] | None = None
+    per_bin_mean: PerBin | None = None
+    per_bin_stddev: PerBin | None = None
 
     def make_spec(self) -> Spec:
         return replace(self.magnitudes(centred=False), samples_multiple=128)
@@ -60,8 +62,8 @@ class Gemma3n(Processor):
     def standardized(self) -> Finish | None:
         if self.per_bin_mean is None and self.per_bin_stddev is None:
             return None
-        mean = np.array(self.per_bin_mean or [0.0] * self.feature_size)
-        deviation = np.array(self.per_bin_stddev or [1.0] * self.feature_size)
+        mean = np.ravel(self.per_bin_mean or [0.0] * self.feature_size)
+        deviation = np.ravel(self.per_bin_stddev or [1.0] * self.feature_size)
         is_sound = len(mean) == len(deviation) == self.feature_size and bool(deviation.all())
         require(is_sound, "per_bin_mean and per_bin_stddev", "one number for each bin, and no deviation 0")
         return Finish(gain=1 / deviation, offset=-mean / deviation)
