@@ -142,7 +142,7 @@ class Spec:
         return max(samples, min(self.silence_until, samples + 2 * self.length + self.shift))
 
     def frames_in(self, padded: int) -> int:
-        return max(0, (padded + self.frame_bias) // self.shift)
+        return max(0, (padded + self.frame_bias) // self.shift) if padded else 0
 
     def num_frames(self, samples: int) -> int:
         """That a signal gives in the end."""

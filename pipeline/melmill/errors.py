@@ -64,6 +64,7 @@ REASONS = {
     "too_long": Reason("Divide the cut with --cut-into-windows."),
     "no_audio": Reason("Give the cut a recording."),
     "invalid_cut": Reason("Correct the cut: Lhotse cannot load it either."),
+    "extractor_failed": Reason("Correct the python: extractor, or filter such cuts out."),
     "overflow": Reason("Use --encoding float32, or scale the audio to [-1, 1].", lasting=True),
 }
 # The features of cuts rejected for these may be all that is left of them.

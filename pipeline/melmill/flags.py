@@ -38,6 +38,8 @@ RUN_FLAGS = {
             repeats=True,
         ),
         Flag("--encoding", "NAME", "compact, float16 or float32 (default: what suits the features)"),
+        Flag("--field", "NAME", "attach the result as this custom field, and keep the cuts' features"),
+        Flag("--allow-code", None, "run the python: extractor that a config or a file names"),
         Flag("--replace", None, "allow other features or another encoding than the dataset has"),
     ],
     "audio": [
@@ -140,6 +142,10 @@ def make_parsers() -> dict[str, Parser]:
     verify.add_argument("--sources", action="store_true", help="compare every cut with its audio")
     verify.add_argument(
         "--allow-commands", action="store_true", help="also cuts whose source is a shell command"
+    )
+
+    verify.add_argument(
+        "--allow-code", action="store_true", help="run the python: extractor that the dataset names"
     )
 
     compact = command("compact", "drop superseded rows and merge small shards")

@@ -8,9 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from melmill.documents import read_text
 from melmill.errors import Refused, explain
-from melmill.storage import StoragePath
 
 
 def require_transformers(user: str) -> None:
@@ -60,7 +58,7 @@ def find_file(name: str, files: Sequence[str], revision: str | None = None) -> P
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(read_text(StoragePath.of(path)))
+        content = json.loads(path.read_text("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise Refused(f"{path}: not valid JSON: {explain(error)}") from None
     if not isinstance(content, dict):
@@ -77,4 +75,9 @@ def saved_processor(name: str, revision: str | None = None) -> dict[str, Any]:
         for options in content.get("feature_extractor"), content.get("audio_processor"), content:
             if isinstance(options, dict) and "feature_extractor_type" in options:
                 return options
+    # In older ones, only the model's type tells.
+    if first and "feature_size" in content and (config := find_file(name, ["config.json"], revision)):
+        kinds = import_transformers(name).models.auto.feature_extraction_auto.FEATURE_EXTRACTOR_MAPPING_NAMES
+        if kind := kinds.get(read_json(config).get("model_type")):
+            return content | {"feature_extractor_type": kind}
     raise Refused(f"{name} has no saved feature extractor: no preprocessor_config.json names one")

@@ -13,7 +13,9 @@ class RunOptions(TypedDict, total=False):
     features: Any  # a name, a file, a mapping, or an extractor
     set: Mapping[str, Any] | Sequence[str]
     encoding: Literal["compact", "float16", "float32"]
+    field: str
     replace: bool
+    allow_code: bool
 
     audio_root: Path
     moved_audio: str | Sequence[str] | Mapping[Path, Path]

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 import transformers
 
-from melmill.batch_kernel import BatchKernel
 from melmill.dataset.folder import Folder
 from melmill.dataset.schema import Header
+from melmill.extractors.batch_kernel import BatchKernel
 from melmill.extractors.whisper import whisper_spec
 
 __all__ = ["Collator", "MelmillWhisperFeatureExtractor"]

@@ -78,7 +78,7 @@ class CudaKernel:
         return table
 
     def whole(self, lengths: Sequence[int]) -> np.ndarray:
-        """The table for whole signals of these lengths, if the definition pads none."""
+        """The table for whole signals of these lengths, each of which lies there with its padding."""
         signals = (np.broadcast_to(np.float32(0), length) for length in lengths)
         return self.table([self.spec.whole(signal, seed) for seed, signal in enumerate(signals)])
 

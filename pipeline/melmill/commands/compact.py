@@ -65,7 +65,7 @@ def compact(
 
         header = Header.from_mapping(info)
         run = folder.next_run()
-        frames = shard_hours * 3600 / header.frame_shift
+        frames = shard_hours * 3600 / (header.frame_shift or 1)
         settings = MergeSettings(folder.place, run, info["run"], frames, drop_missing, uuid.uuid4().hex)
         compacted = runner.map(partial(compact_part, settings), stored.numbers, stored.parts, cuts)
         remains = runner.values(runner.map(remains_of, compacted))

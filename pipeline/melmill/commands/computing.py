@@ -1,6 +1,7 @@
 """Has a pool compute the rows that a plan finds missing."""
 
 import logging
+import math
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from melmill.commands.run_session import RunSession
 from melmill.config.options import Options, pool_bounds
 from melmill.errors import Reject
 from melmill.executors.choice import Executors
-from melmill.executors.pools import PoolExecutor, PoolRequest
+from melmill.executors.pools import PoolExecutor, PoolRequest, Pools
 from melmill.planning import units
 from melmill.planning.plan import Plan
 from melmill.planning.settings import ScanSettings
@@ -23,6 +24,7 @@ from melmill.workers.settings import DecodeSettings, StoreSettings
 from melmill.workers.supervisor import GpuWorker, Supervisor, make_featurizer
 
 GPU_SHARD_SECONDS = 3600  # a shard's audio crosses the object store as one block
+LONGEST_WORK_SECONDS = 60  # that one shard is expected to take
 log = logging.getLogger("melmill")
 
 
@@ -49,8 +51,20 @@ class Work:
 
 def pool_request(options: Options) -> PoolRequest:
     return PoolRequest(
-        options.device, pool_bounds(options.workers), pool_bounds(options.gpu_workers), options.gpu_fraction
+        device="cpu" if options.extractor.gpu_cost is None else options.device,
+        workers=pool_bounds(options.workers),
+        gpu_workers=pool_bounds(options.gpu_workers),
+        gpu_fraction=options.gpu_fraction,
+        memory_each=options.extractor.memory,
     )
+
+
+def seconds_per_shard(options: Options, pools: Pools) -> float:
+    """Of audio. A kill costs each worker the shard that it is at."""
+    extractor = options.extractor
+    cost = extractor.gpu_cost if pools.gpu else extractor.cost / pools.cpus_each
+    by_time = LONGEST_WORK_SECONDS / cost if cost else math.inf
+    return min(options.shard_hours * 3600, by_time, GPU_SHARD_SECONDS if pools.gpu else math.inf)
 
 
 def compute(
@@ -77,8 +91,10 @@ def compute(
         log.info("computing with the %s executor: %s", executor.name, pools)
         paths = audio_check(planner, plan.manifest, session.record)
         require_shared(executor, paths)
+        if scan.extractor.memory:
+            executor.on_other_nodes(scan.extractor.fetch)
 
-        shard_seconds = min(options.shard_hours * 3600, GPU_SHARD_SECONDS if pools.gpu else float("inf"))
+        shard_seconds = seconds_per_shard(options, pools)
         decoding = DecodeSettings(
             scan.extractor,
             scan.reading.root,

@@ -45,7 +45,7 @@ from melmill.workers.supervisor import Supervisor, make_checker
 
 UNIT_SECONDS = 1800
 PATIENCE = 120
-CHANGED = "the audio or the resampler has changed since; `melmill run` computes them"
+CHANGED = "the audio, the resampler or the model has changed since; `melmill run` computes them"
 WHY_NOT = {
     "no_audio": "they are published without audio; `melmill run` adds it where it can",
     "needs_commands": "they come from shell commands; pass --allow-commands",
@@ -69,12 +69,12 @@ class Comparison:
 
 
 def compare_with_audio(
-    executors: Executors, folder: Folder, count: int | None, allow_commands: bool
+    executors: Executors, folder: Folder, count: int | None, allow_commands: bool, allow_code: bool
 ) -> Comparison:
     """`count` random cuts, or all."""
     info = folder.info() or {}
     header = Header.from_mapping(info)
-    extractor = from_mapping(header.features).extractor
+    extractor = from_mapping(header.features, allows_code=allow_code or allow_commands).extractor
     reading = ReadSettings(StoragePath(info["audio_root"]), folder.place, uuid.uuid4().hex, allow_commands)
     settings = ScanSettings(reading, extractor, header, resampler_in_use(), channels=info.get("channels"))
     total = info["totals"]["cuts"]
@@ -92,9 +92,11 @@ def compare_with_audio(
         return comparison
 
     executor = executors.for_units(plan.tally.kept_seconds * (extractor.cost + 5e-4), planner)
-    pools = executor.size_pools(PoolRequest())
+    pools = executor.size_pools(PoolRequest(memory_each=extractor.memory))
     require_shared(executor, paths := audio_check(planner, manifest))
-    decoding = DecodeSettings(extractor, reading.root, settings.resampler, UNIT_SECONDS, PATIENCE)
+    decoding = DecodeSettings(
+        extractor, reading.root, settings.resampler, UNIT_SECONDS, PATIENCE, pools.cpus_each
+    )
     checking = StoreSettings(extractor, Placement(), header, folder.place, 0, settings.resampler)
     partitions = len(manifest.sections)
     stored = planner.exchange(partial(route_stored, partitions), partitions, manifest.sections, plan.outcomes)
@@ -109,6 +111,7 @@ def compare_with_audio(
 
 
 def chosen_chunks(dataset: StoragePath, lines: np.ndarray | None) -> Iterator[Chunk]:
+    field = published.field_of(dataset)
     for chunk in published.chunks_of(dataset):
         if lines is not None:
             first = chunk.numbers[0]
@@ -118,15 +121,15 @@ def chosen_chunks(dataset: StoragePath, lines: np.ndarray | None) -> Iterator[Ch
                 chunk.label, numbers, Packed.of(b"\n".join(texts[number - first] for number in numbers))
             )
         if chunk.numbers:
-            yield chunk._replace(to_cuts=as_inputs)
+            yield chunk._replace(to_cuts=partial(as_inputs, field))
 
 
-def as_inputs(items: Iterable[Item], prober: Prober) -> Iterator[Item]:
+def as_inputs(field: str | None, items: Iterable[Item], prober: Prober) -> Iterator[Item]:
     for number, cut, text in items:
         if not prober.settings.allow_commands and uses_commands(cut):
             yield Item(number, no_cut(cut["id"], Reject("needs_commands", "")))
         else:
-            detached = keys.detach_features(text or b"")
+            detached = keys.detach(text or b"", field)
             yield Item(number, cuts.loads(detached), detached)
 
 

@@ -34,7 +34,7 @@ CHUNK_BYTES = 4 << 20
 LHOTSE_SLOWDOWN = 32  # it takes so many times longer over a cut than we do
 SECONDS_PER_STORED_CUT = 5e-6
 # For each value, measured on speech.
-VALUE_BYTES = {"compact": 1.1, "float16": 2.0, "float32": 4.0}
+VALUE_BYTES = {"compact": 1.1, "float16": 2.0, "float32": 4.0, "int16": 1.6, "int32": 4.0}
 log = logging.getLogger("melmill")
 
 
@@ -45,7 +45,7 @@ def run(options: Options) -> Summary:
     settings = scan_settings(options, folder)
     with (
         RunSession(folder, settings.header, type(options.extractor), options.replace) as session,
-        Executors(options.executor, options.address, options.device) as executors,
+        Executors(options.executor, options.address, pool_request(options).device) as executors,
     ):
         session.open(inputs, options.dry_run)
         log.info("melmill %s: %s", VERSION, options)
@@ -145,7 +145,7 @@ def summarize(
 ) -> Summary:
     tally = final.tally
     header = settings.header
-    values = tally.computed_seconds / header.frame_shift * header.num_features
+    frames = tally.computed_seconds / header.frame_shift if header.frame_shift else tally.computed
     return Summary(
         dataset=settings.reading.dataset.url,
         cuts=tally.kept + tally.rejected,
@@ -155,7 +155,7 @@ def summarize(
         filtered=tally.filtered.total(),
         audio_hours=tally.kept_seconds / 3600,
         computed_hours=tally.computed_seconds / 3600,
-        expected_bytes=round(values * VALUE_BYTES[header.encoding]),
+        expected_bytes=round(frames * header.num_features * VALUE_BYTES[header.encoding]),
         seconds=time.monotonic() - began,
         dry_run=is_dry_run,
         why=first.audit.why,

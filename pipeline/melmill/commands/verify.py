@@ -43,6 +43,7 @@ def verify(
     sources: bool = False,
     address: str | None = None,
     executor: str = "auto",
+    allow_code: bool = False,
 ) -> dict[str, Any]:
     folder = Folder.published(dataset)
     with ExitStack() as stack:
@@ -78,7 +79,9 @@ def verify(
 
         comparison = Comparison()
         if (recompute or sources) and has_sound_files:
-            comparison = compare_with_audio(executors, folder, None if sources else recompute, allow_commands)
+            comparison = compare_with_audio(
+                executors, folder, None if sources else recompute, allow_commands, allow_code
+            )
             problems |= {f"cut {cut_id}": "differs from its audio" for _, _, cut_id in comparison.wrong_rows}
         if is_writable:
             folder.mark_damaged(known | faults.keys() & names)

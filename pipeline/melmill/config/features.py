@@ -32,10 +32,7 @@ class Prefix(NamedTuple):
 
 def saved_processor(name: str) -> dict[str, Any]:
     options = hub.saved_processor(name)
-    kind = options.pop("feature_extractor_type")
-    if kind not in (covered := [one.name for one in processors.TABLE]):
-        raise Refused(f"melmill does not compute what {kind} does. It covers {', '.join(covered)}.")
-    return options | {"type": kind}
+    return options | {"type": processors.class_of(options).name}
 
 
 PREFIXES = {
@@ -44,18 +41,30 @@ PREFIXES = {
         "what a transformers model takes: Whisper, Parakeet, w2v-BERT, Speech2Text, SpeechT5, AST and more",
         saved_processor,
     ),
+    "model": Prefix(
+        "NAME|FOLDER",
+        "a transformers model's tokens, states or vectors: Mimi, EnCodec, DAC, wav2vec2, HuBERT and more",
+        lambda source: {"type": "model", "source": source},
+    ),
+    "python": Prefix(
+        "MODULE:CLASS", "any Lhotse FeatureExtractor", lambda target: {"type": "python", "target": target}
+    ),
 }
 
 
-def choose(features: Any, changes: Mapping[str, Any]) -> Chosen:
-    """From a name, a file, a mapping, or one of Lhotse's extractors."""
+def choose(features: Any, changes: Mapping[str, Any], allows_code: bool = False) -> Chosen:
+    """From a name, a file, a mapping, or an extractor."""
     if isinstance(features, Mapping):
-        return from_mapping(features, changes)
-    if hasattr(features, "extract"):
+        return from_mapping(features, changes, allows_code)
+    if is_on_our_kernel(features):
         return from_mapping(features.to_dict(), changes)
+    if hasattr(features, "extract") or isinstance(features, Extractor):
+        from melmill.config.python_code import from_instance
+
+        return Chosen(from_instance(features, dict(changes)))
     name = convert(features, str, "features")
     if plain(name) in KINDS or plain(name) in lhotse_configs.TRANSLATIONS or prefix_of(name):
-        return from_mapping({"type": name}, changes)
+        return from_mapping({"type": name}, changes, allows_code)
     place = shipped.find(name, shipped.definitions()) or StoragePath.of(name)
     if not any(mark in name for mark in "./") and not place.exists():
         raise unknown("features", name, [*LISTED, *shipped.definitions()], SEE_THE_LIST)
@@ -66,9 +75,26 @@ def choose(features: Any, changes: Mapping[str, Any]) -> Chosen:
         if is_kaldi:
             changes = dict(changes)
             mapping = kaldi_configs.translated(place, text, plain(changes.pop("type", "")))
-        return from_mapping(mapping, changes)
+        return from_mapping(mapping, changes, allows_code)
     except Refused as error:
         raise Refused(f"{place}{' with --set' if changes else ''}: {error}") from None
+
+
+def is_on_our_kernel(features: Any) -> bool:
+    """Whether it is one of Lhotse's own extractors, and only signal processing."""
+    name = plain(getattr(features, "name", ""))
+    is_known = name in lhotse_configs.TRANSLATIONS or name in KINDS
+    return is_known and type(features).__module__.startswith(("lhotse.", "melmill.lhotse."))
+
+
+def names_code(features: Any) -> bool:
+    """Whether it says `python:` itself, and not by way of a file."""
+    name = features.get("type") if isinstance(features, Mapping) else features
+    return (
+        isinstance(name, str)
+        and plain(name.partition(":")[0]) == "python"
+        and (":" in name or name != features)
+    )
 
 
 def prefix_of(name: str) -> Prefix | None:
@@ -76,7 +102,9 @@ def prefix_of(name: str) -> Prefix | None:
     return PREFIXES.get(plain(prefix)) if colon else None
 
 
-def from_mapping(mapping: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Chosen:
+def from_mapping(
+    mapping: Mapping[str, Any], changes: Mapping[str, Any] | None = None, allows_code: bool = False
+) -> Chosen:
     name = str(mapping.get("type", ""))
     if prefix := prefix_of(name):
         own = {key: value for key, value in mapping.items() if key != "type"}
@@ -88,13 +116,21 @@ def from_mapping(mapping: Mapping[str, Any], changes: Mapping[str, Any] | None =
     if name not in KINDS:
         raise unknown("feature type", name, LISTED, SEE_THE_LIST)
     kind = KINDS[name]
-    options = {key: value for key, value in options.items() if key.partition(".")[0] not in kind.ignored}
+    if name == "python":
+        if not allows_code:
+            raise Refused(
+                f"this would run the code of {options.get('target')}: pass --allow-code if you trust it"
+            )
+        from melmill.config.python_code import from_options
+
+        return Chosen(from_options(options | dict(flatten(changes or {}))))
+    options = kind.without_ignored(options)
     options = in_our_spelling(kind, options) | in_our_spelling(kind, dict(flatten(changes or {})))
     options.pop("device", None)
     chunk_size = convert(options.pop("chunk_size", None), int | None, "chunk_size")
     if chunk_size is not None and chunk_size < 1:
         raise Refused("chunk_size must be 1 or more")
-    extractor = updated(kind(), options)
+    extractor = updated(kind(), options).resolved()
     extractor.output  # noqa: B018  (it checks the options)
     return Chosen(extractor, chunk_size)
 

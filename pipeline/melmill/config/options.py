@@ -1,9 +1,10 @@
 """The options of a run, from flags, keyword arguments and `--config`."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -14,7 +15,7 @@ from melmill.dataset.schema import Header
 from melmill.documents import parse_mapping, parse_yaml, read_text
 from melmill.errors import Refused
 from melmill.executors.pools import Bounds
-from melmill.extractors.base import Extractor, Placement
+from melmill.extractors.base import DERIVED, Extractor, Placement
 from melmill.extractors.kaldi import Fbank
 from melmill.steps.base import Step
 from melmill.storage import StoragePath
@@ -32,7 +33,13 @@ def like(pattern: str, description: str) -> Meta:
 PoolBounds = Annotated[str, like(r"[1-9]\d{0,5}(:[1-9]\d{0,5})?", "a count, or MIN:MAX")]
 ShardHours = Annotated[float, up_to(100)]
 WORDS = ("workers", "gpu_workers", "channels", "max_rejects")  # in which case and spaces do not count
-DERIVED = {"derived": True}
+FieldName = Annotated[str, like(r"[A-Za-z]\w{0,99}", "a name such as codes")]
+VECTOR_FIELD = "embedding"
+# `cut.NAME` and `cut.load_NAME()` must be free.
+TAKEN_FIELDS = """
+    id type start end duration channel supervisions recording recording_id features custom audio video tracks
+    frame_shift sampling_rate num_frames num_features num_samples num_channels features_type text
+"""
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Options:
     inputs: tuple[str, ...] = ()
     output: str = ""
     encoding: Literal["compact", "float16", "float32"] | None = None
+    field: FieldName | None = None
     backend: Literal["auto", "native", "torch", "kaldifeat"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     executor: Literal["auto", "ray", "local"] = "auto"
@@ -55,14 +63,17 @@ class Options:
     moved_audio: tuple[Annotated[str, like(r"[^=]+=.+", "OLD_PREFIX=NEW_PREFIX")], ...] = ()
     trust_stored: bool = False
     allow_commands: bool = False
+    allow_code: bool = False
     max_rejects: Annotated[str, like(r"\d{1,12}|\d{1,3}(\.\d+)?%", "a count, or a share such as 0.1%")] = "0"
     replace: bool = False
     dry_run: bool = False
     quiet: bool = False
     chunk_size: Annotated[int, Meta(ge=1, description="1 or more")] | None = None
-    extractor: Extractor = field(default=Fbank(), metadata=DERIVED)
-    steps: tuple[Step, ...] = field(default=(), metadata=DERIVED)
-    cuts: Iterable[Any] | None = field(default=None, metadata=DERIVED, repr=False)  # in place of inputs
+    extractor: Extractor = dataclasses.field(default=Fbank(), metadata=DERIVED)
+    steps: tuple[Step, ...] = dataclasses.field(default=(), metadata=DERIVED)
+    cuts: Iterable[Any] | None = dataclasses.field(
+        default=None, metadata=DERIVED, repr=False
+    )  # in place of inputs
 
     def allowed_rejects(self, cuts: int) -> float:
         if self.max_rejects.endswith("%"):
@@ -84,6 +95,7 @@ class Options:
             frame_shift=output.frame_shift,
             lhotse_type=output.lhotse_type,
             padding=output.padding,
+            field=self.field or (None if output.frame_shift else VECTOR_FIELD),
         )
 
 
@@ -97,14 +109,23 @@ def resolve(given: Mapping[str, Any]) -> Options:
     }
     cuts = given.pop("inputs") if is_cuts(given.get("inputs")) else None
     layers = [given]
+    # A config cannot allow itself to run code.
+    flags = [convert(given.get(key, False), bool, key) for key in ("allow_code", "allow_commands")]
+    allows_code = any(flags) or features.names_code(given.get("features"))
     if "config" in given:
         place = find_config(convert(given.pop("config"), str, "config"))
         layers.insert(0, read_config(place))
         try:
-            build(layers[:1], is_complete=False)
+            layers[0] = {
+                key: value for key, value in layers[0].items() if key != "features" or key not in given
+            }
+            checked = {
+                key: value for key, value in layers[0].items() if key != "set" or "features" not in given
+            }
+            build([checked], allows_code, is_complete=False)
         except Refused as error:
             raise Refused(f"{place}: {error}") from None
-    options = build(layers)
+    options = build(layers, allows_code)
     if cuts is not None:
         options = replace(options, inputs=(), cuts=cuts)
     elif not options.inputs or not all(options.inputs):
@@ -156,13 +177,13 @@ def settings(given: Any) -> dict[str, Any]:
     return {plain(key): parse_yaml(value, f"--set {key}") for key, _, value in pairs}
 
 
-def build(layers: list[dict[str, Any]], is_complete: bool = True) -> Options:
+def build(layers: list[dict[str, Any]], allows_code: bool, is_complete: bool = True) -> Options:
     """Later layers override earlier ones."""
     given = {key: value for layer in layers for key, value in layer.items()}
     for key in given.keys() - KEYS:
         raise unknown("option", key, KEYS, "see `melmill run --help`")
     changes = {key: value for layer in layers for key, value in settings(layer.get("set", {})).items()}
-    chosen = features.choose(given.get("features", "fbank"), changes)
+    chosen = features.choose(given.get("features", "fbank"), changes, allows_code)
     own = {key: value for key, value in given.items() if key in option_types(Options)}
     own |= {key: plain(own[key]).replace(" ", "") for key in WORDS if key in own}
     if isinstance(own.get("moved_audio"), Mapping):
@@ -181,6 +202,12 @@ def check(options: Options) -> None:
     root = StoragePath.of(options.audio_root or ".")
     if not root.remote and not root.is_folder() and not options.trust_stored:
         raise Refused(f"audio_root {root} is not a folder")
+    if options.field in TAKEN_FIELDS.split():
+        raise Refused(f"a cut has its own {options.field}: give --field another name")
+    if options.encoding and options.extractor.output.encoding.startswith("int"):
+        raise Refused("integers are stored exactly: leave --encoding out")
+    if options.device == "cuda" and options.extractor.gpu_cost is None:
+        raise Refused("--device cuda: this extractor's config has no `device`")
     if options.encoding == "compact" and not options.extractor.output.step:
         raise Refused("no fixed step suits these values: leave --encoding out, or pass --encoding float32")
     options.extractor.check(options.placement(options.device))

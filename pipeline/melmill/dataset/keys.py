@@ -1,19 +1,20 @@
-"""The `storage_key` of a published cut. It says where the rows lie, so a read needs no index or footer."""
+"""How a published cut names its rows. Its `storage_key` says where they lie, so a read needs no index."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from melmill.cuts import Cut, count_samples
+from melmill.cuts import Cut, count_samples, dumps
 from melmill.dataset.index import read_frames
 from melmill.dataset.rows import Address
 from melmill.dataset.schema import Header, Layout
 from melmill.storage import StoragePath
 
 STORAGE_TYPE = "melmill"
+FIELD_STORAGE_TYPE = "melmill_field"
 FEATURES_MARK = b',"features":{"type":"'
 
 
@@ -71,10 +72,47 @@ def constant_part(lhotse_type: str, width: int, frame_shift: float, rate: int, d
     return ',"features":' + json.dumps(constant, separators=(",", ":"))[:-1]
 
 
-def storage_of(cut: Cut) -> dict[str, Any]:
+def read_field(dataset: StoragePath, key: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+    """Lhotse rounds a cut's number of frames. A read that reaches that number gets all the rest."""
+    layout, expected, addresses = parse_key(key)
+    if not expected:
+        return read_frames(dataset, layout, addresses)[0]
+    return read_frames(dataset, layout, addresses, start, None if stop is None or stop >= expected else stop)
+
+
+def attach_field(text: bytes, header: Header, dataset: str, addresses: Sequence[tuple]) -> bytes:
+    """As one of Lhotse's `TemporalArray`s, or an `Array` if it is a vector."""
+    cut = json.loads(text)
+    stored = sum(Address(*address).frames for address in addresses)
+    value: dict[str, Any] = {"storage_type": FIELD_STORAGE_TYPE, "storage_path": dataset}
+    if header.frame_shift:
+        expected = min(stored, max(1, count_samples(cut["duration"], 1 / header.frame_shift)))
+        value |= {"storage_key": format_key(header.layout, expected, addresses)}
+        array = value | {"shape": [stored, header.num_features]}
+        value = {"array": array, "temporal_dim": 0, "frame_shift": header.frame_shift, "start": cut["start"]}
+    else:
+        value |= {"storage_key": format_key(header.layout, 0, addresses), "shape": [header.num_features]}
+    return dumps(cut | {"custom": (cut.get("custom") or {}) | {header.field: value}})
+
+
+def storage_of(cut: Cut, field: str | None) -> dict[str, Any]:
     """The part of a published cut that has this dataset's `storage_path` and `storage_key`."""
-    return cut["features"]
+    return cut["custom"][field].get("array", cut["custom"][field]) if field else cut["features"]
 
 
-def detach_features(line: bytes) -> bytes:
-    return line[: line.rindex(FEATURES_MARK)] + b"}"
+def stored_by_melmill(cut: Cut) -> Iterator[str | None]:
+    """Its fields that lie in any dataset of ours. None stands for its features."""
+    if (cut.get("features") or {}).get("storage_type") == STORAGE_TYPE:
+        yield None
+    for name, value in (cut.get("custom") or {}).items():
+        storage = value.get("array", value) if isinstance(value, dict) else None
+        if isinstance(storage, dict) and storage.get("storage_type") == FIELD_STORAGE_TYPE:
+            yield name
+
+
+def detach(line: bytes, field: str | None) -> bytes:
+    if not field:
+        return line[: line.rindex(FEATURES_MARK)] + b"}"
+    cut = json.loads(line)
+    del cut["custom"][field]
+    return dumps(cut)

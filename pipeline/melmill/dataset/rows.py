@@ -43,7 +43,7 @@ def fetch(shard: str, address: Address) -> bytes:
 
 
 def decode(data: bytes, layout: Layout, count: int) -> np.ndarray | None:
-    if layout.encoding == "compact":
+    if layout.dtype == np.int16:
         return undelta(data, count)
     return np.frombuffer(data, layout.dtype) if len(data) == count * layout.dtype.itemsize else None
 
@@ -66,4 +66,6 @@ def read_stored(dataset: StoragePath, layout: Layout, address: Address, folder: 
 
 
 def to_features(stored: np.ndarray, layout: Layout) -> np.ndarray:
+    if layout.holds_integers:
+        return stored.astype(np.int64)
     return stored * np.float32(layout.step) if layout.encoding == "compact" else stored.astype(np.float32)

@@ -10,7 +10,7 @@ import xxhash
 from melmill.errors import Refused
 from melmill.padding import LHOTSE_PADDING, WHISPER_PADDING, Padding
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA = b"melmill"
 AUDIO_STATS = ("peak", "rms", "clipped", "silence", "bandwidth")
 # What a fingerprint is made of, hashed one by one so that a plan can say which of them changed.
@@ -90,6 +90,10 @@ class Layout(NamedTuple):
     def dtype(self) -> np.dtype:
         return np.dtype("int16" if self.encoding == "compact" else self.encoding)
 
+    @property
+    def holds_integers(self) -> bool:
+        return self.encoding.startswith("int")
+
 
 @dataclass(frozen=True)
 class Header:
@@ -103,6 +107,7 @@ class Header:
     frame_shift: float
     lhotse_type: str = ""  # the extractor with which Lhotse mixes them
     padding: Padding = Padding()
+    field: str | None = None  # the custom field that the rows are attached as, in place of the features
 
     @property
     def layout(self) -> Layout:
@@ -113,9 +118,10 @@ class Header:
         return round(self.frame_shift * self.sampling_rate)
 
     def to_mapping(self) -> dict[str, Any]:
+        version = 2 if self.field or self.layout.holds_integers else 1  # the lowest that can hold it
         return {
             "format": "melmill",
-            "format_version": FORMAT_VERSION,
+            "format_version": version,
             **vars(self),
             "padding": self.padding._asdict(),
         }

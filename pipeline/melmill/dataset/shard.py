@@ -62,7 +62,7 @@ class ShardWriter:
                 store_schema=False,
                 data_page_version="2.0",
                 write_page_index=False,
-                column_encoding={LEAF: "DELTA_BINARY_PACKED" if header.encoding == "compact" else "PLAIN"},
+                column_encoding={LEAF: "DELTA_BINARY_PACKED" if self.layout.dtype == np.int16 else "PLAIN"},
                 compression={LEAF: "none", **dict.fromkeys(COLUMNS, "snappy")},
             )
             self.cleanup = stack.pop_all()

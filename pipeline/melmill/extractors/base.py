@@ -5,21 +5,22 @@ computes them. This package imports no library but NumPy until something is load
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from melmill.errors import Failed, Refused
+from melmill.errors import Failed, Refused, Reject
 from melmill.padding import Padding
 
 Read = Callable[[int, int], np.ndarray]  # a cut's samples from a start to a stop, as int16 or float32
+DERIVED = {"derived": True}  # as a field's metadata, it says that the field is no option
 
 
 class Output(NamedTuple):
     sampling_rate: int  # of the audio that it takes
-    frame_shift: float
+    frame_shift: float  # 0 for one vector for each cut
     width: int
     step: float  # of the compact encoding; 0 if no fixed step suits the values
     lhotse_type: str  # the extractor with which Lhotse mixes them
@@ -49,6 +50,7 @@ class Features(NamedTuple):
 
     values: np.ndarray  # [frames, width]: every signal's frames, end to end
     frames: list[int]  # for each signal
+    rejects: Mapping[int, Reject] = {}  # by the numbers of the signals that gave no frames
 
 
 Wait = Callable[[], Features]
@@ -74,7 +76,10 @@ class Computer:
         # Outside the handler, whose traceback holds the failed batch's memory; and one half at a time.
         middle = len(signals) // 2
         first, second = (self(half, step)() for half in (signals[:middle], signals[middle:]))
-        return lambda: Features(np.concatenate([first.values, second.values]), first.frames + second.frames)
+        rejects = {**first.rejects, **{middle + number: reject for number, reject in second.rejects.items()}}
+        return lambda: Features(
+            np.concatenate([first.values, second.values]), first.frames + second.frames, rejects
+        )
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,16 @@ class Extractor:
     about: ClassVar[str]  # one line on who uses it, for `melmill features`
     aliases: ClassVar[dict[str, str]] = {}  # other names for its options
     ignored: ClassVar[tuple[str, ...]] = ()  # options in a saved config that change no number
+    unhashed: ClassVar[tuple[str, ...]] = ()  # options of its own that change no number
+    has_backends: ClassVar[bool] = True
+
+    @classmethod
+    def without_ignored(cls, options: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in options.items() if key.partition(".")[0] not in cls.ignored}
+
+    def resolved(self) -> "Extractor":
+        """With what it learns from the files that its options name."""
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
         """Without cached tables, which are large and quick to make."""
@@ -103,6 +118,16 @@ class Extractor:
     def cost(self) -> float:
         """Roughly, the seconds of one core that a second of audio takes."""
         raise NotImplementedError
+
+    @property
+    def gpu_cost(self) -> float | None:
+        """The same on a GPU. None if it has no use for one."""
+        return 0.0
+
+    @property
+    def memory(self) -> int:
+        """The bytes that a worker needs, if that is much more than usual."""
+        return 0
 
     @property
     def row_frames(self) -> int:
@@ -133,9 +158,14 @@ class Extractor:
 
     def check(self, placement: Placement) -> None:
         """Raises `Refused` in the driver for what `load` could not do."""
+        if placement.backend != "auto" and not self.has_backends:
+            raise Refused(f"--backend is for melmill's own front ends, and not for {self.name}")
 
     def prepare(self) -> None:
         """In the driver, once there is work to do, and before any worker starts."""
+
+    def fetch(self) -> None:
+        """Once on each node of a cluster, before its workers start."""
 
     def load(self, placement: Placement) -> Computer:
         raise NotImplementedError

@@ -62,7 +62,8 @@ def with_mel_filters(
 ) -> Spec:
     """By default librosa's. torchaudio and transformers do not take the exact frequencies."""
     require_bins(bins, "the number of mel bins")
-    low, high = band(low, high or 0, spec.sampling_rate, "the lowest frequency", "the highest frequency")
+    high = high or (0 if exact_frequencies else spec.sampling_rate // 2)
+    low, high = band(low, high, spec.sampling_rate, "the lowest frequency", "the highest frequency")
     frequencies = filterbanks.fft_frequencies if exact_frequencies else filterbanks.frequencies_to_nyquist
     corners = filterbanks.corner_frequencies(bins, low, high, scale)
     filters = filterbanks.hertz_filters(corners, frequencies(spec.fft_size, spec.sampling_rate), equal_areas)

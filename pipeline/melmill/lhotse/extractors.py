@@ -7,9 +7,9 @@ import torch
 from lhotse import Fbank, KaldifeatFbankConfig, KaldifeatMfccConfig, WhisperFbankConfig
 from lhotse.features.base import FeatureExtractor, register_extractor
 
-from melmill.batch_kernel import BatchKernel, Signal
 from melmill.config.features import from_mapping
 from melmill.errors import Refused
+from melmill.extractors.batch_kernel import BatchKernel, Signal
 
 
 class WrongRate(ValueError, AssertionError):

@@ -5,7 +5,7 @@ import os
 import numpy as np
 from lhotse.features.io import FeaturesReader, register_reader
 
-from melmill.dataset.keys import STORAGE_TYPE, read_for_lhotse
+from melmill.dataset.keys import FIELD_STORAGE_TYPE, STORAGE_TYPE, read_field, read_for_lhotse
 from melmill.storage import StoragePath
 
 
@@ -24,3 +24,13 @@ class MelmillReader(FeaturesReader):
         self, key: str, left_offset_frames: int = 0, right_offset_frames: int | None = None
     ) -> np.ndarray:
         return read_for_lhotse(self.dataset, key, left_offset_frames, right_offset_frames)
+
+
+@register_reader
+class MelmillFieldReader(MelmillReader):
+    name = FIELD_STORAGE_TYPE
+
+    def read(
+        self, key: str, left_offset_frames: int = 0, right_offset_frames: int | None = None
+    ) -> np.ndarray:
+        return read_field(self.dataset, key, left_offset_frames, right_offset_frames)

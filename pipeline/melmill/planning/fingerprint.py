@@ -48,7 +48,7 @@ def identity(kind: type[Extractor], options: dict[str, Any]) -> dict[str, Any]:
                 found[key] = value
         return found
 
-    return telling(options, as_json(kind()))
+    return telling({key: options[key] for key in options if key not in kind.unhashed}, as_json(kind()))
 
 
 def differences(earlier: Header, now: Header, kind: type[Extractor]) -> list[str]:
@@ -58,6 +58,7 @@ def differences(earlier: Header, now: Header, kind: type[Extractor]) -> list[str
     defaults = dict(flatten(as_json(kind())))
     old, new = (defaults | dict(flatten(h.features)) | {"encoding": h.encoding} for h in (earlier, now))
     changed = [key for key in new | old if old.get(key) != new.get(key)]
+    changed = [key for key in changed if key.partition(".")[0] not in kind.unhashed]
     return [f"{key}: {str(old.get(key))[:60]}, now {str(new.get(key))[:60]}" for key in changed]
 
 

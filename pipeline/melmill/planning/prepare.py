@@ -65,6 +65,7 @@ class Preparer:
         self.settings = settings
         self.moves = Moves(settings.moved_audio)
         self.rate = settings.header.sampling_rate
+        self.keeps_features = bool(settings.header.field)
         self.rewrites_paths = settings.publishes_absolute_paths or bool(settings.moved_audio)
 
     def prepare(self, item: Item) -> Iterator[Prepared | Dropped | Unusable]:
@@ -96,8 +97,8 @@ class Preparer:
         if self.rewrites_paths:
             cut = cuts.copy_of(cut)
             published_form.rewrite_paths(cut, self.new_path)
-        if cut.get("recording") and (cut.get("features") or {}).get("storage_type") == STORAGE_TYPE:
-            cut["recording"] = self.without_our_resampling(cut["recording"])
+        if not self.keeps_features:
+            return self.without_our_resampling(cut)
         return cut
 
     def new_path(self, path: str) -> str:
@@ -105,15 +106,18 @@ class Preparer:
         moved = self.moves.forward(absolute)
         return moved if moved != absolute or self.settings.publishes_absolute_paths else path
 
-    def without_our_resampling(self, recording: dict[str, Any]) -> dict[str, Any]:
+    def without_our_resampling(self, cut: Cut) -> Cut:
         """What an earlier run added for its own features must not limit the band of these."""
+        recording = cut.get("recording")
+        if not recording or (cut.get("features") or {}).get("storage_type") != STORAGE_TYPE:
+            return cut
         *earlier, last = recording.get("transforms") or [{"name": ""}]
         if last["name"] != "Resample" or recording["sampling_rate"] == self.rate:
-            return recording
+            return cut
         rate = last["kwargs"]["source_sampling_rate"]
         restored = {key: value for key, value in recording.items() if key != "transforms"}
         restored |= {"sampling_rate": rate, "num_samples": cuts.count_samples(recording["duration"], rate)}
-        return restored | {"transforms": earlier} if earlier else restored
+        return cut | {"recording": restored | {"transforms": earlier} if earlier else restored}
 
     def choose_channels(self, cut: Cut) -> list[Cut]:
         if cut["type"] != "MultiCut":
@@ -132,8 +136,12 @@ class Preparer:
         try:
             if cut["type"] in ("MonoCut", "MultiCut"):
                 check_recording(cut.get("recording"))
-            cut = {key: value for key, value in cut.items() if key != "features"}
-            loaded, shown = self.mono(cut) if cut["type"] == "MonoCut" else self.composite(cut)
+            bare = {
+                key: value for key, value in self.without_our_resampling(cut).items() if key != "features"
+            }
+            loaded, shown = self.mono(bare) if cut["type"] == "MonoCut" else self.composite(bare)
+            if self.keeps_features and cut["type"] == "MonoCut":
+                shown = cut if "recording" in shown else published_form.without_recording(cut)
         except Reject as reject:
             return Unusable(cut["id"], reject)
         text = cuts.dumps(shown)

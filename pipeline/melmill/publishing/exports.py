@@ -4,15 +4,20 @@ import gzip
 import json
 import os
 import struct
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from melmill.cuts import Cut, dumps, to_lhotse, transcript
 from melmill.dataset.index import read_frames
-from melmill.dataset.keys import parse_key, read_for_lhotse, storage_of
+from melmill.dataset.keys import parse_key, read_field, read_for_lhotse, storage_of, stored_by_melmill
+from melmill.dataset.schema import Layout
 from melmill.errors import Refused
+from melmill.publishing.published import field_of
 from melmill.storage import StoragePath
 from melmill.words import printable
 
@@ -29,56 +34,86 @@ class ExportedPart(NamedTuple):
     lists: Lists
 
 
+class Stored(NamedTuple):
+    """The features or a field of a cut, which lie in this dataset or in another of ours."""
+
+    field: str | None
+    storage: dict[str, Any]  # inside the cut
+    layout: Layout
+    values: np.ndarray
+
+
 def export_part(dataset: StoragePath, to: str, staging: Path, part: ExportPart) -> ExportedPart:
     write = {"lilcom": to_lilcom, "kaldi": to_kaldi, "shar": to_shar}[to]
-    return ExportedPart(
-        len(part.lines), write(dataset, list(map(json.loads, part.lines)), staging, part.number)
-    )
+    cuts = list(map(json.loads, part.lines))
+    field = field_of(dataset)
+    for cut in cuts:
+        storage_of(cut, field)["storage_path"] = dataset.url
+    return ExportedPart(len(cuts), write(cuts, field, staging, part.number))
 
 
-def to_lilcom(dataset: StoragePath, cuts: list[Cut], staging: Path, number: int) -> Lists:
-    from lhotse import LilcomChunkyWriter
+def load_all(cut: Cut) -> Iterator[Stored]:
+    for field in stored_by_melmill(cut):
+        storage = storage_of(cut, field)
+        key = parse_key(storage["storage_key"])
+        read = read_field if field else read_for_lhotse
+        values = read(StoragePath.of(storage["storage_path"]), storage["storage_key"])
+        if field and 0 < key.frames < len(values):  # or Lhotse's own readers would round the last frame away
+            cut["custom"][field]["frame_shift"] = cut["duration"] / len(values)
+        yield Stored(field, storage, key.layout, values)
 
-    name = f"feats-{number:06d}.lca"
-    layout = parse_key(storage_of(cuts[0])["storage_key"]).layout
-    # lilcom rounds anew. Finer than its default, that adds at most a quarter of the error already there.
-    power = int(np.log2(layout.step)) - 2 if layout.encoding == "compact" else -10
-    with LilcomChunkyWriter(staging / name, tick_power=power) as writer:
-        for cut in cuts:
-            storage = storage_of(cut)
-            key = writer.write(str(cut["id"]), read_for_lhotse(dataset, storage["storage_key"]))
-            storage |= {
-                "storage_type": writer.name,
-                "storage_path": str(staging.parent / name),
-                "storage_key": key,
-            }
+
+def to_lilcom(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lists:
+    """lilcom takes only frames of floats. Integers and vectors go into NumPy files."""
+    from lhotse import LilcomChunkyWriter, NumpyFilesWriter
+
+    with ExitStack() as stack:
+        writers = {}
+        for line, cut in enumerate(cuts):
+            for field, storage, layout, values in load_all(cut):
+                is_exact = layout.holds_integers or values.ndim == 1
+                name = f"{field or 'feats'}-{number:06d}{'' if is_exact else '.lca'}"
+                if name not in writers:
+                    # lilcom rounds anew. Finer than its default, that adds at most a quarter of our error.
+                    power = int(np.log2(layout.step)) - 2 if layout.encoding == "compact" else -10
+                    kind = NumpyFilesWriter if is_exact else partial(LilcomChunkyWriter, tick_power=power)
+                    writers[name] = stack.enter_context(kind(staging / name))
+                storage["storage_key"] = writers[name].write(f"{line:06d}", values)
+                storage |= {"storage_type": writers[name].name, "storage_path": str(staging.parent / name)}
     return {"cuts.jsonl.gz": gzip.compress(b"".join(dumps(cut) + b"\n" for cut in cuts), 2)}
 
 
-def to_shar(dataset: StoragePath, cuts: list[Cut], staging: Path, number: int) -> Lists:
+def to_shar(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lists:
     from lhotse.features.io import MemoryRawWriter
     from lhotse.shar import SharWriter
 
     options = {"shard_size": len(cuts), "shard_offset": number, "warn_unused_fields": False}
-    with SharWriter(staging, fields={"features": "numpy"}, **options) as writer:
+    fields = {field or "features": "numpy" for cut in cuts for field in stored_by_melmill(cut)}
+    with SharWriter(staging, fields=fields, **options) as writer:
         for cut in cuts:
-            values = read_for_lhotse(dataset, storage_of(cut)["storage_key"])
+            arrays = list(load_all(cut))
             loaded = to_lhotse(cut)
-            loaded.features.storage_type = MemoryRawWriter.name
-            loaded.features.storage_key = MemoryRawWriter().write("", values)
+            for stored in arrays:
+                manifest = getattr(loaded, stored.field or "features")
+                manifest = getattr(manifest, "array", manifest)
+                manifest.storage_type = MemoryRawWriter.name
+                manifest.storage_key = MemoryRawWriter().write("", stored.values)
             writer.write(loaded)
     return {}
 
 
-def to_kaldi(dataset: StoragePath, cuts: list[Cut], staging: Path, number: int) -> Lists:
+def to_kaldi(cuts: list[Cut], field: str | None, staging: Path, number: int) -> Lists:
     name = f"feats-{number:06d}.ark"
     lines: dict[str, list[str]] = {"feats.scp": [], "utt2num_frames": [], "utt2spk": [], "text": []}
     with open(staging / name, "wb") as archive:
         for cut in cuts:
             if (cut_id := str(cut["id"])).split() != [cut_id]:
                 raise Refused(f"cut {cut_id!r}: Kaldi's keys cannot hold spaces")
-            key = parse_key(storage_of(cut)["storage_key"])
-            values = read_frames(dataset, key.layout, key.addresses)
+            storage = storage_of(cut, field)
+            key = parse_key(storage["storage_key"])
+            values = read_frames(StoragePath(storage["storage_path"]), key.layout, key.addresses).astype(
+                "<f4"
+            )
             speakers = (supervision.get("speaker") for supervision in cut.get("supervisions") or ())
             archive.write(f"{cut_id} ".encode())
             fields = {

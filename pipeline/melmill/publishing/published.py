@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from melmill.cuts import Cut
 from melmill.dataset import keys
+from melmill.dataset.folder import Folder
 from melmill.dataset.schema import hash_id
 from melmill.errors import Damaged, Refused
 from melmill.inputs import lines, probes
@@ -26,6 +27,7 @@ class PublishedCut(NamedTuple):
     text: bytes
     cut: Cut
     key: keys.Key
+    field: str | None  # that the dataset's rows are attached as
 
 
 class PublishedRow(NamedTuple):
@@ -70,10 +72,17 @@ def chunks_of(dataset: StoragePath) -> Iterator[Chunk]:
         yield from lines.read_chunks(dataset / "cuts.jsonl.gz", CHUNK_BYTES)
 
 
+def field_of(dataset: StoragePath) -> str | None:
+    return (Folder(dataset).info() or {}).get("field")
+
+
 def cuts_in(dataset: StoragePath, chunk: Chunk) -> list[PublishedCut]:
+    field = field_of(dataset)
     with as_damage(dataset), lines.naming_lines(chunk.label):
         return [
-            PublishedCut(number, text or b"", cut, keys.parse_key(keys.storage_of(cut)["storage_key"]))
+            PublishedCut(
+                number, text or b"", cut, keys.parse_key(keys.storage_of(cut, field)["storage_key"]), field
+            )
             for number, cut, text in lines.parse(chunk)
         ]
 
@@ -85,12 +94,12 @@ def published_cuts(dataset: StoragePath) -> Iterator[PublishedCut]:
 
 def to_block(dataset: StoragePath, chunk: Chunk) -> Block:
     rows = []
-    for line, text, cut, key in cuts_in(dataset, chunk):
+    for line, text, cut, key, field in cuts_in(dataset, chunk):
         name = str(cut["id"])
         recording = printable(cut["recording"]["id"]) if "recording" in cut else None
         first = 0
         for address in key.addresses:
-            shown = None if first else keys.detach_features(text)
+            shown = None if first else keys.detach(text, field)
             rows.append(
                 PublishedRow(
                     name, hash_id(name), line, recording, shown, first, address.shard, address.offset

@@ -56,7 +56,10 @@ def render_block(header: Header, dataset: StoragePath, rows: pa.Table) -> tuple[
     transcripts = []
     for text, start, stop in zip(rows["shown"].drop_null().to_pylist(), bounds, bounds[1:]):
         cut = cuts.loads(text)
-        lines.append(keys.attach_features(text, cut, header, dataset.url, addresses[start:stop]))
+        if header.field:
+            lines.append(keys.attach_field(text, header, dataset.url, addresses[start:stop]))
+        else:
+            lines.append(keys.attach_features(text, cut, header, dataset.url, addresses[start:stop]))
         durations += [cut["duration"]] * (stop - start)
         transcripts += [printable(cuts.transcript(cut))] * (stop - start)
     index = with_columns(

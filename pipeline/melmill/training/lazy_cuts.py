@@ -26,7 +26,7 @@ class LazyCuts:
         path = DatasetPath(self.dataset.url)
         for one in published_cuts(self.dataset):
             cut = Item(one.line, one.cut, one.text).exact()
-            storage_of(cut)["storage_path"] = path
+            storage_of(cut, one.field)["storage_path"] = path
             yield cut_from_dict(cut)
 
 

@@ -14,6 +14,8 @@ from melmill_kernels.spec import as_float
 FLOAT16_ERROR = 1e-3  # relative
 # Another backend or processor rounds differently, by about as much as noise of this share of the peak does.
 ROUNDING_NOISE = 1e-6
+# It also flips a token where two are nearly as close, and with that, those of the later codebooks.
+FLIPPED_SHARE = 0.1
 
 
 class Checker:
@@ -49,6 +51,8 @@ class Checker:
         fresh = self.computer([piece.signal])().values
         if fresh.shape != stored.shape:
             return True
+        if self.layout.holds_integers:
+            return bool((stored[:, 0] != fresh[:, 0]).sum() > 1 + FLIPPED_SHARE * len(fresh))
         allowed = self.settings.extractor.tolerance(fresh)
         if self.layout.encoding == "compact":
             allowed = allowed + self.layout.step / 2

@@ -66,7 +66,9 @@ class Featurizer:
 
     def write(self, batch: list[Piece], wait: Wait, writer: ShardWriter, receipt: Receipt) -> None:
         with receipt.timing("kernel"), np.errstate(all="ignore"):
-            values, frames = wait()
+            values, frames, rejects = wait()
+            if self.step and values.dtype.kind == "f":
+                values = quantized(values, self.step)
             values = values.astype(self.header.layout.dtype, copy=False)
             sums, least = moments(values, frames)
             fits = least != OVERFLOW if self.step else np.isfinite(sums).all(axis=(1, 2))
@@ -76,11 +78,18 @@ class Featurizer:
             end = 0
             for number, piece in enumerate(batch):
                 start, end = end, end + frames[number]
-                if fits[number]:
+                if not frames[number]:
+                    receipt.rejects[piece.cut] = rejects.get(number, Reject("too_short", "it makes no frame"))
+                elif fits[number]:
                     writer.add(
                         piece.columns | {"bandwidth": bandwidths[number]}, values[start:end], sums[number]
                     )
                     receipt.cuts += piece.columns["first_frame"] == 0
                 else:
-                    message = f"a feature value does not fit the {self.header.encoding} encoding"
+                    message = f"a value is not finite, or does not fit the {self.header.encoding} encoding"
                     receipt.rejects[piece.cut] = Reject("overflow", message)
+
+
+def quantized(values: np.ndarray, step: float) -> np.ndarray:
+    steps = np.rint(values / step)
+    return np.where(np.abs(steps) < -OVERFLOW, steps, OVERFLOW)

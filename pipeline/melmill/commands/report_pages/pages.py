@@ -106,7 +106,8 @@ def dataset_page(folder: Folder) -> str:
         f"in {counted(totals['shards'], 'shard')}": amount(totals["bytes"]),
         "superseded": amount(totals["superseded_bytes"]),
     }
-    kind = f"{header.features['type']}, {header.num_features} wide, every {1000 * header.frame_shift:g} ms"
+    often = f"every {1000 * header.frame_shift:g} ms" if header.frame_shift else "one for each cut"
+    kind = f"{header.features['type']}, {header.num_features} wide, {often}"
     parts = [
         tag("p", f"{kind}; {header.sampling_rate:,} Hz; {header.encoding} encoding", class_="faint"),
         tag(

@@ -1,5 +1,8 @@
 """`processor:NAME`: the feature extractors of transformers, each under its class's name, with its options."""
 
+from typing import Any
+
+from melmill.errors import Refused
 from melmill.extractors.processors import gemma, kaldi_style, nemo_style, speech_synthesis, whisper_style
 from melmill.extractors.processors.base import Processor
 
@@ -21,3 +24,17 @@ TABLE: list[type[Processor]] = [
     speech_synthesis.UnivNet,
     speech_synthesis.Clvp,
 ]
+
+
+def class_of(saved: dict[str, Any]) -> type[Processor]:
+    kinds = {kind.name: kind for kind in TABLE}
+    if (name := saved["feature_extractor_type"]) not in kinds:
+        raise Refused(f"melmill does not compute what {name} does. It covers {', '.join(kinds)}.")
+    return kinds[name]
+
+
+def from_saved(saved: dict[str, Any]) -> Processor:
+    from melmill.validation import flatten, updated
+
+    kind = class_of(saved)
+    return updated(kind(), kind.without_ignored(dict(flatten(saved))))

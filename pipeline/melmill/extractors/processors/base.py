@@ -21,7 +21,12 @@ class Processor(FrontEnd):
     """Its name and its options are those of the class."""
 
     about = ""
-    ignored: ClassVar[tuple[str, ...]] = ("processor_class", "return_attention_mask", "mel_filters")
+    ignored: ClassVar[tuple[str, ...]] = (
+        "feature_extractor_type",
+        "processor_class",
+        "return_attention_mask",
+        "mel_filters",
+    )
     input_name: ClassVar[str] = "input_features"
     time_last: ClassVar[bool] = False
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from melmill_kernels.cpu.kernel import CpuKernel
 from melmill_kernels.spec import Spec
@@ -40,7 +41,8 @@ class BatchKernel:
             table = self.kernel.whole(lengths)
             device = self.kernel.card.device
             table["seed"] = seeds
-            joined = torch.cat([as_tensor(signal).to(device, torch.float32) for signal in signals])
+            tensors = [as_tensor(signal).to(device, torch.float32) for signal in signals]
+            joined = torch.cat([pad(one, (0, self.spec.padded(len(one)) - len(one))) for one in tensors])
             values = self.kernel.run(joined, table)
         else:
             arrays = [

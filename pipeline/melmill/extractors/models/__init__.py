@@ -1,0 +1,1 @@
+"""`model:NAME`: codec tokens, hidden states, units and vectors from a transformers model."""

@@ -1,0 +1,125 @@
+"""Batches cuts of different lengths so that each gets the result that it would get alone. Needs only torch.
+
+Padding with zeros is not enough: a normalization over time counts them, and each convolution expects its own
+kind of padding right after the cut's end. So the layers that would see the padding are told the lengths.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+Run = Callable[[list[Tensor]], list[Tensor]]  # from inputs to outputs, time first
+LEAST_SHARE = 0.6  # of a batch's longest input, that the others have
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
+class Batcher:
+    def __init__(self, run: Run, budget: int, pads: bool, shortest: int = 0) -> None:
+        """A batch holds at most `budget` steps of time, padding included, unless it is one input."""
+        self.run = run
+        self.budget = budget
+        self.pads = pads
+        self.shortest = shortest  # that is padded
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor | None]:
+        """None for an input that alone is too much for the memory."""
+        outputs: list[Tensor | None] = [None] * len(inputs)
+        waiting = sorted(range(len(inputs)), key=lambda number: -len(inputs[number]))
+        while waiting:
+            batch = list(self.next_batch(inputs, waiting))
+            try:
+                for number, output in zip(batch, self.run([inputs[number] for number in batch])):
+                    outputs[number] = output
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(batch) > 1:
+                    self.budget = len(batch) // 2 * len(inputs[batch[0]])
+                    continue
+            del waiting[: len(batch)]
+        return outputs
+
+    def next_batch(self, inputs: Sequence[Tensor], waiting: list[int]) -> Iterator[int]:
+        longest = len(inputs[waiting[0]])
+        least = min(longest, max(self.shortest, LEAST_SHARE * longest)) if self.pads else longest
+        return (
+            number for number in waiting[: max(1, self.budget // longest)] if len(inputs[number]) >= least
+        )
+
+
+class Lengths:
+    """Those of the batch at hand, for the layers that must not see its padding."""
+
+    def __init__(self) -> None:
+        self.own: list[int] = []
+        self.on_device = torch.zeros(0)
+        self.padded = 0
+
+    def pad(self, inputs: list[Tensor], multiple: int = 1) -> Tensor:
+        self.own = [len(one) for one in inputs]
+        self.on_device = torch.tensor(self.own, device=inputs[0].device)
+        batch = nn.utils.rnn.pad_sequence(inputs, batch_first=True)
+        if self.differ and multiple > 1:
+            batch = nn.functional.pad(batch, (0, -batch.shape[1] % multiple))
+        self.padded = batch.shape[1]
+        return batch
+
+    @property
+    def differ(self) -> bool:
+        return len(set(self.own)) > 1
+
+    def mask(self) -> Tensor | None:
+        if not self.differ:
+            return None
+        return (torch.arange(self.padded, device=self.on_device.device) < self.on_device[:, None]).long()
+
+    def guard_convolutions(self, convolutions: Iterable[nn.Module]) -> None:
+        """For a stack that divides the padded length exactly. Each pads by its `pad_mode`, or with zeros."""
+        for convolution in convolutions:
+            convolution.register_forward_pre_hook(self.continue_past_ends)
+
+    def continue_past_ends(self, module: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        if not self.differ:
+            return None
+        values, *others = arguments
+        steps = values.shape[-1]
+        ends = -(-self.on_device[:, None, None] // (self.padded // steps))
+        places = torch.arange(steps, device=values.device)
+        mode = getattr(module, "pad_mode", "constant")
+        if mode not in ("reflect", "replicate"):
+            return values.masked_fill(places >= ends, 0), *others
+        beyond = (2 * ends - 2 - places).clamp(min=0) if mode == "reflect" else ends - 1
+        return values.gather(-1, torch.where(places < ends, places, beyond).expand_as(values)), *others
+
+    def guard_group_norm(self, norm: nn.GroupNorm, count_steps: Callable[[int], int]) -> None:
+        """It then runs on each input alone. `count_steps` gives its length from the input's."""
+        on_all = norm.forward
+
+        def on_each(values: Tensor) -> Tensor:
+            if not self.differ:
+                return on_all(values)
+            for row, length in zip(values, map(count_steps, self.own)):
+                row[:, :length] = on_all(row[None, :, :length])[0]
+            return values
+
+        norm.forward = on_each  # type: ignore[method-assign,assignment]
+
+
+def is_exact_when_padded(run: Run, inputs: list[Tensor]) -> bool:
+    """Whether these short inputs, of different lengths, give together what they give alone."""
+    for together, one in zip(run(inputs), inputs):
+        (alone,) = run([one])
+        if together.shape != alone.shape:
+            return False
+        if not alone.is_floating_point():
+            is_same = (together == alone).float().mean(dim=1).min() > 0.7
+        else:
+            is_same = (together - alone).abs().max() <= 1e-3 * alone.abs().max()
+        if not is_same:
+            return False
+    return True

@@ -1,0 +1,193 @@
+"""The definition of what a transformers model gives."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from melmill import hub
+from melmill.errors import Refused, Reject, explain
+from melmill.extractors.base import DERIVED, Computer, Extractor, Output, Placement, Read, require
+from melmill.extractors.models import files
+from melmill.extractors.models.families import ON_MELS, Family, family_of
+
+# Measured on wav2vec2-base and Mimi: seconds of one core, for a second of audio and a byte of weights.
+COST_PER_BYTE = 7e-10
+WHISPER_SLOWDOWN = 3  # it takes 30 s, however short the cut
+GPU_SPEED = 100  # at least, against one core
+WORKING_BYTES = 3 << 29
+ONE_ROW = 2**30
+# Of the largest value, between devices and between batches.
+TOLERANCES = {"float32": 1e-3, "float16": 5e-2, "bfloat16": 2e-1}
+
+
+class Excerpt(NamedTuple):
+    """What the model hears for one row, and which of its frames are that row."""
+
+    samples: np.ndarray
+    skipped: int = 0
+    frames: int = ONE_ROW
+
+
+@dataclass(frozen=True)
+class Model(Extractor):
+    name = "model"
+    about = ""
+    ignored = ("family", "digest", "weight_bytes", "commit")
+    unhashed = ("source", "revision", "centroids", "max_seconds", "family", "weight_bytes", "commit")
+    has_backends = False
+
+    source: str = ""
+    revision: str | None = None
+    layer: int | None = None
+    codebooks: int | None = None
+    centroids: str | None = None
+    mean: bool = False
+    precision: Literal["float32", "float16", "bfloat16"] = "float32"
+    window: float | None = None
+    overlap: float | None = None
+    max_seconds: float | None = None
+
+    family: Family = field(default=Family(), metadata=DERIVED)
+    digest: str = field(default="", metadata=DERIVED)  # of the weights, the configs and the centroids
+    weight_bytes: int = field(default=0, metadata=DERIVED)
+    commit: str | None = field(default=None, metadata=DERIVED)
+
+    def resolved(self) -> "Model":
+        transformers = hub.import_transformers("model:")
+        is_folder = hub.is_folder(self.source)
+        source = os.path.abspath(os.path.expanduser(self.source)) if is_folder else self.source
+        found = files.fetch(source, self.revision)
+        commit = None if is_folder else found.folder.name
+        try:
+            config = transformers.AutoConfig.from_pretrained(found.folder, trust_remote_code=False)
+        except Exception as error:
+            raise Refused(
+                f"transformers cannot load {source} without remote code: {explain(error)}"
+            ) from None
+        family = family_of(config, hub.saved_processor(source, commit))
+        centroids = self.centroids and os.path.abspath(os.path.expanduser(self.centroids))
+        model = replace(self, source=source, family=family, commit=commit, centroids=centroids)
+        model = replace(model, weight_bytes=found.size, digest=model.digest_with(found))
+        model.check_options()
+        return replace(
+            model,
+            layer=(-1 if self.layer is None else self.layer) % (family.layers + 1) if family.layers else None,
+            codebooks=(self.codebooks or family.width) if family.vocabulary else None,
+        )
+
+    def digest_with(self, found: files.ModelFiles) -> str:
+        if not self.centroids:
+            return found.digest
+        centroids = files.read_centroids(self.centroids)
+        width = self.family.width
+        require(centroids.shape[1] == width, "each centroid", f"as wide as the model's states, {width}")
+        return f"{found.digest}-{hashlib.sha256(centroids.tobytes()).hexdigest()[:32]}"
+
+    def check_options(self) -> None:
+        family = self.family
+        if not family.layers and (self.layer is not None or self.centroids or self.mean):
+            raise Refused("layer, centroids and mean are for encoders, and not for codecs or speaker models")
+        if not family.vocabulary and self.codebooks is not None:
+            raise Refused("codebooks is for codecs")
+        require(abs(self.layer or 0) <= family.layers, "layer", f"from 0 to {family.layers}")
+        require(
+            self.codebooks is None or 1 <= self.codebooks <= family.width, "codebooks", f"1 to {family.width}"
+        )
+        require(not (self.mean and self.centroids), "mean", "false with centroids")
+        is_fixed = family.model_type == "whisper"
+        require(not is_fixed or self.longest <= family.longest_seconds, "max_seconds", "at most Whisper's 30")
+        require(0 < self.longest <= 3600, "max_seconds", "above 0 and at most 3600")
+        if self.window is not None or self.overlap is not None:
+            require(not self.gives_a_vector, "window", "left out for a vector. Use --cut-into-windows")
+            require(
+                0 < (self.window or 0) <= self.longest, "window", f"above 0 and at most {self.longest:g} s"
+            )
+            least = 2 * -(-family.first_samples // family.hop)
+            is_sound = least <= self.in_frames(self.overlap) < self.in_frames(self.window)
+            require(is_sound, "overlap", f"given, at least {least} frames, and less than the window")
+
+    @property
+    def longest(self) -> float:
+        return self.family.longest_seconds if self.max_seconds is None else self.max_seconds
+
+    @property
+    def gives_a_vector(self) -> bool:
+        return self.mean or self.family.is_speaker_model
+
+    def in_frames(self, seconds: float | None) -> int:
+        return int((seconds or 0) * self.family.sampling_rate / self.family.hop + 1e-6)
+
+    @property
+    def output(self) -> Output:
+        family = self.family
+        shift = 0.0 if self.gives_a_vector else family.hop / family.sampling_rate
+        width = 1 if self.centroids else self.codebooks or family.width
+        encoding = "float32" if self.gives_a_vector else "float16"
+        if self.centroids or family.vocabulary:
+            encoding = "int16" if 0 < family.vocabulary <= 2**15 else "int32"
+        return Output(family.sampling_rate, shift, width, 0.0, "melmill-unmixable", encoding)
+
+    @property
+    def cost(self) -> float:
+        slowdown = WHISPER_SLOWDOWN if self.family.model_type == "whisper" else 1
+        return COST_PER_BYTE * self.weight_bytes * slowdown
+
+    @property
+    def gpu_cost(self) -> float:
+        return self.cost / GPU_SPEED
+
+    @property
+    def memory(self) -> int:
+        return 2 * self.weight_bytes + WORKING_BYTES
+
+    @property
+    def row_frames(self) -> int:
+        return self.in_frames(self.window) - self.in_frames(self.overlap) if self.window else ONE_ROW
+
+    def count_frames(self, samples: int) -> int:
+        if not self.window and samples > self.longest * self.family.sampling_rate:
+            advice = "" if self.gives_a_vector else ", or pass --set window=30 --set overlap=4"
+            raise Reject("too_long", f"the model takes at most {self.longest:g} s: divide the cut{advice}")
+        frames = self.family.count_frames(samples)
+        if frames < self.family.least_frames:
+            return 0
+        return 1 if self.gives_a_vector else frames
+
+    def signals(self, read: Read, samples: int, seed: int) -> Callable[[int], Excerpt]:
+        if not self.window:
+            return lambda _: Excerpt(read(0, samples))
+        hop = self.family.hop
+        length = self.in_frames(self.window) * hop
+        last_start = max(0, -(-(samples - length) // hop))
+
+        def excerpt(first: int) -> Excerpt:
+            start = min(max(0, first - self.in_frames(self.overlap) // 2), last_start)
+            return Excerpt(
+                read(start * hop, min(samples, start * hop + length)), first - start, self.row_frames
+            )
+
+        return excerpt
+
+    def prepare(self) -> None:
+        if self.family.model_type in ON_MELS:
+            self.front_end().prepare()
+
+    def fetch(self) -> None:
+        files.fetch(self.source, self.commit)
+
+    def front_end(self) -> Extractor:
+        from melmill.extractors import processors
+
+        return processors.from_saved(hub.saved_processor(self.source, self.commit))
+
+    def load(self, placement: Placement) -> Computer:
+        from melmill.extractors.models.running import ModelComputer
+
+        return ModelComputer(self, placement.device)
+
+    def tolerance(self, values: np.ndarray) -> float:
+        return TOLERANCES[self.precision] * float(np.abs(values).max())
