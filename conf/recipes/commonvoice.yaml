@@ -1,5 +1,5 @@
 # MP3 clips at 32 or 48 kHz, one sentence each.
-#   melmill run data/manifests/cv-en_*_train.jsonl.gz -o data/fbank/cv-en --config commonvoice.yaml
+#   melmill run data/manifests/cv-en_*_train.jsonl.gz -o data/fbank/cv-en --config commonvoice
 features: fbank
 steps:
   - resample: 16000

@@ -1,5 +1,5 @@
 # Long Opus recordings, with many supervisions in each.
-#   melmill run data/manifests/gigaspeech_*_XL.jsonl.gz -o data/fbank/XL --config gigaspeech.yaml
+#   melmill run data/manifests/gigaspeech_*_XL.jsonl.gz -o data/fbank/XL --config gigaspeech
 features: fbank
 steps:
   - trim_to_supervisions:

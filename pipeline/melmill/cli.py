@@ -38,6 +38,7 @@ def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
 
 
 def execute(command: str, given: dict[str, Any]) -> Result:
+    importlib.import_module("melmill.tables").do_without_pandas()
     module = importlib.import_module(f"melmill.commands.{command}")
     if command == "run":
         from melmill.config.options import resolve

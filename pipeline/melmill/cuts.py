@@ -52,8 +52,20 @@ def duration_of(cut: Cut) -> float:
     return round(max(track.get("offset", 0) + duration_of(track["cut"]) for track in cut["tracks"]), 8)
 
 
+def supervisions_of(cut: Cut) -> Iterator[dict[str, Any]]:
+    """Its tracks' too."""
+    yield from cut.get("supervisions") or ()
+    for track in cut.get("tracks", ()):
+        yield from supervisions_of(track["cut"])
+
+
+def fields_of(cut: Cut, supervision: dict[str, Any]) -> dict[str, Any]:
+    """Where names meet, the cut's own field wins over a custom one, and both over the supervision's."""
+    return (supervision.get("custom") or {}) | supervision | (cut.get("custom") or {}) | cut
+
+
 def transcript(cut: Cut) -> str:
-    texts = [supervision.get("text") for supervision in cut.get("supervisions") or ()]
+    texts = [supervision.get("text") for supervision in supervisions_of(cut)]
     return " ".join(str(text) for text in texts if text is not None)
 
 

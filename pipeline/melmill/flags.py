@@ -24,11 +24,17 @@ EXECUTOR = Flag(
     "--executor", "NAME", "ray, local, or auto (default): local for a minute's work on this machine's cores"
 )
 STEP_FLAGS = [
-    Flag("--" + flag.key.replace("_", "-"), flag.value, flag.help)
+    Flag("--" + flag.key.replace("_", "-"), flag.value, flag.help, flag.repeats)
     for step in STEPS.values()
     for flag in step.flags
 ]
 RUN_FLAGS = {
+    "datasets and tables": [
+        Flag("--split", "NAME", "which of the splits in a dataset's folder to take"),
+        Flag("--audio-column", "NAME", "where the audio is, if that is in doubt"),
+        Flag("--text-column", "NAME|none", "where the transcript is"),
+        Flag("--id-column", "NAME|none", "where the cut's id is; with none, ids come from the files' names"),
+    ],
     "features": [
         Flag("--features", "NAME|FILE", "fbank (default), another that `melmill features` lists, or a file"),
         Flag(

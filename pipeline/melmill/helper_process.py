@@ -4,6 +4,7 @@ Unlike one from `multiprocessing`, it never imports the caller's main module, so
 """
 
 import gc
+import importlib
 import mmap
 import os
 import signal
@@ -12,9 +13,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from typing import Any, NamedTuple
 
 from melmill.errors import MelmillError, for_the_user, using_temporary_folder
 
@@ -25,6 +26,7 @@ ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": 
 # Ends the helper's whole process group once the parent is gone. It is a process of its own, because Ray
 # kills the helper outright, which would leave the helper's children behind.
 WATCHER = "read line; kill -KILL 0"
+EARLY_IMPORT = "melmill.workers.featurizer"  # while the helper waits for its first job
 OUTPUT_BYTES = 2000  # of what a helper printed, at most, are kept at a time
 
 
@@ -61,9 +63,14 @@ class Pulse:
 MakeWorker = Callable[[Pulse], Callable[..., Iterator[Any]]]
 
 
+class Job(NamedTuple):
+    make_worker: MakeWorker
+    folder: str
+
+
 class HelperProcess:
-    def __init__(self, make_worker: MakeWorker, threads: int = 1, folder: str | None = None) -> None:
-        self.make_worker: MakeWorker | None = make_worker  # until it has been sent
+    def __init__(self, threads: int = 1) -> None:
+        self.job: Job | None = None  # until it has been sent
         self.connection, theirs = Pipe()
         self.output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with using_temporary_folder(), tempfile.TemporaryFile(buffering=0) as file, theirs:
@@ -80,7 +87,6 @@ class HelperProcess:
                 stdout=self.output,
                 stderr=self.output,
                 pass_fds=descriptors,
-                cwd=folder,
                 env=os.environ | settings,
                 start_new_session=True,
             )
@@ -88,9 +94,9 @@ class HelperProcess:
     def request(self, *arguments: Any, patience: float = float("inf")) -> Iterator[Any]:
         """Raises `Hung` if the pulse stands still on an item for `patience` seconds."""
         try:
-            if self.make_worker:
-                self.connection.send(self.make_worker)
-                self.make_worker = None
+            if self.job:
+                self.connection.send(self.job)
+                self.job = None
             self.connection.send(arguments)
             while (answer := self.receive(patience)) is not None:
                 if isinstance(answer, MelmillError):
@@ -128,6 +134,41 @@ class HelperProcess:
         return f"{ending} ({said})" if said else ending
 
 
+class Spares(list[HelperProcess]):
+    """Helpers with no job. Their imports are most of a small run, so they are paid once, and early."""
+
+    is_kept = False
+
+    @contextmanager
+    def kept(self, started: int) -> Iterator[None]:
+        try:
+            self.is_kept = True
+            self += (HelperProcess() for _ in range(started))
+            yield
+        finally:
+            self.is_kept = False
+            self.close()
+
+    def give_back(self, helper: HelperProcess) -> None:
+        if self.is_kept:
+            self.append(helper)
+        else:
+            helper.close()
+
+    def close(self) -> None:
+        while self:
+            self.pop().close()
+
+
+SPARES = Spares()
+
+
+def start_helper(make_worker: MakeWorker, threads: int = 1, folder: str = ".") -> HelperProcess:
+    helper = SPARES.pop() if SPARES and threads == 1 else HelperProcess(threads)
+    helper.job = Job(make_worker, os.path.abspath(folder))
+    return helper
+
+
 def take_output(descriptor: int) -> str:
     """The end of what a helper and its libraries have printed since the last call."""
     if not (size := os.fstat(descriptor).st_size):
@@ -151,13 +192,15 @@ def serve() -> None:
     gc.set_threshold(100_000)  # a unit holds many small objects, and none in cycles
     connection = Connection(int(sys.argv[1]))
     pulse = Pulse(mmap.mmap(int(sys.argv[2]), 0))
-    worker = None
     try:
         subprocess.Popen(["/bin/sh", "-c", WATCHER])
+        importlib.import_module("melmill.tables").do_without_pandas()
+        importlib.import_module(EARLY_IMPORT)
         while True:
             message = connection.recv()
-            if worker is None:
-                worker = message(pulse)
+            if isinstance(message, Job):
+                os.chdir(message.folder)
+                worker = message.make_worker(pulse)
                 continue
             for result in worker(*message):
                 connection.send(result)

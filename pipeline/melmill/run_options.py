@@ -17,6 +17,11 @@ class RunOptions(TypedDict, total=False):
     replace: bool
     allow_code: bool
 
+    split: str
+    audio_column: str
+    text_column: str
+    id_column: str
+
     audio_root: Path
     moved_audio: str | Sequence[str] | Mapping[Path, Path]
     trust_stored: bool
@@ -31,8 +36,17 @@ class RunOptions(TypedDict, total=False):
     filter_duration: StepOptions
     min_duration: float
     max_duration: float
+    text: StepOptions
+    text_unicode: Literal["NFC", "NFD", "NFKC", "NFKD"]
+    text_case: Literal["lower", "upper"]
+    text_replace: str | Sequence[str]
+    filter: str | Sequence[str]
     resample: int | StepOptions
     perturb_speed: Sequence[float] | str | StepOptions
+    filter_audio: str | Sequence[str]
+    drop_overlap: Path | Sequence[Path]
+    drop_duplicates: bool
+    shuffle: int
 
     executor: Literal["auto", "ray", "local"]
     backend: Literal["auto", "native", "torch", "kaldifeat"]

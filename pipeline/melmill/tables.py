@@ -1,5 +1,6 @@
 """Arrow tables, which carry rows between stages, and the joins on their columns that happen inside one."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,14 @@ class Packed(NamedTuple):
 
     def unpack(self) -> bytes:
         return pa.decompress(self.content, self.size, "lz4", asbytes=True)
+
+
+def do_without_pandas() -> None:
+    """Arrow imports pandas to tell a list from a Series, which takes a third of a second. It asks once."""
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+        pa.array([0])
+        del sys.modules["pandas"]
 
 
 def column(table: pa.Table, name: str) -> np.ndarray:

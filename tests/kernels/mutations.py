@@ -63,7 +63,7 @@ def shard(rng, rounds):
     row = {"id": "a", "fingerprint": "0" * 32, "first_frame": 0, "origin": bytes(ORIGIN.itemsize)}
     with tempfile.TemporaryDirectory() as folder:
         with ShardWriter(StoragePath(folder) / "shards", "000001", header, {}) as writer:
-            writer.add(row | dict.fromkeys(AUDIO_STATS, 0), values, np.zeros((2, 13)))
+            writer.add(row | dict.fromkeys([*AUDIO_STATS, "audio_hash"], 0), values, np.zeros((2, 13)))
             written = writer.finish()
         address = rows.address_of(written.name, written.entries[0])
         content = (path := Path(folder, "shards", written.name)).read_bytes()
@@ -89,7 +89,7 @@ def kernel(rng, rounds, native):
                 samples, int(rng.integers(-2 * spec.length, length + 9)), 2 * int(rng.integers(10))
             )
             segments += [spec.whole(samples), anywhere]
-            measure.levels(samples)
+            measure.levels(samples, spec.sampling_rate)
         values = CpuKernel(spec, native)(segments, float(rng.choice([0, 1 / 32])))
         assert len(measure.moments(values, [segment.kept // spec.stack for segment in segments]).sums) == len(
             segments

@@ -175,8 +175,9 @@ def in_one_thread(make_worker, items, count):
 
 
 def without_processes(setattr):
-    setattr("melmill.workers.supervisor.HelperProcess", InlineHelper)
-    setattr("melmill.executors.local.HelperProcess", InlineHelper)
+    setattr("melmill.workers.supervisor.start_helper", InlineHelper)
+    setattr("melmill.executors.local.start_helper", InlineHelper)
+    setattr("melmill.executors.choice.Executors.keep_helpers", lambda *_, **__: None)
     setattr("melmill.executors.local.in_threads", in_one_thread)
     setattr("melmill.executors.local.count_cpus", lambda: 2)
     setattr("melmill.executors.choice.is_cluster_in_sight", lambda address: False)

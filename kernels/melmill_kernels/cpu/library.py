@@ -11,7 +11,8 @@ import numpy as np
 TARGETS = ("baseline", "avx2", "avx512")
 SIGNATURES: dict[str, list[type]] = {
     "melmill_features": [c_void_p, c_void_p, c_int64, c_float, c_void_p],
-    "melmill_levels": [c_void_p, c_int64, c_int, c_void_p],
+    "melmill_levels": [c_void_p, c_void_p, c_int64, c_int, c_int, c_void_p],
+    "melmill_16_bits": [c_void_p, c_int64, c_void_p],
     "melmill_moments": [c_void_p, c_int, c_void_p, c_int64, c_int, c_void_p],
     "melmill_delta": [c_void_p, c_int64, c_void_p],
     "melmill_undelta": [c_void_p, c_int64, c_void_p, c_int64],

@@ -1,21 +1,54 @@
 """Sums over samples and features; see measure.h."""
 
+import ctypes
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from melmill_kernels.cpu.kernel import native_samples
+from melmill_kernels.cpu.kernel import CpuKernel, native_samples
 from melmill_kernels.cpu.library import address, best
+from melmill_kernels.filterbanks import periodic_window
+from melmill_kernels.spec import Spec
+
+SPECTRUM_SIZE = 256
 
 
-def levels(samples: np.ndarray) -> tuple[float, float, float, float]:
-    """Peak, RMS, and the shares of clipped and of zero samples. The RMS is finite only if all are."""
-    samples, sums = native_samples(samples), np.empty(4)
-    best().melmill_levels(address(samples), len(samples), samples.itemsize == 2, address(sums))
-    peak, squares, clipped, zeros = sums.tolist()
-    count = max(1, len(samples))
-    return peak, (squares / count) ** 0.5, clipped / count, zeros / count
+class Levels(NamedTuple):
+    """docs/format.md says what each is. The RMS is finite only if all the samples are."""
+
+    peak: float
+    rms: float
+    clipped: float
+    silence: float
+    flat_tops: float
+    quiet: float
+    top_frequency: float
+
+
+@cache
+def spectrum_kernel() -> CpuKernel:
+    window = periodic_window("blackman", SPECTRUM_SIZE)
+    return CpuKernel(Spec(1, 1, window, SPECTRUM_SIZE, np.zeros((1, 1)), floor=0.0, remove_dc=True))
+
+
+def levels(samples: np.ndarray, rate: int) -> Levels:
+    samples = native_samples(samples)
+    out = (ctypes.c_double * len(Levels._fields))()
+    plan = ctypes.addressof(spectrum_kernel().plan)
+    if not best().melmill_levels(plan, address(samples), len(samples), samples.itemsize == 2, rate, out):
+        raise MemoryError
+    return Levels(*out)
+
+
+def as_16_bits(samples: np.ndarray) -> np.ndarray:
+    samples = native_samples(samples)
+    if samples.dtype == np.int16:
+        return samples
+    out = np.empty(len(samples), np.int16)
+    best().melmill_16_bits(address(samples), len(samples), address(out))
+    return out
 
 
 class Moments(NamedTuple):

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 
+from melmill.audio.cells import close_cursor, read_cell
 from melmill.audio.content import Content, FileRange, InMemory, LocalFile
 from melmill.audio.remote import open_remote
 from melmill.errors import Reject, explain
@@ -22,6 +23,8 @@ AHEAD = 32
 def fetch(source: Source) -> Content:
     if source.kind == "bytes":
         return InMemory(base64.b64decode(source.target))
+    if source.kind == "cell":
+        return InMemory(read_cell(source))
     if source.kind == "range":
         offset, size = map(int, source.details)
         return fetch_range(source.target, offset, size)
@@ -100,3 +103,4 @@ class Fetcher:
 
     def close(self) -> None:
         self.pool.shutdown(wait=False, cancel_futures=True)
+        close_cursor()

@@ -141,8 +141,8 @@ def describe(result: dict[str, Any]) -> str:
         text += f" Kept {counted(waiting, 'shard')} of an unfinished run: finish it, then compact again."
     if kept := result["kept_rows"]:
         text += (
-            f" Kept {counted(kept, 'row')}, {amount(result['kept_bytes'])}, in kept/, as their audio is "
-            "missing or unreadable: `melmill run --trust-stored` publishes them again, "
-            "and --drop-missing deletes them."
+            f" Kept {counted(kept, 'row')}, {amount(result['kept_bytes'])}, in kept/, as a step filters "
+            "them out or their audio is missing or unreadable. `melmill run --trust-stored` publishes the "
+            "latter again, and --drop-missing deletes them."
         )
     return text

@@ -38,7 +38,9 @@ def read_manifest(
         else None
     )
     seconds = np.inf if chunks is None else slowdown * sum(chunk.cost for chunk in chunks)
-    executor = executors.for_planning(seconds + least_seconds)
+    executor = executors.for_planning(
+        seconds + least_seconds, any(chunk.reads_audio for chunk in chunks or ())
+    )
     if chunks is not None:
         parts = [partial(iter, [chunk]) for chunk in chunks]
     unseen = any(executor.on_other_nodes(SharedPathCheck(places).unseen).values())

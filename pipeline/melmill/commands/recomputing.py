@@ -84,7 +84,7 @@ def compare_with_audio(
         executors, [], [part], partial(scan, settings), least_seconds=total * published.SECONDS_PER_CUT
     )
     plan = make_plan(
-        planner, folder.place, manifest, stored_rows.load(planner, folder.place, catalog.list_shards(folder))
+        planner, settings, manifest, stored_rows.load(planner, folder.place, catalog.list_shards(folder))
     )
     comparison = Comparison(not_compared=+Counter({CHANGED: plan.tally.missing}))
     comparison.skip(plan.tally.rejects)

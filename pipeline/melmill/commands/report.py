@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from melmill.commands.report_pages.pages import cut_page, dataset_page
+from melmill.commands.report_pages.pages import Cuts, cut_page, dataset_page
 from melmill.dataset.folder import Folder
 from melmill.errors import Refused
 from melmill.storage import StoragePath
@@ -15,7 +15,13 @@ def report(dataset: str, output: str | None = None, cut: str | None = None) -> d
     )
     if not target.name.lower().endswith((".html", ".htm")):
         raise Refused(f"{target}: the report's name must end in .html")
-    target.write((dataset_page(folder) if cut is None else cut_page(folder, cut)).encode())
+    cuts = Cuts(folder)
+    if cut is None:
+        suspects = target.parent / f"{target.name.rpartition('.')[0]}-suspicious.csv"
+        suspects.write(cuts.measures.as_csv())
+        target.write(dataset_page(cuts, suspects.name).encode())
+    else:
+        target.write(cut_page(cuts, cut).encode())
     return {"output": target.url}
 
 

@@ -17,16 +17,18 @@ from melmill.errors import Failed
 from melmill.executors.choice import Executors
 from melmill.executors.pools import PoolExecutor
 from melmill.inputs import find, probes
-from melmill.inputs.base import ReadSettings
+from melmill.inputs.base import Columns, ReadSettings
 from melmill.lhotse_internals import resampler_in_use
 from melmill.partitions import Many, call
 from melmill.planning import stored as stored_rows
+from melmill.planning.late_steps import reorder
 from melmill.planning.moved_rows import follow_moves
 from melmill.planning.plan import Plan, make_plan
 from melmill.planning.scan import scan
 from melmill.planning.settings import ScanSettings
 from melmill.planning.trust import trust_stored
 from melmill.publishing.publish import publish_if_changed
+from melmill.steps.base import OrderingStep, StoredStep
 from melmill.storage import StoragePath
 from melmill.version import VERSION
 
@@ -48,6 +50,7 @@ def run(options: Options) -> Summary:
         Executors(options.executor, options.address, pool_request(options).device) as executors,
     ):
         session.open(inputs, options.dry_run)
+        executors.keep_helpers(starts_now=not options.dry_run and not session.earlier_cuts)
         log.info("melmill %s: %s", VERSION, options)
         if options.device == "cuda" and not options.dry_run:
             executors.ray.size_pools(pool_request(options))  # refuses now, rather than after a long scan
@@ -70,7 +73,7 @@ def run(options: Options) -> Summary:
             work = compute(options, settings, session, executors, planner, first, guard)
             # Shards are the truth: what is published is what a second look finds in them.
             stored = stored_rows.with_new_shards(planner, folder, first.stored)
-            final = make_plan(planner, folder.place, first.manifest, stored, first, work.failures)
+            final = make_plan(planner, settings, first.manifest, stored, first, work.failures)
             if final.tally.missing:
                 raise Failed(
                     f"{final.tally.missing:,} cuts are in no shard, so nothing was published: run again"
@@ -93,13 +96,16 @@ def scan_settings(options: Options, folder: Folder) -> ScanSettings:
         trust_stored=options.trust_stored,
         patience=options.decode_timeout,
         chunk_bytes=CHUNK_BYTES // slowdown_of(options),
+        columns=Columns(options.audio_column, options.text_column, options.id_column),
+        split=options.split,
     )
     return ScanSettings(
         reading=reading,
         extractor=options.extractor,
         header=options.header(),
         resampler=resampler_in_use(),
-        steps=options.steps,
+        steps=tuple(step for step in options.steps if not isinstance(step, StoredStep | OrderingStep)),
+        stored_steps=tuple(step for step in options.steps if isinstance(step, StoredStep)),
         channels=options.channels,
         moved_audio=options.moved_audio,
         publishes_absolute_paths=bool(options.audio_root),
@@ -132,12 +138,15 @@ def read_and_plan(
         earlier_cuts * SECONDS_PER_STORED_CUT,
     )
     require_shared(planner, audio_check(planner, manifest, dataset / "dataset.json"))
+    for step in options.steps:
+        if isinstance(step, OrderingStep):
+            manifest = reorder(planner, manifest, step)
     stored = stored_rows.load(planner, dataset, catalog.list_shards(Folder(dataset)))
     if options.trust_stored:
         manifest = trust_stored(planner, settings, manifest, stored)
     if options.moved_audio:
         stored = follow_moves(planner, dataset, manifest, stored)
-    return planner, make_plan(planner, dataset, manifest, stored)
+    return planner, make_plan(planner, settings, manifest, stored)
 
 
 def summarize(

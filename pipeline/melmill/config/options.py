@@ -46,6 +46,10 @@ TAKEN_FIELDS = """
 class Options:
     inputs: tuple[str, ...] = ()
     output: str = ""
+    split: str | None = None
+    audio_column: str | None = None
+    text_column: str | None = None
+    id_column: str | None = None
     encoding: Literal["compact", "float16", "float32"] | None = None
     field: FieldName | None = None
     backend: Literal["auto", "native", "torch", "kaldifeat"] = "auto"

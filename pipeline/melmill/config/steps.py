@@ -27,9 +27,9 @@ def make_step(kind: type[Step], options: dict[str, Any]) -> Step:
     step = updated(kind(), options, f"{kind.name}.")
     try:
         step.check()
+        return step.resolved()
     except Refused as error:
         raise Refused(f"{kind.name}: {error}") from None
-    return step
 
 
 def listed_step(entry: Any) -> Step:

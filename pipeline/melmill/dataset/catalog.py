@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from melmill.dataset.folder import KEPT, SHARDS, Folder
-from melmill.dataset.schema import ENTRY
+from melmill.dataset.schema import ENTRY, FIRST_ENTRY, FIRST_STATS
 from melmill.dataset.shard import Shard, survey
 from melmill.errors import SHORTAGES
 from melmill.partitions import runs_of
 from melmill.storage import StoragePath
 
-SCHEMA = pa.schema({"name": pa.string(), "size": pa.int64(), "entries": pa.binary(), "sums": pa.binary()})
+SCHEMA = pa.schema({"name": pa.string(), "size": pa.int64(), "rows": pa.binary(), "sums": pa.binary()})
 SHARDS_PER_GROUP = 32
 UNREADABLE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
 
@@ -102,9 +102,21 @@ def read_cache(dataset: StoragePath, groups: list[int]) -> Iterator[Shard]:
             for group in groups:
                 for row in file.read_row_group(group, use_threads=False).to_pylist():
                     sums = np.frombuffer(row["sums"]).reshape(2, -1)
-                    yield Shard(row["name"], row["size"], np.frombuffer(row["entries"], ENTRY), sums)
+                    yield Shard(row["name"], row["size"], entries_in(row), sums)
     except UNREADABLE:
         return
+
+
+def entries_in(row: dict[str, bytes]) -> np.ndarray:
+    if "rows" in row:
+        return np.frombuffer(row["rows"], ENTRY)
+    older = np.frombuffer(row["entries"], FIRST_ENTRY)
+    entries = np.zeros(len(older), ENTRY)
+    for name, *_ in FIRST_ENTRY.descr[:-1]:
+        entries[name] = older[name]
+    entries["audio_stats"] = np.nan
+    entries["audio_stats"][:, : len(FIRST_STATS)] = older["audio_stats"]
+    return entries
 
 
 def write_cache(path: str, parts: Iterable[list[Shard]]) -> None:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from melmill.dataset import rows
 from melmill.dataset.rows import Address
-from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, Header, Layout, hash_id
+from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, Header, Layout, hash_id, read_columns
 from melmill.errors import Damaged, Outdated, Refused, explain
 from melmill.storage import StoragePath
 
@@ -24,7 +24,7 @@ def read_index(dataset: StoragePath, columns: Sequence[str]) -> tuple[Header, pa
         with place.random_access() as source:
             file = pq.ParquetFile(source, read_dictionary=["shard"], page_checksum_verification=True)
             header = Header.from_mapping(json.loads(file.metadata.metadata[METADATA]))
-            return header, file.read(list(columns), use_threads=False)
+            return header, read_columns(file, columns)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise Damaged(f"cannot read {place}: {explain(error)}. `melmill run` rebuilds it.") from error
 

@@ -1,5 +1,6 @@
 """What a dataset's rows hold, and how feature values are stored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,16 +10,23 @@ import xxhash
 
 from melmill.errors import Refused
 from melmill.padding import LHOTSE_PADDING, WHISPER_PADDING, Padding
+from melmill.tables import with_columns
 
 FORMAT_VERSION = 2
 METADATA = b"melmill"
-AUDIO_STATS = ("peak", "rms", "clipped", "silence", "bandwidth")
+FIRST_STATS = ("peak", "rms", "clipped", "silence", "bandwidth")
+AUDIO_STATS = (*FIRST_STATS, "flat_tops", "quiet", "top_frequency")
+# The columns that the first release did not write, with what stands for them.
+LATER_COLUMNS = {
+    **dict.fromkeys(AUDIO_STATS[len(FIRST_STATS) :], np.float32("nan")),
+    "audio_hash": np.uint64(0),
+}
 # What a fingerprint is made of, hashed one by one so that a plan can say which of them changed.
 TRAITS = ("source", "audio", "span", "channel", "transforms")
 ORIGIN = np.dtype([("content", "<u8"), ("traits", "<u4", len(TRAITS))])
 PAGE = np.dtype([("offset", "<u8"), ("size", "<u4")])
 # A stored row, as the catalog knows it.
-ENTRY = np.dtype(
+FIRST_ENTRY = np.dtype(
     [
         ("fingerprint", "<u8", 2),
         ("id", "<u8"),
@@ -29,7 +37,15 @@ ENTRY = np.dtype(
         ("row", "<u4"),
         ("page", PAGE),
         ("checksum", "<u8"),
+        ("audio_stats", "<f4", len(FIRST_STATS)),
+    ]
+)
+ENTRY = np.dtype(
+    [
+        *FIRST_ENTRY.descr[:-1],
         ("audio_stats", "<f4", len(AUDIO_STATS)),
+        ("audio_hash", "<u8"),
+        ("has_all_columns", "?"),
     ]
 )
 COLUMNS = {
@@ -46,6 +62,7 @@ COLUMNS = {
     "checksum": pa.uint64(),
     **dict.fromkeys(AUDIO_STATS, pa.float32()),
     "origin": pa.binary(),
+    "audio_hash": pa.uint64(),
 }
 ADDRESS_NUMBERS = ("offset", "size", "num_frames", "checksum")
 INDEX = pa.schema(
@@ -63,6 +80,7 @@ INDEX = pa.schema(
         "duration": pa.float64(),
         "text": pa.string(),
         **dict.fromkeys(AUDIO_STATS, pa.float32()),
+        "audio_hash": pa.uint64(),
     }
 )
 REJECTS = pa.schema(
@@ -148,6 +166,15 @@ def first_release_type(features: dict[str, Any]) -> str:
 def shard_schema(layout: Layout) -> pa.Schema:
     values = pa.list_(pa.field("element", pa.from_numpy_dtype(layout.dtype), nullable=False))
     return pa.schema([pa.field("features", values, nullable=False), *COLUMNS.items()])
+
+
+def read_columns(file: Any, names: Sequence[str]) -> pa.Table:
+    """Of a shard or an index, of any release."""
+    absent = {name: value for name, value in LATER_COLUMNS.items() if name not in file.schema_arrow.names}
+    table = file.read([name for name in names if name not in absent], use_threads=False)
+    return with_columns(
+        table, **{name: np.full(len(table), absent[name]) for name in names if name in absent}
+    )
 
 
 def hash_id(cut_id: str) -> int:

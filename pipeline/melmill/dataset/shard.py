@@ -150,6 +150,8 @@ def to_entries(table: pa.Table, row_group: int, places: np.ndarray) -> np.ndarra
     for field, column in ("first_frame", "first_frame"), ("frames", "num_frames"), ("checksum", "checksum"):
         entries[field] = table[column].to_numpy()
     entries["audio_stats"] = np.column_stack([table[name].to_numpy() for name in AUDIO_STATS])
+    entries["audio_hash"] = table["audio_hash"].to_numpy()
+    entries["has_all_columns"] = True
     return entries
 
 
@@ -158,9 +160,10 @@ def survey(place: StoragePath) -> Shard:
     with place.random_access() as source:
         file = pq.ParquetFile(source, pre_buffer=place.remote)
         metadata = file.metadata.metadata
-        table = file.read(list(COLUMNS), use_threads=False)
+        table = schema.read_columns(file, list(COLUMNS))
         Header.from_mapping(json.loads(metadata[METADATA]))
         entries = to_entries(table, 0, np.frombuffer(base64.b64decode(metadata[PAGES.encode()]), PAGE))
+        entries["has_all_columns"] = COLUMNS.keys() <= set(file.schema_arrow.names)
         sizes = np.array([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
         entries["row_group"] = np.repeat(np.arange(len(sizes)), sizes)
         entries["row"] = np.arange(len(table)) - np.repeat(np.cumsum(sizes) - sizes, sizes)

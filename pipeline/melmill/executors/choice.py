@@ -9,12 +9,14 @@ from functools import cached_property
 from melmill.errors import Refused
 from melmill.executors.local import LocalExecutor, count_cpus
 from melmill.executors.pools import PoolExecutor
+from melmill.helper_process import SPARES
 
 # In expected seconds of one core. The driver does less than this itself, sooner than it could hand it out.
 DRIVER_SECONDS = 1.5
 # Planning without Ray keeps the manifest in the driver's memory, so there is a limit to it.
 LOCAL_PLANNING_SECONDS = 20
 LOCAL_CLOCK_SECONDS = 60
+EARLY_HELPERS = 8
 
 
 def has_gpu() -> bool:
@@ -40,10 +42,16 @@ class Executors(ExitStack):
         if choice == "auto" and (device == "cuda" or is_cluster_in_sight(address)):
             self.choice = "ray"
 
+    def keep_helpers(self, starts_now: bool) -> None:
+        """Those that plan go on to compute."""
+        is_local = self.choice != "ray" and not (self.device == "auto" and has_gpu())
+        self.enter_context(SPARES.kept(min(EARLY_HELPERS, count_cpus()) if is_local and starts_now else 0))
+
     @cached_property
     def ray(self) -> PoolExecutor:
         from melmill.executors.ray.executor import open_executor
 
+        SPARES.close()
         return self.enter_context(open_executor(self.address))
 
     @property
@@ -51,8 +59,8 @@ class Executors(ExitStack):
         """Work that is expected to take longer needs no closer estimate."""
         return LOCAL_PLANNING_SECONDS if self.choice == "auto" else DRIVER_SECONDS
 
-    def for_planning(self, seconds: float) -> PoolExecutor:
-        if seconds <= DRIVER_SECONDS:
+    def for_planning(self, seconds: float, reads_audio: bool = False) -> PoolExecutor:
+        if seconds <= DRIVER_SECONDS and not reads_audio:
             return LocalExecutor()
         if self.choice == "local" or (self.choice == "auto" and seconds <= LOCAL_PLANNING_SECONDS):
             return LocalExecutor(parses_in_helpers=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 from melmill.errors import Failed, MelmillError
 from melmill.executors.pools import MakeWorker, PoolRequest, Pools, PoolSize, fit_to_memory
-from melmill.helper_process import Died, HelperProcess, Pulse
+from melmill.helper_process import SPARES, Died, Pulse, start_helper
 from melmill.partitions import Handle, Many, Routed
 from melmill.tables import split
 
@@ -115,19 +115,26 @@ def make_parser(parse: Callable[[Any], Any], _: Pulse) -> Callable[..., Iterator
 
 class Parser:
     def __init__(self, parse: Callable[[Any], Any]) -> None:
-        self.helper = HelperProcess(partial(make_parser, parse))
+        self.helper = start_helper(partial(make_parser, parse))
+        self.is_busy = False
 
     def __call__(self, numbered: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
         try:
+            self.is_busy = True
             yield from self.helper.request(numbered)
+            self.is_busy = False
         except Died:
             raise Failed(f"a process that read the inputs died, with {self.helper.close()}") from None
 
     def stop(self) -> None:
-        self.helper.kill()
+        if self.is_busy:
+            self.helper.kill()
 
     def close(self) -> None:
-        self.helper.close()
+        if self.is_busy:
+            self.helper.close()
+        else:
+            SPARES.give_back(self.helper)
 
 
 def in_threads(

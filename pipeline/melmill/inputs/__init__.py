@@ -1,6 +1,16 @@
 """The input formats. To add one, write its file, and list it here."""
 
-from melmill.inputs import audio_files, cut_manifests, kaldi, recordings, shar
+from melmill.inputs import (
+    audio_files,
+    cut_manifests,
+    kaldi,
+    nemo,
+    parquet,
+    recordings,
+    shar,
+    tables,
+    webdataset,
+)
 from melmill.inputs.base import Format
 
 # The first that knows an input reads it.
@@ -9,6 +19,10 @@ TABLE: list[Format] = [
     shar.FORMAT,
     audio_files.FOLDERS,
     audio_files.FILES,
+    nemo.FORMAT,
     recordings.FORMAT,
+    tables.FORMAT,
     cut_manifests.FORMAT,
+    webdataset.FORMAT,
+    parquet.FORMAT,
 ]

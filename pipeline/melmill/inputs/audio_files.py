@@ -7,6 +7,7 @@ from functools import partial
 from melmill.errors import Refused, Reject, explain
 from melmill.inputs.base import Chunk, Format, Input, Item, Part, ReadSettings, no_cut, to_chunks, whole_cut
 from melmill.inputs.probes import SECONDS_EACH, Prober, remembered_files
+from melmill.inputs.splits import split_of
 from melmill.sources import Source
 from melmill.storage import StoragePath
 from melmill.words import printable
@@ -48,12 +49,14 @@ def walk(folder: str, prefix: str, seen: set[str]) -> Iterator[str]:
             yield from walk(os.path.join(folder, name), prefix + name, seen)
 
 
-def folder_chunks(folder: StoragePath, settings: ReadSettings) -> Iterator[Chunk]:
+def folder_chunks(folder: StoragePath, split: str | None, settings: ReadSettings) -> Iterator[Chunk]:
     names: Iterable[str] = filter(is_audio, files_under(folder))
     if settings.trust_stored:
         prefix = (folder / "").url
         remembered = remembered_files(settings.dataset, settings.token, prefix)
         names = sorted({*names, *(path.removeprefix(prefix) for path in remembered)})
+    if split:
+        names = (name for name in names if split_of(name) == split)
     chunks = file_chunks(f"{folder}, audio file", ((name, (folder / name).url) for name in names), settings)
     if (first := next(chunks, None)) is None:
         raise Refused(f"{folder} holds no audio files or corpus. Manifests are named one by one.")
@@ -77,7 +80,7 @@ def to_cuts(items: list[Item], prober: Prober) -> Iterator[Item]:
 
 
 def folder_parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
-    return [partial(folder_chunks, given.place, settings) for given in inputs]
+    return [partial(folder_chunks, given.place, given.audio_split, settings) for given in inputs]
 
 
 def loose_parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:

@@ -6,7 +6,7 @@ turns a chunk into cuts.
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,7 +19,16 @@ if TYPE_CHECKING:
     from melmill.inputs.probes import Prober
 
 REJECTED = "Rejected"  # the type of what stands for a cut whose audio could not be found or opened
+SKIPPED = "Skipped"  # and for one that its manifest says to leave out
 SECONDS_PER_BYTE = 5e-8  # that it takes to plan the cuts in some JSON
+
+
+class Columns(NamedTuple):
+    """Those that the user has chosen."""
+
+    audio: str | None = None
+    text: str | None = None
+    id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,8 @@ class ReadSettings:
     trust_stored: bool = False
     patience: float = 120.0  # seconds
     chunk_bytes: int = 4 << 20
+    columns: Columns = Columns()
+    split: str | None = None
 
 
 class Item(NamedTuple):
@@ -54,6 +65,7 @@ class Chunk(NamedTuple):
     seconds: float = 0.0  # that `to_cuts` is expected to take
     # For a task that begins in mid-file: its numbers count on from the last number of the chunk before.
     counts_on: bool = False
+    reads_audio: bool = False  # in bulk, which the driver never does
 
     @property
     def cost(self) -> float:
@@ -72,11 +84,36 @@ class BadLine(Refused):
         self.fault = fault
 
 
+@dataclass(eq=False)
 class Input:
-    """A file or folder that the user named, and what the formats want to see of it."""
+    """A file or folder that the user named, or a file in that, and what the formats want to see of it."""
 
-    def __init__(self, place: StoragePath) -> None:
-        self.place = place
+    place: StoragePath
+    columns: Columns = Columns()
+    root: StoragePath | None = None  # the folder in which it was found
+    audio_split: str | None = None  # if only the audio in that split's folders counts
+    companions: list[StoragePath] = field(default_factory=list)
+
+    def member(self, name: str) -> "Input":
+        return Input(self.place / name, self.columns, self.place)
+
+    def narrowed(self, split: str | None) -> "Input":
+        return replace(self, audio_split=split)
+
+    @property
+    def name(self) -> str:
+        return self.place.url.removeprefix((self.root / "").url) if self.root else self.place.name
+
+    @property
+    def suffix(self) -> str:
+        from melmill.inputs.lines import suffix_of
+
+        return suffix_of(self.place)
+
+    def begins_with(self, mark: bytes, at: int = 0) -> bool:
+        from melmill.inputs.lines import head_of
+
+        return head_of(self.place).startswith(mark, at)
 
     @cached_property
     def is_folder(self) -> bool:
@@ -98,6 +135,9 @@ class Format(NamedTuple):
     knows: Callable[[Input], bool]
     parts: Callable[[list[Input], ReadSettings], Iterable[Part]]
     gathers: bool = False  # whether it takes all its inputs at once, after the others
+    takes_along: Callable[[Input, Input], bool] | None = (
+        None  # whether the second is a companion of the first
+    )
 
 
 def to_chunks(
@@ -141,3 +181,7 @@ def whole_cut(cut_id: str, recording: dict[str, Any], supervisions: list[dict[st
 
 def no_cut(cut_id: str, reject: Reject) -> Cut:
     return {"id": cut_id, "type": REJECTED, **vars(reject)}
+
+
+def skipped(cut_id: str, rule: str, message: str) -> Cut:
+    return {"id": cut_id, "type": SKIPPED, "rule": rule, "message": message}

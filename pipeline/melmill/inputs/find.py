@@ -6,19 +6,23 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
+from braceexpand import braceexpand
+
 from melmill.errors import Refused, explain
-from melmill.inputs import TABLE
+from melmill.inputs import TABLE, audio_files, corpus_folders
 from melmill.inputs.base import Format, Input, Part, ReadSettings, to_chunks
 from melmill.storage import StoragePath
+
+MOST_NAMES = 1_000_000
 
 
 def expand(inputs: Sequence[str]) -> list[StoragePath]:
     """A name that exists is itself, whatever marks it holds. Any other is a pattern."""
     places = []
-    for name in inputs:
+    for name in (name for given in inputs for name in without_braces(given)):
         place = StoragePath.of(name)
         try:
             found = [place] if place.exists() else matching(name, place)
@@ -30,6 +34,22 @@ def expand(inputs: Sequence[str]) -> list[StoragePath]:
             )
         places += found
     return list(dict.fromkeys(places))
+
+
+def without_braces(name: str) -> list[str]:
+    """Such as `{000..127}`, which NeMo also writes as `_OP_000..127_CL_`."""
+    pattern = name.replace("_OP_", "{").replace("_CL_", "}")
+    if "{" not in pattern or os.path.exists(name):
+        return [name]
+    if any(len(number) > 7 for number in re.findall(r"(?<=[{.])\d+(?=\.\.|\})", pattern)):
+        raise Refused(f"{name} makes more than {MOST_NAMES:,} names")
+    try:
+        names = list(islice(braceexpand(pattern, escape=False), MOST_NAMES + 1))
+    except ValueError:  # they do not pair up
+        return [name]
+    if len(names) > MOST_NAMES:
+        raise Refused(f"{name} makes more than {MOST_NAMES:,} names")
+    return names
 
 
 def matching(name: str, place: StoragePath) -> list[StoragePath]:
@@ -50,12 +70,33 @@ def format_of(given: Input) -> Format:
             return candidate
     if given.place.name == "wav.scp":
         raise Refused(f"{given.place}: name the folder that holds it")
-    raise Refused(f"{given.place}: a manifest's name ends in .jsonl, .json or .yaml; gzipped or not")
+    kinds = "a manifest's name ends in .jsonl, .json or .yaml, and a table's in .tsv or .csv; gzipped or not"
+    raise Refused(f"{given.place} is not audio, Parquet or tar; {kinds}")
+
+
+def with_formats(places: Sequence[StoragePath], settings: ReadSettings) -> dict[Input, Format]:
+    formats: dict[Input, Format] = {}
+    has_folders = False
+    for named in (Input(place, settings.columns) for place in places):
+        if (kind := format_of(named)) is audio_files.FOLDERS:
+            formats |= {given: format_of(given) for given in corpus_folders.members(named, settings.split)}
+            has_folders = True
+        else:
+            formats[named] = kind
+    if settings.split and not has_folders:
+        raise Refused("--split chooses among the files in a dataset's folder: name that folder")
+    taken = set()
+    for given, kind in formats.items():
+        if kind.takes_along:
+            companions = [other for other in formats if kind.takes_along(given, other)]
+            given.companions = [other.place for other in companions]
+            taken.update(companions)
+    return {given: kind for given, kind in formats.items() if given not in taken}
 
 
 def parts_of(places: Sequence[StoragePath], settings: ReadSettings) -> list[Part]:
-    inputs = [Input(place) for place in places]
-    formats = {given: format_of(given) for given in inputs}
+    formats = with_formats(places, settings)
+    inputs = list(formats)
     parts: list[Part] = []
     for kind, run in groupby((given for given in inputs if not formats[given].gathers), formats.__getitem__):
         parts += kind.parts(list(run), settings)

@@ -43,6 +43,11 @@ def opened(place: StoragePath) -> Iterator[IO[bytes]]:
         raise Refused(f"cannot read {place}: {explain(error).removesuffix(f': {place}')}") from None
 
 
+def head_of(place: StoragePath) -> bytes:
+    with opened(place) as file:
+        return file.read(512)
+
+
 def is_json_lines(place: StoragePath) -> bool:
     """A `.json` file that starts with an object holds one on each line, as NeMo's manifests do."""
     if suffix_of(place) != ".json":
@@ -52,7 +57,23 @@ def is_json_lines(place: StoragePath) -> bool:
     return head.startswith(b"{") and bool(head[1:].partition(b"\n")[0].strip())
 
 
-def file_parts(place: StoragePath, size: int, to_cuts: ToCuts | None = None) -> list[Part]:
+def file_parts(
+    place: StoragePath,
+    size: int,
+    to_cuts: ToCuts | None = None,
+    seconds_each: float = 0.0,
+    reads_audio: bool = False,
+) -> list[Part]:
+    return [partial(weighed, part, seconds_each, reads_audio) for part in plain_parts(place, size, to_cuts)]
+
+
+def weighed(part: Part, seconds_each: float, reads_audio: bool) -> Iterator[Chunk]:
+    return (
+        chunk._replace(seconds=seconds_each * len(chunk.numbers), reads_audio=reads_audio) for chunk in part()
+    )
+
+
+def plain_parts(place: StoragePath, size: int, to_cuts: ToCuts | None) -> list[Part]:
     if is_gzipped(place) or not is_json_lines(place):
         return [partial(read_chunks, place, size, to_cuts)]
     length = RANGE_CHUNKS * size

@@ -71,7 +71,7 @@ class Prober:
         settings = self.settings
         absolute = [source.under(settings.root) for source in sources]
         known = recall(settings.dataset, settings.token, [key_of(source) for source in absolute])
-        doubted = {s for s in absolute if not (settings.trust_stored and key_of(s) in known)}
+        doubted = dict.fromkeys(s for s in absolute if not (settings.trust_stored and key_of(s) in known))
         files = {source: self.files_of(source) for source in doubted}
         stamps = stamp_all({path for paths in files.values() for path in paths}, settings.token)
         found: dict[Source, Probe | Reject] = {s: known[key_of(s)] for s in absolute if s not in doubted}
@@ -86,8 +86,13 @@ class Prober:
             else:
                 unknown[source] = own
         with ThreadPoolExecutor(THREADS) as pool:
+            # Threads hide a store's delays and a command's. Cells must be read in order.
+            is_slow = any(
+                source.kind == "command" or (source.is_remote and source.kind != "cell") for source in unknown
+            )
+            run_each: Any = pool.map if is_slow else map
             found |= zip(
-                unknown, pool.map(lambda source: self.measure(source, unknown[source], locate), unknown)
+                unknown, run_each(lambda source: self.measure(source, unknown[source], locate), unknown)
             )
         return list(map(to_recording, names, sources, map(found.__getitem__, absolute)))
 
@@ -173,14 +178,18 @@ def recall(dataset: StoragePath, token: str, keys: list[bytes]) -> dict[bytes, P
     return found
 
 
-def remembered_files(dataset: StoragePath, token: str, folder: str = "") -> Iterable[str]:
-    """The whole files under a folder that were measured once, whether or not they are still there."""
-    prefix = os.fsencode(folder)
+def remembered(dataset: StoragePath, token: str, prefix: bytes) -> Iterable[Probe]:
     for group, (first, last) in enumerate(group_bounds(dataset, token)):
         if first[: len(prefix)] <= prefix <= last:
-            for key in read_group(dataset, token, group):
-                if key.startswith(prefix) and key.endswith(b"\0file"):
-                    yield os.fsdecode(key.removesuffix(b"\0file"))
+            yield from (
+                probe for key, probe in read_group(dataset, token, group).items() if key.startswith(prefix)
+            )
+
+
+def remembered_files(dataset: StoragePath, token: str, folder: str = "") -> Iterable[str]:
+    """The whole files under a folder that were measured once, whether or not they are still there."""
+    keys = (probe.key for probe in remembered(dataset, token, os.fsencode(folder)))
+    return (os.fsdecode(key.removesuffix(b"\0file")) for key in keys if key.endswith(b"\0file"))
 
 
 def save(dataset: StoragePath, learned: Iterable[pa.Table]) -> None:

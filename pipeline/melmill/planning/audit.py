@@ -161,4 +161,6 @@ def duplicate_error(executor: Executor, manifest: Manifest, duplicate: Duplicate
         for section, place in zip(section_of(positions).tolist(), place_in_section(positions).tolist())
     )
     others = f" (as do {ids - 1:,} other ids)" if ids > 1 else ""
-    return Refused(f"duplicate cut id: {cut_id!r} comes twice{others}, at {first} and {second}")
+    is_a_record = any(mark in first for mark in (", row ", ", sample ", ".csv, ", ".tsv, "))
+    advice = ". Choose other ids with --id-column NAME, or --id-column none." if is_a_record else ""
+    return Refused(f"duplicate cut id: {cut_id!r} comes twice{others}, at {first} and {second}{advice}")

@@ -19,7 +19,7 @@ BLOCKS_PER_TASK = 64
 
 
 class Manifest(NamedTuple):
-    sections: list[Handle]  # of tables with the columns of `Row`, a `position` and a `label`
+    sections: list[Handle]  # of tables with the columns of `Row`, a `position`, `input_order` and `label`
     rows: int
     probes: list[Handle]  # of tables of the lengths that were learned
 
@@ -92,7 +92,8 @@ def join_blocks(
     offsets = np.array([numbering.offset for numbering in numberings], np.uint32)
     labels = pa.DictionaryArray.from_arrays(owners, pa.array([one.label for one in numberings], pa.string()))
     lines = column(rows, "line") + offsets[owners]
-    return with_columns(rows, line=lines, label=labels, position=positions_in(section, len(rows)))
+    positions = positions_in(section, len(rows))
+    return with_columns(rows, line=lines, label=labels, position=positions, input_order=positions)
 
 
 def join_probes(blocks: Iterable[Block]) -> pa.Table:

@@ -1,5 +1,6 @@
 """Joins the manifest with what is stored. A run does so before it computes, and again after."""
 
+from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
@@ -8,11 +9,12 @@ from melmill.errors import Reject
 from melmill.partitions import Executor, Handle
 from melmill.planning import join
 from melmill.planning.audit import Audit, audit
+from melmill.planning.late_steps import UNMEASURED, judge
 from melmill.planning.manifest import Manifest
 from melmill.planning.outcomes import Tally, settle, tally
 from melmill.planning.rows import SECTION_SHIFT
+from melmill.planning.settings import ScanSettings
 from melmill.planning.stored import Stored
-from melmill.storage import StoragePath
 
 
 class Plan(NamedTuple):
@@ -25,18 +27,21 @@ class Plan(NamedTuple):
 
 def make_plan(
     executor: Executor,
-    dataset: StoragePath,
+    settings: ScanSettings,
     manifest: Manifest,
     stored: Stored,
     first: Plan | None = None,
     failures: Mapping[int, Reject] | None = None,
 ) -> Plan:
     """`first` is the plan that the workers were given, and `failures` are their rejects, by position."""
+    dataset = settings.reading.dataset
     by_section: list[dict[int, Reject]] = [{} for _ in manifest.sections]
     for position, reject in (failures or {}).items():
         by_section[position >> SECTION_SHIFT][position] = reject
     placements = join.place(executor, manifest, stored)
     outcomes = executor.map(partial(settle, dataset), manifest.sections, placements, by_section)
+    outcomes, unmeasured = judge(executor, settings.header, manifest, outcomes, settings.stored_steps)
     found = audit(executor, dataset, manifest, outcomes, stored)
     tallies = executor.map(tally, manifest.sections, outcomes, first.outcomes if first else outcomes)
-    return Plan(manifest, stored, outcomes, sum(executor.values(tallies), Tally()), found)
+    total = sum(executor.values(tallies), Tally(warnings=Counter({UNMEASURED: unmeasured})))
+    return Plan(manifest, stored, outcomes, total, found)

@@ -8,7 +8,7 @@ from melmill import cuts
 from melmill.cuts import Cut
 from melmill.dataset.keys import STORAGE_TYPE
 from melmill.errors import Refused, Reject
-from melmill.inputs.base import REJECTED, Item
+from melmill.inputs.base import REJECTED, SKIPPED, Item
 from melmill.lhotse_faults import blaming_the_cut
 from melmill.planning import published_form
 from melmill.planning.moves import Moves
@@ -18,7 +18,7 @@ from melmill.sources import BYTES, Source, holds_a_cut, resolve
 from melmill.steps.base import Unusable
 
 TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
-TIMES = {"MixedCut": (), REJECTED: (), "PaddingCut": ("duration",)}
+TIMES = {"MixedCut": (), REJECTED: (), SKIPPED: (), "PaddingCut": ("duration",)}
 BYTES_MARK = BYTES.encode()
 CHANNELS_ADVICE = "pass --channels mix, --channels split, or --channels with one of them"
 
@@ -34,7 +34,7 @@ def check_fields(cut: Any) -> None:
     if not isinstance(cut, dict):
         raise Refused("expected a cut, which is a JSON object")
     kind = cut.get("type")
-    if kind not in TYPES and kind != REJECTED:
+    if kind not in TYPES and kind not in (REJECTED, SKIPPED):
         raise Refused(f"expected a cut, whose type is one of {', '.join(TYPES[:4])}; found {str(kind)[:50]}")
     if type(cut["id"]) not in (str, int) or cut["id"] == "":
         raise Refused("id must be text, and not empty")
@@ -72,6 +72,8 @@ class Preparer:
         check_fields(cut := item.value)
         if cut["type"] == REJECTED:
             yield Unusable(cut["id"], Reject(cut["reason"], cut["message"], cut["source"]))
+        elif cut["type"] == SKIPPED:
+            yield Dropped(cut["id"], cut["rule"], cut["message"])
         elif item.text and self.needs_nothing(cut, item.text):
             yield Prepared(cut, item.text, is_as_shown=True)
         else:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import xxhash
 
 from melmill import cuts
+from melmill.audio.cells import close_cursor
 from melmill.audio.stamps import Stamp, stamp_all
 from melmill.dataset.schema import hash_id
 from melmill.errors import MelmillError, Refused, Reject
@@ -74,6 +75,7 @@ def scan(settings: ScanSettings, chunk: Chunk) -> Block:
     except BadLine as error:
         rows = []
         bad_line = error
+    close_cursor()
     return Block(
         from_records(rows, ROWS), prober.table(), chunk.label, chunk.numbers[-1], chunk.counts_on, bad_line
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from melmill.dataset.schema import Header
 from melmill.extractors.base import Extractor
 from melmill.inputs.base import ReadSettings
-from melmill.steps.base import Step
+from melmill.steps.base import Step, StoredStep
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class ScanSettings:
     header: Header
     resampler: str
     steps: tuple[Step, ...] = ()
+    stored_steps: tuple[StoredStep, ...] = ()
     channels: str | None = None
     moved_audio: tuple[str, ...] = ()
     publishes_absolute_paths: bool = False

@@ -19,7 +19,18 @@ from melmill.tables import column, joined, look_up, mixed, split
 
 BYTES_PER_ROW = 10_000  # in a shard, if its cuts are short
 # What a manifest's row learns from the stored one that it is paired with.
-ADDRESS = ("part", "shard", "row_group", "row", "offset", "size", "num_frames", "checksum", *AUDIO_STATS)
+ADDRESS = (
+    "part",
+    "shard",
+    "row_group",
+    "row",
+    "offset",
+    "size",
+    "num_frames",
+    "checksum",
+    *AUDIO_STATS,
+    "audio_hash",
+)
 
 
 class Stored(NamedTuple):
@@ -71,6 +82,7 @@ def rows_of(number: int, part: CatalogPart) -> pa.Table:
             "size": entries["page"]["size"],
             "num_frames": entries["frames"],
             "checksum": entries["checksum"],
+            "audio_hash": entries["audio_hash"],
             **dict(zip(AUDIO_STATS, entries["audio_stats"].T)),
         }
     )

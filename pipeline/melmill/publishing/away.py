@@ -1,4 +1,4 @@
-"""Finds the unpublished rows that `compact` must keep, because they cannot be computed again."""
+"""Finds the unpublished rows that `compact` must keep, because they cannot be computed again, or would be."""
 
 from functools import cached_property
 
@@ -50,3 +50,11 @@ class AwayAudio:
         paths = [path for path in remembered_files(self.dataset, self.token) if source_trait(path) in wanted]
         gone = [path for path, stamp in stamp_all(paths, self.token).items() if isinstance(stamp, Reject)]
         return np.isin(sources, list(map(source_trait, gone)))
+
+
+def is_filtered(dataset: StoragePath, rows: pa.Table) -> np.ndarray:
+    """For each stored row, whether a step has dropped its cut for what the row says of it."""
+    if not len(rows) or not (dataset / "filtered.parquet").exists():
+        return np.zeros(len(rows), bool)
+    listed = from_hex(read_list(dataset / "filtered.parquet", ["fingerprint"])["fingerprint"].to_pylist())
+    return np.isin(column(rows, "fingerprint_high"), listed[:, 0])

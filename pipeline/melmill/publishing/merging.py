@@ -17,7 +17,7 @@ from melmill.dataset.shard import Shard, ShardWriter, is_intact, read_notes
 from melmill.errors import Damaged
 from melmill.planning.stored import ADDRESS, group_by_shard, is_among, rows_of
 from melmill.planning.units import MAX_SHARD_ROWS
-from melmill.publishing.away import AwayAudio
+from melmill.publishing.away import AwayAudio, is_filtered
 from melmill.storage import StoragePath
 from melmill.tables import column, joined, key_of, look_up, with_columns
 
@@ -79,11 +79,7 @@ def compact_part(
     placements = with_columns(rows_of(number, result).select(ADDRESS), position=np.concatenate(positions))
 
     spare = stored.filter(~is_among(stored, [cuts]) & ~np.isin(column(stored, "shard"), unfinished))
-    kept = (
-        spare[:0]
-        if settings.drops_missing
-        else worth_keeping(settings, spare, stored.filter(is_among(stored, [cuts])))
-    )
+    kept = worth_keeping(settings, spare, stored.filter(is_among(stored, [cuts])))
     result.shards += [
         merged(settings, [selection], KEPT) for selection in select(part, kept, is_published=False)
     ]
@@ -91,8 +87,9 @@ def compact_part(
 
 
 def worth_keeping(settings: MergeSettings, spare: pa.Table, live: pa.Table) -> pa.Table:
-    """One copy of each row that cannot be computed again. A killed compaction leaves two."""
-    spare = spare.filter(AwayAudio(settings.dataset, settings.token).covers(spare))
+    """One copy of each row that cannot be computed again, or that the next run would compute only to drop."""
+    is_away = False if settings.drops_missing else AwayAudio(settings.dataset, settings.token).covers(spare)
+    spare = spare.filter(is_away | is_filtered(settings.dataset, spare))
     same = ("fingerprint_high", "id_hash", "first_frame", "checksum")
     keys = key_of(spare, *same)
     return spare.filter(
@@ -112,8 +109,11 @@ def select(part: CatalogPart, wanted: pa.Table, is_published: bool) -> list[Sele
 
 
 def is_exact(selection: Selection) -> bool:
-    """Whether the shard holds just these rows, under their present ids."""
-    if len(selection.numbers) != len(selection.shard.entries):
+    """Whether the shard holds just these rows, under their present ids, and with all of today's columns."""
+    if (
+        len(selection.numbers) != len(selection.shard.entries)
+        or not selection.entries["has_all_columns"].all()
+    ):
         return False
     return selection.cuts is None or bool(
         (selection.entries["id"] == column(selection.cuts, "id_hash")).all()
@@ -162,10 +162,7 @@ def merged(settings: MergeSettings, group: list[Selection], folder: str) -> tupl
 
 def copy_rows(dataset: StoragePath, selection: Selection, place: StoragePath, writer: ShardWriter) -> None:
     with place.random_access() as source:
-        file = pq.ParquetFile(source)
-        table = file.read([name for name in COLUMNS if name in file.schema_arrow.names]).take(
-            selection.numbers
-        )
+        table = schema.read_columns(pq.ParquetFile(source), list(COLUMNS)).take(selection.numbers)
     if selection.cuts is not None:
         table = with_columns(table, id=selection.cuts["id"], recording_id=selection.cuts["recording_id"])
     entries = selection.entries

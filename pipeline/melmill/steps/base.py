@@ -4,6 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from melmill.dataset.schema import Header
 from melmill.errors import Reject
 
 
@@ -14,6 +18,7 @@ class Flag(NamedTuple):
     value: str | None  # its name in the help; None for a switch
     help: str
     option: str | None = None  # of the step, that it sets
+    repeats: bool = False
 
 
 class Filtered(NamedTuple):
@@ -43,6 +48,30 @@ class Step:
     def check(self) -> None:
         """Raises `Refused` if the options make no sense."""
 
+    def resolved(self) -> "Step":
+        """With its paths made absolute, for the workers."""
+        return self
+
     def apply(self, cut: Any) -> Iterator[Any]:
         """The cuts that it makes of one, and a `Filtered` or `Unusable` for each that it leaves out."""
         yield cut
+
+
+@dataclass(frozen=True)
+class StoredStep(Step):
+    """It judges cuts by what is stored with them, when they are published. So a change computes nothing."""
+
+    def compares_audio(self, header: Header, own_rows_allow: bool) -> bool:
+        """Whether cuts are matched by their `audio_hash`. Older rows have only their features' `checksum`."""
+        return own_rows_allow
+
+    def drop(self, cuts: pa.Table, by_audio: bool) -> Iterator[tuple[int, str]]:
+        """The number of each cut to drop, and why. `cuts` come from `measures.of_cuts`, matches together."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class OrderingStep(Step):
+    def keys(self, id_hashes: np.ndarray) -> np.ndarray:
+        """Cuts are published in the order of these, which should spread over all 64 bits."""
+        raise NotImplementedError

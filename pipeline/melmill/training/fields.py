@@ -18,12 +18,6 @@ GIVEN_ANYWAY = ("id", "text", "features")
 BATCH_ROWS = 50_000
 
 
-def fields_of(cut: cuts.Cut) -> dict[str, Any]:
-    """Where names meet, the cut's own field wins over a custom one, and both over its first supervision's."""
-    supervision: dict[str, Any] = next(iter(cut.get("supervisions") or ()), {})
-    return (supervision.get("custom") or {}) | supervision | (cut.get("custom") or {}) | cut
-
-
 def read_table(dataset: StoragePath, names: Sequence[str]) -> tuple[Header, pa.Table]:
     """The column `fields` holds each cut's as JSON, after its start and its duration."""
     names = [name for name in ([names] if isinstance(names, str) else names) if name not in GIVEN_ANYWAY]
@@ -35,7 +29,7 @@ def read_table(dataset: StoragePath, names: Sequence[str]) -> tuple[Header, pa.T
     rows = []
     known: set[str] = set()
     for one in published_cuts(dataset):
-        fields = fields_of(one.cut)
+        fields = cuts.fields_of(one.cut, next(cuts.supervisions_of(one.cut), {}))
         known |= fields.keys()
         chosen = cuts.dumps(
             [one.cut["start"], one.cut["duration"], {name: fields.get(name) for name in names}]

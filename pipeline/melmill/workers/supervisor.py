@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from melmill import cuts
 from melmill.errors import Failed, Reject
-from melmill.helper_process import IDLE, Died, HelperProcess, Hung, Pulse, printed
+from melmill.helper_process import IDLE, Died, Hung, Pulse, printed, start_helper
 from melmill.planning.units import portions
 from melmill.sources import Source
 from melmill.workers.receipts import Receipt
@@ -67,9 +67,7 @@ class Supervisor:
         self.settings = settings
         self.paths = paths
         folder = settings.root.url if os.path.isdir(settings.root.url) else "/"
-        self.start = partial(
-            HelperProcess, partial(UnitWorker, settings, make_sink), settings.threads, folder
-        )
+        self.start = partial(start_helper, partial(UnitWorker, settings, make_sink), settings.threads, folder)
         self.helper = self.start()
         self.is_stopped = False
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from melmill import cuts
 from melmill.audio import loader
@@ -24,7 +25,7 @@ from melmill.sources import Source
 from melmill.words import printable
 from melmill.workers.receipts import Receipt
 from melmill.workers.settings import DecodeSettings
-from melmill_kernels.cpu.measure import levels
+from melmill_kernels.cpu.measure import as_16_bits, levels
 
 LOW_32 = 0xFFFFFFFF
 
@@ -123,7 +124,8 @@ class UnitDecoder:
 
             self.open_cut = position, self.extractor.signals(read, audio.length, seed)
         signal = self.open_cut[1](first_frame)
-        stats = dict(zip(("peak", "rms", "clipped", "silence"), levels(self.samples)))
+        rate = self.extractor.output.sampling_rate
+        stats = levels(self.samples, rate)._asdict()
         if not math.isfinite(stats["rms"]) and not np.isfinite(self.samples).all():
             raise Reject("not_finite", "the audio holds NaN or infinity")
         columns = {
@@ -132,9 +134,10 @@ class UnitDecoder:
             "recording_id": printable(cut["recording"]["id"]) if "recording" in cut else None,
             "start": cut.get("start", 0),
             "duration": cuts.duration_of(cut),
-            "sampling_rate": self.extractor.output.sampling_rate,
+            "sampling_rate": rate,
             "first_frame": first_frame,
             "origin": self.origins[row].tobytes(),
+            "audio_hash": xxhash.xxh3_64_intdigest(as_16_bits(self.samples).data) or 1,
             **stats,
         }
         return Piece(row, position, columns, signal)

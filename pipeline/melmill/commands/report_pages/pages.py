@@ -3,48 +3,37 @@
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 import pyarrow.parquet as pq
 
 from melmill.commands.report_pages import pictures
 from melmill.commands.report_pages.markup import Html, clipped, page, section, table, tag
+from melmill.commands.report_pages.suspects import Measures
 from melmill.commands.status import RUNS_SHOWN, rejects_by_reason
 from melmill.commands.summary import remedy
 from melmill.dataset import cmvn
 from melmill.dataset.folder import Folder
 from melmill.dataset.index import Index, read_frames
-from melmill.dataset.schema import AUDIO_STATS
 from melmill.errors import Damaged, Refused
 from melmill.words import amount, clock, counted, in_hours
 
-SHOWN, EXAMPLES = 4, 3
+SHOWN = 4
+EXAMPLES = 3
 THUMBNAIL_FRAMES = 3000
 STAGES = ("read", "decode", "kernel", "write")
-QUIET_DECIBELS, SILENT_SHARE, CLIPPED_SHARE, NARROW_SHARE = -60, 0.5, 0.001, 0.6
 
 
 class Cuts:
-    """The published cuts, with their audio_stats."""
+    """The published cuts, by their numbers."""
 
     def __init__(self, folder: Folder) -> None:
-        self.folder, self.index = (
-            folder,
-            Index.load(folder.place, "id", "id_hash", "text", "duration", *AUDIO_STATS),
-        )
-        self.header, starts, columns = self.index.header, self.index.bounds[:-1], self.index.table
-        self.durations = columns["duration"].to_numpy()[starts]
-        frames, own = (
-            self.index.numbers["num_frames"].astype(float),
-            {name: columns[name].to_numpy() for name in AUDIO_STATS},
-        )
-
-        def mean(values: np.ndarray) -> np.ndarray:
-            return np.add.reduceat(values * frames, starts) / np.add.reduceat(frames, starts)
-
-        self.peak, self.bandwidth = (np.maximum.reduceat(own[name], starts) for name in ("peak", "bandwidth"))
-        self.clipped, self.silence = mean(own["clipped"]), mean(own["silence"])
-        self.decibels = 10 * np.log10(np.maximum(1e-12, mean(own["rms"].astype(float) ** 2)))
+        self.folder = folder
+        self.index = Index.load(folder.place, "id", "id_hash", "text", "duration")
+        self.header = self.index.header
+        self.durations = self.index.table["duration"].to_numpy()[self.index.bounds[:-1]]
+        self.measures = Measures(folder.place, self.header.sampling_rate)
         try:
             sums = cmvn.from_kaldi_form((folder.place / "cmvn.txt").read())
         except (FileNotFoundError, ValueError, IndexError) as error:
@@ -53,52 +42,30 @@ class Cuts:
 
     def picture(self, cut: int, width: int, frames: int | None = None) -> Html:
         """All pictures share one scale, so a quiet cut looks dark. Long cuts are pooled row by row."""
-        layout, addresses = self.header.layout, self.index.addresses(cut)[: 1 if frames else None]
+        addresses = self.index.addresses(cut)[: 1 if frames else None]
         frames = frames and min(frames, addresses[0].frames)
         stride = max(1, (frames or sum(address.frames for address in addresses)) // width)
-        rows = (read_frames(self.folder.place, layout, [address], 0, frames) for address in addresses)
+        rows = (read_frames(self.folder.place, self.header.layout, [one], 0, frames) for one in addresses)
         pooled = np.concatenate([np.maximum.reduceat(row, np.arange(0, len(row), stride)) for row in rows])
-        low, high = (self.mean - 2 * self.deviation).min(), (self.mean + 2.5 * self.deviation).max()
+        low = (self.mean - 2 * self.deviation).min()
+        high = (self.mean + 2.5 * self.deviation).max()
         return pictures.spectrogram(pooled, low, high, width)
 
     def audio_stats(self, cut: int) -> str:
-        text = f"{self.durations[cut]:,.1f} s, {self.decibels[cut]:.0f} dB, peak {self.peak[cut]:.2f}, "
-        text += f"{self.clipped[cut]:.1%} clipped, {self.silence[cut]:.0%} zeros"
-        return text + (
-            "" if np.isnan(self.bandwidth[cut]) else f", up to {self.bandwidth[cut] / 1000:.1f} kHz"
-        )
-
-    def suspects(self) -> Iterator[tuple[str, np.ndarray]]:
-        """For each kind, its cuts, worst first."""
-        silent = (self.decibels < QUIET_DECIBELS) | (self.silence > SILENT_SHARE)
-        known = self.bandwidth[~np.isnan(self.bandwidth)]
-        narrow = NARROW_SHARE * max(known.max(initial=0), min(8000, self.header.sampling_rate / 2))
-        kinds = {
-            f"Silent: below {QUIET_DECIBELS} dB, or mostly zeros": (silent, self.decibels),
-            f"Clipped: over {CLIPPED_SHARE:.1%} of the samples": (
-                self.clipped > CLIPPED_SHARE,
-                -self.clipped,
-            ),
-            f"Band-limited: little above {narrow / 1000:.1f} kHz": (
-                ~silent & (self.bandwidth < narrow),
-                self.bandwidth,
-            ),
-        }
-        for title, (found, rank) in list(kinds.items())[: 3 if len(known) else 2]:
-            yield title, np.flatnonzero(found)[np.argsort(rank[found], kind="stable")]
+        return f"{self.durations[cut]:,.1f} s, {self.measures.in_words(cut)}"
 
     def figure(self, cut: int) -> Html:
-        name, text = (
-            tag("b", clipped(self.index.value("id", cut), 80)),
-            clipped(self.index.value("text", cut), 80),
-        )
+        name = tag("b", clipped(self.index.value("id", cut), 80))
+        text = clipped(self.index.value("text", cut), 80)
         caption = tag("figcaption", tag("p", name), tag("p", self.audio_stats(cut)), tag("p", text))
         return tag("figure", self.picture(cut, 300, THUMBNAIL_FRAMES), caption)
 
 
-def dataset_page(folder: Folder) -> str:
-    cuts, info = Cuts(folder), folder.info() or {}
-    totals, header = info["totals"], cuts.header
+def dataset_page(cuts: Cuts, list_name: str) -> str:
+    """`list_name` is that of the file beside it that has all the suspicious cuts."""
+    folder = cuts.folder
+    totals = (folder.info() or {})["totals"]
+    header = cuts.header
     tiles = {
         "of audio": in_hours(totals["audio_hours"]),
         "cuts": f"{totals['cuts']:,}",
@@ -119,7 +86,10 @@ def dataset_page(folder: Folder) -> str:
     if len(cuts.index):
         durations = section("Cuts by duration", pictures.histogram(cuts.durations))
         bins = section("Mean and spread per bin", pictures.spread(cuts.mean, cuts.deviation))
-        parts += [tag("div", durations, bins, class_="columns"), section("Suspicious cuts", *galleries(cuts))]
+        parts += [
+            tag("div", durations, bins, class_="columns"),
+            section("Suspicious cuts", *galleries(cuts, list_name)),
+        ]
     parts += [
         section("Rejects", rejects(folder)),
         section("Where the time went", *timing(folder.runs(RUNS_SHOWN))),
@@ -127,9 +97,10 @@ def dataset_page(folder: Folder) -> str:
     return page(folder.place.name, *parts)
 
 
-def galleries(cuts: Cuts) -> Iterator[Html]:
-    for title, found in cuts.suspects():
-        yield tag("h3", f"{title} ({counted(len(found), 'cut')})")
+def galleries(cuts: Cuts, list_name: str) -> Iterator[Html]:
+    yield tag("p", "The worst of each kind. ", tag("a", "The full list", href=f"./{quote(list_name)}"), ".")
+    for kind, rule, found in cuts.measures.suspects():
+        yield tag("h3", f"{kind}: {rule} ({counted(len(found), 'cut')})")
         yield tag("div", *map(cuts.figure, found[:SHOWN]), class_="gallery")
 
 
@@ -181,8 +152,8 @@ def timing(runs: list[dict[str, Any]]) -> list[Html]:
     ]
 
 
-def cut_page(folder: Folder, cut_id: str) -> str:
-    cuts = Cuts(folder)
+def cut_page(cuts: Cuts, cut_id: str) -> str:
+    folder = cuts.folder
     if (cut := cuts.index.find(cut_id)) is None:
         raise Refused(f"{folder.place} has no cut {cut_id!r}; if it was rejected, rejects.parquet says why")
     caption = tag("figcaption", f"{cuts.audio_stats(cut)}. Time runs to the right, and bins upwards.")

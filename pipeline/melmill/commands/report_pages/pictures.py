@@ -9,7 +9,11 @@ import numpy as np
 
 from melmill.commands.report_pages.markup import Html, tag
 
-WIDTH, HEIGHT, LEFT, BOTTOM, MARGIN = 500, 210, 56, 36, 12
+WIDTH = 500
+HEIGHT = 210
+LEFT = 56
+BOTTOM = 36
+MARGIN = 12
 BARS = 40
 SHADES = np.array([(8, 8, 30), (75, 20, 110), (180, 55, 85), (245, 140, 30), (252, 250, 170)])
 Scale = Callable[[np.ndarray], np.ndarray]
@@ -27,7 +31,8 @@ def scale(low: float, high: float, start: float, end: float) -> Scale:
 
 def chart(label: str, xs: tuple[float, float], ys: tuple[float, float], draw: Callable, whole: str) -> Html:
     """`whole` names the axis whose ticks are whole numbers."""
-    x, y = scale(*xs, LEFT, WIDTH - MARGIN), scale(*ys, HEIGHT - BOTTOM, MARGIN)
+    x = scale(*xs, LEFT, WIDTH - MARGIN)
+    y = scale(*ys, HEIGHT - BOTTOM, MARGIN)
     parts = [tag("text", label, x=(LEFT + WIDTH) / 2, y=HEIGHT - 3, text_anchor="middle")]
     for tick in ticks(*ys, whole == "y"):
         parts.append(tag("line", x1=LEFT, x2=WIDTH - MARGIN, y1=y(tick), y2=y(tick)))
@@ -43,7 +48,8 @@ def histogram(durations: np.ndarray) -> Html:
     counts, edges = np.histogram(np.minimum(durations, top), BARS, (0, top))
 
     def bars(x: Scale, y: Scale) -> list[Html]:
-        width, floor = (WIDTH - MARGIN - LEFT) / BARS - 1, HEIGHT - BOTTOM
+        width = (WIDTH - MARGIN - LEFT) / BARS - 1
+        floor = HEIGHT - BOTTOM
         return [
             tag(
                 "rect",
@@ -64,7 +70,9 @@ def histogram(durations: np.ndarray) -> Html:
 
 
 def spread(mean: np.ndarray, deviation: np.ndarray) -> Html:
-    bins, low, high = np.arange(len(mean)), mean - deviation, mean + deviation
+    bins = np.arange(len(mean))
+    low = mean - deviation
+    high = mean + deviation
 
     def band(x: Scale, y: Scale) -> list[Html]:
         def points(at: np.ndarray, values: np.ndarray) -> str:

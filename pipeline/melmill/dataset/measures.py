@@ -1,0 +1,48 @@
+"""What is known of each cut's audio, from the measures that its rows hold."""
+
+import numpy as np
+import pyarrow as pa
+
+from melmill.dataset.index import read_index
+from melmill.dataset.schema import AUDIO_STATS
+from melmill.storage import StoragePath
+from melmill.tables import column, mixed
+
+NAMES = ("level", "peak", "clipping", "silence", "bandwidth")
+ROW_COLUMNS = ("id", "first_frame", "num_frames", "checksum", "audio_hash", *AUDIO_STATS)
+LEAST_POWER = 1e-12
+
+
+def of_cuts(rows: pa.Table) -> pa.Table:
+    """`NAMES`, with the `id`, `checksum` and `audio_hash` of whole cuts, whose rows lie side by side."""
+    first_frames = column(rows, "first_frame")
+    starts = np.flatnonzero(first_frames == 0)
+    frames = column(rows, "num_frames").astype(float)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values * frames, starts) / np.add.reduceat(frames, starts)
+
+    def best(name: str, older: str) -> np.ndarray:
+        return np.where(np.isnan(column(rows, name)), column(rows, older), column(rows, name))
+
+    def joined_hash(name: str) -> np.ndarray:
+        """0 where a row has none."""
+        is_known = np.logical_and.reduceat(column(rows, name) != 0, starts)
+        return np.add.reduceat(mixed(column(rows, name), first_frames), starts) * is_known
+
+    return pa.table(
+        {
+            "id": rows["id"].take(starts),
+            "level": 10 * np.log10(np.maximum(LEAST_POWER, mean(column(rows, "rms").astype(float) ** 2))),
+            "peak": np.maximum.reduceat(column(rows, "peak"), starts),
+            "clipping": np.maximum(mean(best("flat_tops", "clipped")), mean(column(rows, "clipped"))),
+            "silence": mean(best("quiet", "silence")),
+            "bandwidth": np.maximum.reduceat(best("top_frequency", "bandwidth"), starts),
+            "checksum": joined_hash("checksum"),
+            "audio_hash": joined_hash("audio_hash"),
+        }
+    )
+
+
+def published_measures(dataset: StoragePath) -> pa.Table:
+    return of_cuts(read_index(dataset, ROW_COLUMNS)[1])

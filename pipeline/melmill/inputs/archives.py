@@ -1,0 +1,141 @@
+"""What a tar file holds: the place and length of its audio, and its texts. One pass learns it for good."""
+
+import os
+import tarfile
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from melmill.audio.stamps import stamp
+from melmill.errors import REASONS, Refused, Reject
+from melmill.inputs.audio_files import AUDIO
+from melmill.inputs.base import Input
+from melmill.inputs.probes import Probe, Prober, Recording, remembered, stamp_of, to_recording
+from melmill.sources import Source
+from melmill.storage import StoragePath
+from melmill.words import printable
+
+MAX_TEXT_BYTES = 16 << 20
+SECONDS_PER_BYTE = 1.5e-9
+
+
+class Archive(NamedTuple):
+    path: str
+    members: dict[str, Probe]  # by name, in the file's order. A text's `message` is its content.
+    fault: Reject | None = None  # if it cannot be read to its end
+    lost: tuple[str, ...] = ()  # members that it had when it was last seen whole
+
+    def recording(self, name: str, recording_id: str) -> Recording | Reject:
+        if name not in self.members:
+            return self.fault or Reject("missing", f"the archive has no {name}", self.path)
+        return to_recording(recording_id, Source("file", self.path), self.members[name])
+
+
+def is_tar(given: Input) -> bool:
+    if given.place.name.lower().endswith((".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst", ".zip")):
+        raise Refused(f"{given.place}: audio cannot be read from the middle of a compressed file. Unpack it.")
+    return not given.is_folder and (
+        given.suffix == ".tar" or (given.suffix != ".parquet" and given.begins_with(b"ustar", at=257))
+    )
+
+
+def is_audio(name: str) -> bool:
+    return name.lower().endswith(AUDIO)
+
+
+def read_archive(path: str, prober: Prober) -> Archive:
+    settings = prober.settings
+    prefix = os.fsencode(path) + b"\0member\0"
+    known = sorted(remembered(settings.dataset, settings.token, prefix), key=lambda probe: probe.offset)
+    # The probe with no name stands for the whole: it counts the members, and says what is wrong at the end.
+    whole = next((probe for probe in known if probe.key == prefix), None)
+    current = [probe for probe in known if whole and probe.stamp == whole.stamp]
+    if not whole or len(current) != whole.samples + 1 or not settings.trust_stored:
+        if isinstance(found := stamp(path), Reject):
+            return Archive(
+                path, {}, found, tuple(os.fsdecode(one.key[len(prefix) :]) for one in current if one != whole)
+            )
+        has_faults = any(probe.reason for probe in current)
+        if not whole or len(current) != whole.samples + 1 or whole.stamp != stamp_of([found], has_faults):
+            current = list(survey(StoragePath(path), prefix))
+            has_faults = any(probe.reason for probe in current)
+            current = [probe._replace(stamp=stamp_of([found], has_faults)) for probe in current]
+            if all(REASONS[probe.reason].lasting for probe in current if probe.reason):
+                prober.learned += current
+    members = {os.fsdecode(probe.key[len(prefix) :]): probe for probe in current}
+    whole = members.pop("")
+    if not whole.reason:
+        return Archive(path, members)
+    names = (os.fsdecode(probe.key[len(prefix) :]) for probe in known if probe.offset >= whole.offset)
+    lost = tuple(name for name in names if name and name not in members)
+    return Archive(path, members, Reject(whole.reason, whole.message or "", path), lost)
+
+
+def survey(place: StoragePath, prefix: bytes) -> Iterator[Probe]:
+    members = {}
+    end = 0
+    fault = None
+    try:
+        with place.open() as file:
+            try:
+                with tarfile.open(fileobj=file, mode="r:") as archive:
+                    while member := archive.next():
+                        archive.members.clear()  # type: ignore[attr-defined]
+                        name = member.name.removeprefix("./")
+                        if member.isfile() and not os.path.basename(name).startswith("."):
+                            key = prefix + os.fsencode(name)
+                            if probe := describe(
+                                Probe(key, 0, offset=member.offset_data, size=member.size), place, file
+                            ):
+                                members[key] = (
+                                    probe
+                                    if key not in members
+                                    else refused(probe, f"the archive has {name} twice")
+                                )
+                        end = archive.offset
+            except tarfile.TarError:
+                pass
+            file.seek(end)
+            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                fault = Reject(
+                    "undecodable", f"the archive is cut off or damaged at byte {end:,}: the rest is lost"
+                )
+    except OSError as error:
+        fault = Reject.from_io(error, place.url)
+    yield from members.values()
+    whole = Probe(prefix, 0, samples=len(members), offset=end)
+    yield whole._replace(reason=fault.reason, message=fault.message) if fault else whole
+
+
+def describe(probe: Probe, place: StoragePath, file: IO[bytes]) -> Probe | None:
+    """None for what is neither audio nor text."""
+    from melmill.audio.content import InMemory
+    from melmill.audio.fetch import WHOLE_BYTES, fetch_range
+    from melmill.audio.length import measure
+
+    name = os.fsdecode(probe.key)
+    is_small = probe.size <= (WHOLE_BYTES if is_audio(name) else MAX_TEXT_BYTES)
+    content = file.read(probe.size) if is_small and file.seek(probe.offset) else b""
+    if is_small and len(content) < probe.size:
+        return refused(probe, "the archive is cut off in the middle of it")
+    if is_audio(name):
+        try:
+            info = measure(
+                InMemory(content) if is_small else fetch_range(place.url, probe.offset, probe.size)
+            )
+            return probe._replace(**info._asdict())
+        except Reject as reject:
+            return probe._replace(reason=reject.reason, message=printable(reject.message))
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeError:
+        text = "\0"
+    if is_small and "\0" not in text:
+        return probe._replace(message=text)
+    is_wanted = name.lower().endswith((".txt", ".json"))
+    return (
+        refused(probe, f"its text is not UTF-8, or is over {MAX_TEXT_BYTES >> 20} MB") if is_wanted else None
+    )
+
+
+def refused(probe: Probe, message: str) -> Probe:
+    return probe._replace(reason="undecodable", message=printable(message))

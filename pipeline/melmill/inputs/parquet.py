@@ -1,0 +1,143 @@
+"""Parquet files with a column of audio, as Hugging Face's datasets have. Only workers read that column."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from melmill.audio.cells import AudioColumn, audio_column, batches_of, is_bytes, leaf_of, open_parquet
+from melmill.errors import SHORTAGES, Refused, Reject, explain
+from melmill.inputs import records
+from melmill.inputs.base import Chunk, Format, Input, Item, Part, ReadSettings, no_cut, to_chunks
+from melmill.inputs.probes import Prober
+from melmill.sources import Source
+from melmill.storage import StoragePath
+
+SECONDS_PER_AUDIO_BYTE = 1e-9
+SECONDS_PER_ROW = 1e-4
+CHUNK_AUDIO_BYTES = 64 << 20
+SHARD_COUNT = re.compile(r"-of-\d+(-[0-9a-f]{16})?$")  # it changes when shards are added
+AUDIO_NAMES = re.compile(r"(?i)audio|wav|speech|flac|mp3|ogg|opus|sound|^(bytes|array|samples)$")
+
+
+def knows(given: Input) -> bool:
+    return not given.is_folder and (given.suffix == ".parquet" or given.begins_with(b"PAR1"))
+
+
+def parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
+    return [partial(chunks, given.place, given.name, settings) for given in inputs]
+
+
+def chunks(place: StoragePath, name: str, settings: ReadSettings) -> Iterator[Chunk]:
+    label = f"{place}, row"
+    try:
+        file = open_parquet(place)
+        yield from Table(file, place, name, settings).chunks(label)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) in SHORTAGES:
+            raise
+        message = f"the rest of this file cannot be read, so it may be cut off: {explain(error)}"
+        yield from to_chunks(label, [(1, no_cut(name, Reject("unreadable", message, place.url)))], 1)
+
+
+class Table:
+    def __init__(self, file: pq.ParquetFile, place: StoragePath, name: str, settings: ReadSettings) -> None:
+        self.file = file
+        self.place = place
+        self.settings = settings
+        self.stem = SHARD_COUNT.sub("", records.without_suffix(name))
+        schema = file.schema_arrow
+        held = {name: column for name in schema.names if (column := audio_column(schema, name))}
+        likely = [
+            name for name in held if pa.types.is_struct(schema.field(name).type) or AUDIO_NAMES.search(name)
+        ]
+        likely = [name for name in likely if "image" not in name.lower()]
+        found = likely or records.candidates("audio", schema.names)
+        if not (chosen := records.choose("audio", schema.names, found, settings.columns.audio, place)):
+            raise Refused(
+                f"{place}: name the audio with --audio-column. It has {records.listed(schema.names)}."
+            )
+        self.audio = held.get(chosen) or AudioColumn(chosen, "", path=chosen)
+        # Other audio and images would be copied into every published cut.
+        bulky = [name for name in held if name in likely or not is_list(schema.field(name).type)]
+        self.others = [name for name in schema.names if name != chosen and name not in bulky]
+        self.roles = records.roles_of(tuple(self.others), settings.columns, place)
+        self.is_named_by_paths = not settings.columns.id and self.has_distinct_paths()
+
+    def has_distinct_paths(self) -> bool:
+        if self.roles.id or not self.audio.path:
+            return False
+        paths = leaf_of(self.file.read([self.audio.path], use_threads=False), self.audio.path)
+        return not paths.null_count and len(set(map(self.name_of, paths.to_pylist())) - {""}) == len(paths)
+
+    def name_of(self, path: str) -> str:
+        """The folders in a path beside the bytes are those of whoever made the file."""
+        return records.without_suffix(posixpath.basename(path) if self.audio.content else path)
+
+    def chunks(self, label: str) -> Iterator[Chunk]:
+        """A chunk has whole row groups, so that one task reads each."""
+        metadata = self.file.metadata
+        rows: list[tuple[int, Any]] = []
+        size = done = 0
+        for group in range(metadata.num_row_groups):
+            rows += self.rows(group, done)
+            done += metadata.row_group(group).num_rows
+            size += metadata.row_group(group).total_byte_size
+            if rows and (size >= CHUNK_AUDIO_BYTES or group == metadata.num_row_groups - 1):
+                seconds = size * SECONDS_PER_AUDIO_BYTE + len(rows) * SECONDS_PER_ROW
+                (chunk,) = to_chunks(label, rows, 1 << 62, partial(to_cuts, self.place, self.roles))
+                yield chunk._replace(seconds=seconds, reads_audio=True)
+                rows = []
+                size = 0
+
+    def rows(self, group: int, before: int) -> Iterator[tuple[int, Any]]:
+        columns = [*self.others, *filter(None, [self.audio.path])]
+        table = self.file.read_row_group(group, columns, use_threads=False)
+        count = self.file.metadata.row_group(group).num_rows
+        paths = leaf_of(table, self.audio.path).to_pylist() if self.audio.path else [None] * count
+        values = table.select(self.others).to_pylist() if self.others else [{}] * count
+        for row, (record, path, is_held) in enumerate(zip(values, paths, self.held_in(group, count))):
+            otherwise = self.name_of(str(path)) if self.is_named_by_paths else f"{self.stem}-{before + row}"
+            cell = [str(group), str(row), self.audio.name] if is_held else None
+            cut_id = records.id_of(record, self.roles, otherwise)
+            yield before + row + 1, {"id": cut_id, "cell": cell, "path": path, "record": record}
+
+    def held_in(self, group: int, count: int) -> list[bool]:
+        """Whether each row has its audio in the file. Mostly the footer tells."""
+        if not self.audio.content or not self.audio.path or self.audio.rate:
+            return [bool(self.audio.content)] * count
+        metadata = self.file.metadata.row_group(group)
+        leaves = map(metadata.column, range(metadata.num_columns))
+        statistics = next(leaf for leaf in leaves if leaf.path_in_schema == self.audio.content).statistics
+        if statistics is not None and statistics.has_null_count and statistics.null_count in (0, count):
+            return [not statistics.null_count] * count
+        batches = batches_of(self.file, group, [self.audio.content])
+        return [
+            held for batch in batches for held in pc.is_valid(leaf_of(batch, self.audio.content)).to_pylist()
+        ]
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return not pa.types.is_struct(kind) and not is_bytes(kind)
+
+
+def to_cuts(place: StoragePath, roles: records.Roles, items: list[Item], prober: Prober) -> Iterator[Item]:
+    folders = [place.parent, place.parent.parent, prober.settings.root]
+
+    def source_of(row: dict[str, Any]) -> Source | None:
+        if row["cell"]:
+            return Source("cell", place.url, tuple(row["cell"]))
+        return records.find_audio(str(row["path"]), folders) if row["path"] else None
+
+    rows = [item.exact() for item in items]
+    recordings = records.recordings_of(prober, [row["id"] for row in rows], list(map(source_of, rows)))
+    for item, row, recording in zip(items, rows, recordings):
+        yield Item(item.number, records.to_cut(row["id"], recording, row["record"], roles))
+
+
+FORMAT = Format("Parquet files", knows, parts)

@@ -1,0 +1,123 @@
+"""Comparisons such as `dnsmos >= 3` or `language in en, de`. They are parsed, and never run as code."""
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from melmill.errors import Refused
+
+ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+OPERATORS = (
+    *ORDERINGS,
+    "==",
+    "!=",
+    "=",
+    "not in",
+    "in",
+    "not contains",
+    "contains",
+    "not matches",
+    "matches",
+)
+VALUE = r"""\s*(?:"([^"]*)"|'([^']*)'|([^\s,"'()\[\]<>=!][^\s,()\[\]]*))\s*"""
+COMPARISON = re.compile(r"(?i)\s*([\w.-]+)\s*([<>=!]=|[<>=]|(?<=\s)(?:not )?(?:in|contains|matches)\b)")
+AND = re.compile(r"(?i)and\s")
+FORM = f"FIELD OPERATOR VALUE, with one of {', '.join(OPERATORS)}. Quote a value that has spaces."
+
+
+class Condition(NamedTuple):
+    field: str
+    operator: str
+    values: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.field} {self.operator} {', '.join(self.values)}"
+
+    def holds(self, value: Any) -> bool:
+        """A missing value passes no condition."""
+        if value is None:
+            return False
+        if self.operator in ORDERINGS:
+            number = as_number(value)
+            return number is not None and ORDERINGS[self.operator](number, float(self.values[0]))
+        if self.operator.endswith("contains"):
+            is_found = self.values[0] in (list(map(str, value)) if isinstance(value, list) else str(value))
+        elif self.operator.endswith("matches"):
+            is_found = re.search(self.values[0], str(value)) is not None
+        else:
+            is_found = any(is_equal(value, wanted) for wanted in self.values)
+        return is_found != self.operator.startswith(("not", "!"))
+
+
+def as_number(value: Any) -> float | None:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def is_equal(value: Any, wanted: str) -> bool:
+    """Text equals only the same text, so that speaker `007` is not speaker `7`."""
+    if isinstance(value, bool):
+        return str(value).lower() == wanted.lower()
+    return value == wanted if isinstance(value, str) else str(value) == wanted or value == as_number(wanted)
+
+
+@cache
+def parse_all(texts: Sequence[str]) -> list[Condition]:
+    return [condition for text in texts for condition in parse(text)]
+
+
+def parse(text: str) -> list[Condition]:
+    """Comparisons, joined by `and`."""
+    conditions = []
+    rest = text
+    while comparison := COMPARISON.match(rest):
+        kind = comparison[2].lower()
+        values, rest = parse_values(rest[comparison.end() :], is_list=kind.endswith("in"))
+        if not values:
+            break
+        conditions.append(checked(Condition(comparison[1], kind, values)))
+        if not rest:
+            return conditions
+        if not AND.match(rest):
+            break
+        rest = rest[3:]
+    raise Refused(f"cannot read {text[:200]!r}: expected {FORM}")
+
+
+def parse_values(text: str, is_list: bool) -> tuple[tuple[str, ...], str]:
+    """And the text after them."""
+    values = []
+    text = text.lstrip(" [(") if is_list else text
+    while value := re.match(VALUE, text):
+        values.append(next(group for group in value.groups() if group is not None))
+        text = text[value.end() :]
+        if not is_list or not text.startswith(","):
+            break
+        text = text[1:]
+    return tuple(values), text.lstrip(" ])") if is_list else text
+
+
+def checked(condition: Condition) -> Condition:
+    if condition.operator in ORDERINGS and as_number(condition.values[0]) is None:
+        raise Refused(f"`{condition}` needs a number")
+    if condition.operator.endswith("matches"):
+        require_pattern(condition.values[0])
+    return condition
+
+
+def require_pattern(pattern: str, replacement: str = "") -> None:
+    try:
+        re.sub(pattern, replacement, "")
+    except (re.error, IndexError, RecursionError, OverflowError) as error:
+        raise Refused(
+            f"{pattern[:200]!r} is no regular expression, or its replacement is wrong: {error}"
+        ) from None

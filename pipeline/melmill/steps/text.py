@@ -1,0 +1,59 @@
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from melmill import cuts
+from melmill.errors import Refused
+from melmill.steps.base import Flag, Step
+from melmill.steps.conditions import require_pattern
+
+ARROW = "=>"
+
+
+@dataclass(frozen=True)
+class Text(Step):
+    """In the order of its options."""
+
+    name = "text"
+    flags = (
+        Flag("text_unicode", "FORM", "bring transcripts to NFC, NFD, NFKC or NFKD", "unicode"),
+        Flag("text_case", "lower|upper", "change their case", "case"),
+        Flag(
+            "text_replace",
+            "REGEX=>TEXT",
+            "replace in them; the original stays in original_text",
+            "replace",
+            True,
+        ),
+    )
+    takes_one_value = False
+
+    unicode: Literal["nfc", "nfd", "nfkc", "nfkd"] | None = None
+    case: Literal["lower", "upper"] | None = None
+    replace: tuple[str, ...] = ()
+
+    def check(self) -> None:
+        for rule in self.replace:
+            pattern, arrow, replacement = rule.rpartition(ARROW)
+            if not arrow or not pattern:
+                raise Refused(f"a replacement is REGEX{ARROW}TEXT, not {rule[:200]!r}")
+            require_pattern(pattern, replacement)
+
+    def changed(self, text: str) -> str:
+        if self.unicode:
+            text = unicodedata.normalize(self.unicode.upper(), text)  # type: ignore[arg-type]
+        if self.case:
+            text = text.lower() if self.case == "lower" else text.upper()
+        for pattern, _, replacement in (rule.rpartition(ARROW) for rule in self.replace):
+            text = re.sub(pattern, replacement, text)
+        return text
+
+    def apply(self, cut: Any) -> Iterator[Any]:
+        cut = cuts.copy_of(cut)
+        for supervision in cuts.supervisions_of(cut):
+            if (text := supervision.get("text")) is not None:
+                supervision["custom"] = {"original_text": text} | (supervision.get("custom") or {})
+                supervision["text"] = self.changed(str(text))
+        yield cut
