@@ -14,6 +14,8 @@ spec:
   backoffLimit: 2  # a new attempt goes on from the stored shards
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions:
+      mode: token
     enableInTreeAutoscaling: true
     headGroupSpec:
       rayStartParams:

@@ -7,7 +7,7 @@
 #SBATCH --requeue
 # Starts Ray on the allocation, and runs melmill with the arguments given. A requeued job goes on where it was.
 #   sbatch jobs/slurm.sbatch /data/cuts.jsonl.gz -o /data/fbank
-# melmill and ray must be on the PATH of every node.
+# For GPUs, add --gpus-per-node=N before the script. melmill and ray must be on the PATH of every node.
 set -euo pipefail
 RAY_AUTH_TOKEN=$(python3 -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0
@@ -17,9 +17,16 @@ address=${nodes[0]}:$port
 steps=()
 trap 'kill "${steps[@]}" 2>/dev/null || true' EXIT
 
+# Ray would take the whole node's memory and GPUs for its own. Each step sees its own share in these variables.
+on_a_node='
+  megabytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * SLURM_CPUS_PER_TASK))}
+  memory=()
+  ((megabytes == 0)) || memory=(--memory=$((megabytes * 700000)) --object-store-memory=$((megabytes * 250000)))
+  exec ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" "${memory[@]}" "$@"'
+
 start_ray() {
   srun --nodes=1 --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --nodelist="$1" \
-    ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" "${@:2}" &
+    bash -c "$on_a_node" ray "${@:2}" &
   steps+=($!)
 }
 

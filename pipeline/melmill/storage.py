@@ -20,6 +20,8 @@ from melmill.errors import Refused, explain
 
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "abfs", "abfss")
+# Arrow empties a file there as it opens it. So we write under another name, and rename.
+NOT_ATOMIC = ("abfs://", "abfss://", "hdfs://")
 SCRATCH = re.compile(r"\.melmill-[0-9a-f]{32}\.tmp")
 BLOCK = 4 << 20
 
@@ -41,10 +43,10 @@ def filesystem(scheme: str, bucket: str, query: str, pid: int, settings: tuple) 
     endpoint = aws.get("ENDPOINT_URL_S3") or aws.get("ENDPOINT_URL")
     region = aws.get("REGION") or aws.get("DEFAULT_REGION")
     try:
-        if scheme == "s3" and not query and (endpoint or region):
+        if scheme == "s3" and not query and (endpoint or "ACCESS_KEY_ID" in aws or region):
             return fs.S3FileSystem(
                 endpoint_override=endpoint,
-                region=region or "us-east-1",
+                region=(None if endpoint else region_of(bucket)) or region or "us-east-1",
                 access_key=aws.get("ACCESS_KEY_ID"),
                 secret_key=aws.get("SECRET_ACCESS_KEY"),
                 session_token=aws.get("SESSION_TOKEN"),
@@ -57,6 +59,14 @@ def filesystem(scheme: str, bucket: str, query: str, pid: int, settings: tuple) 
         return fs.PyFileSystem(fs.FSSpecHandler(fsspec.filesystem(scheme)))
     except (ValueError, ImportError) as error:
         raise OSError(f"cannot reach {scheme}:// storage: {explain(error)}") from error
+
+
+def region_of(bucket: str) -> str | None:
+    """Each bucket on AWS has its own. AWS_REGION counts only where AWS does not tell."""
+    try:
+        return fs.resolve_s3_region(bucket)
+    except OSError:
+        return None
 
 
 @dataclass(frozen=True)
@@ -128,7 +138,8 @@ class StoragePath:
         system, path = self.locate()
         found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
         prefix = path.split("://")[-1].strip("/")
-        return dict(sorted((info.path.strip("/").removeprefix(prefix).lstrip("/"), info) for info in found))
+        named = {info.path.strip("/").removeprefix(prefix).lstrip("/"): info for info in found}
+        return {name: named[name] for name in sorted(named) if name}  # fsspec lists the folder itself too
 
     def random_access(self) -> pa.NativeFile:
         system, path = self.locate()
@@ -162,16 +173,22 @@ class StoragePath:
 
     def take(self, scratch: str) -> None:
         """Makes a finished scratch file appear here whole: by one rename, or by one upload."""
-        if self.remote:
+        if self.url.startswith(NOT_ATOMIC):
+            draft = self.parent / os.path.basename(scratch)
+            draft.upload(scratch)
             system, path = self.locate()
-            with pa.memory_map(scratch) as source:
-                content = source.read_buffer()
-                with system.open_output_stream(path, compression=None) as target:
-                    target.write(content)
+            system.move(draft.locate()[1], path)
+        elif self.remote:
+            self.upload(scratch)
         else:
             sync(scratch)
             os.replace(scratch, self.url)
             sync(self.parent.url)
+
+    def upload(self, scratch: str) -> None:
+        system, path = self.locate()
+        with pa.memory_map(scratch) as source, system.open_output_stream(path, compression=None) as target:
+            target.write(source.read_buffer())
 
     def write(self, content: Any) -> None:
         with self.parent.scratch() as scratch:

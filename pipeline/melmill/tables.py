@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from importlib.abc import MetaPathFinder
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,12 +25,19 @@ class Packed(NamedTuple):
         return pa.decompress(self.content, self.size, "lz4", asbytes=True)
 
 
+class NoPandas(MetaPathFinder):
+    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
 def do_without_pandas() -> None:
     """Arrow imports pandas to tell a list from a Series, which takes a third of a second. It asks once."""
-    if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # type: ignore[assignment]
+    sys.meta_path.insert(0, finder := NoPandas())
+    try:
         pa.array([0])
-        del sys.modules["pandas"]
+    finally:
+        sys.meta_path.remove(finder)
 
 
 def column(table: pa.Table, name: str) -> np.ndarray:

@@ -203,18 +203,24 @@ def test_the_runtime_environment_brings_the_code(corpus, wheel):
     corpus.check()
 
 
+RESOURCES = "import ray, sys; ray.init(sys.argv[1]); "
+RESOURCES += "print('resources', *map(ray.cluster_resources().get, ['memory', 'GPU']))"
+
+
 def test_the_slurm_script_with_stand_ins_for_slurm(corpus):
     """On one node: `ray start` joins no cluster under the settings that keep Ray on loopback."""
     (programs := corpus.folder / "bin").mkdir()
     scripts = {
         "scontrol": "echo 127.0.0.1",
-        "srun": 'while [ "$1" != ray ]; do shift; done; exec "$@"',
+        "srun": 'while [ "$1" != bash ]; do shift; done; exec "$@"',
+        "melmill": f'{sys.executable} -c "{RESOURCES}" "$6" && exec {sys.executable} -m melmill "$@"',
     }
     for name, text in scripts.items():
         (programs / name).write_text(f"#!/bin/sh\n{text}\n")
         (programs / name).chmod(0o755)
     path = os.pathsep.join([str(programs), str(Path(sys.executable).parent), os.environ["PATH"]])
     slurm = {"SLURM_JOB_NODELIST": "n1", "SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "1", "PATH": path}
+    slurm |= {"SLURM_MEM_PER_CPU": "2000", "SLURM_GPUS_ON_NODE": "0"}
     with private_ray():
         result = call(
             "bash",
@@ -225,6 +231,7 @@ def test_the_slurm_script_with_stand_ins_for_slurm(corpus):
             env=os.environ | slurm,
         )
     assert (result.returncode, "2 computed" in result.stdout) == (0, True), result.stderr
+    assert "resources 1400000000.0 None" in result.stdout
     corpus.check()
 
 

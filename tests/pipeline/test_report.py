@@ -50,9 +50,9 @@ def test_the_report_shows_what_is_wrong_and_keeps_text_as_text(done, cli):
         assert words in page.text
     assert (page.text.count("(1 cut)"), "cut0" in page.text) == (3, False)
     assert [picture.shape[:2] for picture in page.pictures()] == [(80, 100)] * 3
-    assert not [
-        tag for tag, found in page.tags if tag in ("script", "link") or found.keys() & {"href", "onerror"}
-    ]
+    assert not [tag for tag, found in page.tags if tag in ("script", "link") or "onerror" in found]
+    links = [(tag, found["href"]) for tag, found in page.tags if "href" in found]
+    assert links == [("a", "./report-suspicious.csv")]
 
 
 def test_one_cut(done, cli):

@@ -66,7 +66,7 @@ def test_ljspeech(tmp_path):
 
 SAVED = {
     "plain": 'file_name,transcription\na b/ü.wav,"one, ""two""\nthree"\nc.wav,four\n',
-    "by Excel": '\ufeffFile_Name;Transcription;\r\na b\\ü.wav;"one, ""two""\nthree";\r\nc.wav;four;\r\n;;\r\n',
+    "by Excel": '\ufeffFile_Name;Text;\r\na b\\ü.wav;"one, ""two""\nthree";\r\nc.wav;four;\r\n;;\r\n',
     "by hand": '\nfile_name , transcription\r./a b/ü.wav,"one, ""two""\nthree"\r\r c.wav ,four',
 }
 

@@ -5,4 +5,5 @@
 #include "flac.h"
 #include "measure.h"
 #include "mel.h"
+#include "opus.h"
 #include "polyphase.h"

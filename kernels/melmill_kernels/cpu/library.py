@@ -17,6 +17,7 @@ SIGNATURES: dict[str, list[type]] = {
     "melmill_delta": [c_void_p, c_int64, c_void_p],
     "melmill_undelta": [c_void_p, c_int64, c_void_p, c_int64],
     "melmill_polyphase": [c_void_p, c_int64, c_int, c_void_p, c_void_p, c_int, c_int, c_void_p],
+    "melmill_opus_packets": [c_void_p, c_void_p, c_void_p, c_int64, c_void_p, c_int, c_void_p, c_int64],
     "melmill_flac": [c_void_p, c_int64, c_int, c_void_p, c_int64],
     "melmill_flac_crc": [c_void_p, c_int64],
 }
@@ -26,7 +27,7 @@ def load(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path))
     for name, arguments in SIGNATURES.items():
         getattr(library, name).argtypes = arguments
-    library.melmill_delta.restype = c_int64
+    library.melmill_delta.restype = library.melmill_opus_packets.restype = c_int64
     return library
 
 

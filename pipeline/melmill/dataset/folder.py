@@ -9,7 +9,7 @@ from typing import Any
 from melmill.dataset.schema import Header
 from melmill.dataset.shard import read_notes
 from melmill.errors import Refused
-from melmill.storage import SCRATCH, StoragePath
+from melmill.storage import NOT_ATOMIC, SCRATCH, StoragePath
 
 # The run that wrote it, `c` if that was a compaction, and a hash of its bytes.
 SHARD = re.compile(r"(\d{6,})(c?)-[0-9a-f]{16}\.parquet")
@@ -121,7 +121,7 @@ class Folder:
 
     def sweep(self) -> None:
         """Removes the scratch files of runs that were killed. Call it under the lock."""
-        if not self.place.remote:
+        if not self.place.remote or self.place.url.startswith(NOT_ATOMIC):
             for folder in self.place, *(self.place / name for name in (SHARDS, KEPT, "runs", "probes")):
                 for name in filter(SCRATCH.fullmatch, folder.children()):
                     (folder / name).delete()

@@ -102,7 +102,7 @@ def outwait_others(dataset: StoragePath, mine: StoragePath, machine: str) -> Non
     """Times are the store's own, so the machines' clocks need not agree."""
     first_seen: dict[str, int] = {}
     while True:
-        others = {name: info.mtime_ns for name, info in mine.parent.children().items()}
+        others = {name: info.mtime_ns for name, info in mine.parent.children().items() if name[0] != "."}
         now = others.pop(mine.name, None)
         if now is None and mine.exists():
             raise Failed(f"the listing of {mine.parent} lags behind its files, so it cannot be locked")

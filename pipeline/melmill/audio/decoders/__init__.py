@@ -6,7 +6,7 @@ The decoders that need PyAV are imported when first used, as a job on FLAC or WA
 from functools import partial
 
 from melmill.audio.content import Content, InMemory
-from melmill.audio.decoders import flac, mp3_frames, ogg_pages, sphere
+from melmill.audio.decoders import flac, mp3_frames, ogg_pages, opus, sphere
 from melmill.audio.decoders.base import Decoder, Relay, SoundPart
 from melmill.audio.decoders.mp3 import Mp3Decoder
 from melmill.audio.decoders.sndfile import SndfileDecoder, Unknown
@@ -53,6 +53,8 @@ def open_ogg(content: Content, rate: int | None) -> Decoder:
             decoder = open_with_pyav(sound, first, wanted_rate)
         elif wanted_rate != first.rate:
             decoder = open_with_ffmpeg(sound, rate, resample=True)
+        elif opus.suits(sound, pages.sound, first):
+            decoder = Relay(opus.OpusDecoder(sound, pages.sound, first), lambda: first)
     except Unknown:
         decoder = open_with_ffmpeg(sound, rate)
     return SoundPart(decoder, "a page is missing or altered") if pages.is_damaged else decoder

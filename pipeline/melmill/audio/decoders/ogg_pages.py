@@ -15,6 +15,7 @@ MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 class Page(NamedTuple):
     start: int
+    body: int  # after its header and its table of segments
     end: int
     flags: int
     granule: int
@@ -26,6 +27,7 @@ class Pages(NamedTuple):
     sound_bytes: int  # up to the end of the file, or to the first page that is lost
     is_damaged: bool  # more pages follow those
     is_chained: bool  # files were joined
+    sound: list[Page]
 
 
 def page_at(data: Buffer, start: int) -> Page | None:
@@ -38,7 +40,7 @@ def page_at(data: Buffer, start: int) -> Page | None:
     if magic != b"OggS" or end > len(data):
         return None
     blanked = b"".join((data[start : start + CHECKSUM_AT], bytes(4), data[start + CHECKSUM_AT + 4 : end]))
-    return Page(start, end, flags, granule, stream, number) if crc(blanked) == checksum else None
+    return Page(start, body + segments, end, flags, granule, stream, number) if crc(blanked) == checksum else None
 
 
 def crc(data: bytes) -> int:
@@ -58,6 +60,7 @@ def pages(data: Buffer) -> Iterator[Page]:
 
 def survey(data: Buffer) -> Pages:
     numbers: dict[int, int] = {}  # by stream, of its last page
+    sound: list[Page] = []
     end = 0
     has_begun = is_chained = False
     for page in pages(data):
@@ -66,9 +69,10 @@ def survey(data: Buffer) -> Pages:
         # A recording of a broadcast has the stream's headers, and then starts at any page.
         joins_broadcast = page.start == end and not has_begun and page.stream in numbers
         if not (follows or joins_broadcast or (begins and page.start == end)):
-            return Pages(end, True, is_chained)
+            return Pages(end, True, is_chained, sound)
         is_chained |= begins and has_begun
         has_begun |= page.granule > 0
         numbers[page.stream] = page.number
         end = page.end
-    return Pages(end, False, is_chained)
+        sound.append(page)
+    return Pages(end, False, is_chained, sound)
