@@ -25,3 +25,8 @@ class Finder:
 
 def emulate():
     sys.meta_path.insert(0, Finder())
+
+
+def runtime_env(card_file):
+    variables = {"CARD_FILE": str(card_file), "PYTHONPATH": str(Path(__file__).parents[2])}
+    return {"env_vars": variables, "worker_process_setup_hook": "tests.pipeline.gpu_hook.emulate"}

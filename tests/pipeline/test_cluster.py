@@ -1,25 +1,26 @@
 """Several nodes, and a real Jobs server."""
 
+import json
+import lzma
 import os
-import shutil
 import site
-import subprocess
 import sys
-import tempfile
 import venv
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 
+import jsonschema
 import psutil
 import pytest
+import ray
 import yaml
-from ray.cluster_utils import Cluster
 
 from melmill import cli as command_line
 from melmill.config.options import resolve
-from melmill.executors.ray import embedded, internals
+from melmill.executors.ray import internals
 from tests.material import ROOT
+from tests.pipeline import gpu_hook
+from tests.pipeline.clusters import STORE, autoscaling, background, head_alone, private_ray
 from tests.pipeline.support import (
     MELMILL,
     call,
@@ -35,32 +36,6 @@ from tests.pipeline.support import (
 SMALL_SHARDS = ["--shard-hours", 2.5 / 3600, "--allow-commands"]
 
 
-@contextmanager
-def private_ray():
-    """The embedded cluster's settings, for clusters started by other means."""
-    home = tempfile.mkdtemp(prefix="mm", dir="/tmp")
-    settings = embedded.environment(home) | {"RAY_TMPDIR": home}
-    with mock.patch.dict(os.environ, settings), internals.on_loopback_only():
-        internals.forget_token()
-        yield
-    internals.forget_token()
-    shutil.rmtree(home, ignore_errors=True)
-
-
-@contextmanager
-def background(*command, **options):
-    process = psutil.Popen(
-        [*map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
-    )
-    try:
-        yield process
-    finally:
-        for member in [process, *process.children(recursive=True)] if process.poll() is None else ():
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
-        process.wait()
-
-
 def test_a_node_is_lost_and_another_joins(corpus):
     gate, log = gated(corpus, 30, held_from=6), corpus.folder / "nodes.log"
     for cut in corpus.cuts[6:]:
@@ -70,31 +45,38 @@ def test_a_node_is_lost_and_another_joins(corpus):
         piped(cut, note + source_of(cut)["source"].replace("; cat", "; sleep 0.5; cat"))
 
     def add(name):
-        return cluster.add_node(num_cpus=1, env_vars={"NODE_NAME": name}, object_store_memory=10**8)
+        return cluster.add_node(num_cpus=1, env_vars={"NODE_NAME": name}, **STORE)
 
-    with private_ray():
-        health = {"health_check_initial_delay_ms": 1000, "health_check_period_ms": 500}
-        head = {
-            "num_cpus": 0,
-            "include_dashboard": False,
-            "object_store_memory": 10**8,
-            "_system_config": health,
-        }
-        cluster = Cluster(initialize_head=True, head_node_args=head)
-        try:
-            doomed, _ = add("doomed"), add("steady")
-            arguments = [corpus.save(), "-o", corpus.out, "--address", cluster.address, *SMALL_SHARDS]
-            with background(*MELMILL, "run", *arguments) as driver:
-                wait_until(lambda: log.exists() and {"doomed", "steady"} <= set(log.read_text().split()))
-                cluster.remove_node(doomed, allow_graceful=False)
-                add("new")
-                gate.touch()
-                output = driver.communicate(timeout=240)[0]
-            assert (driver.returncode, "30 computed" in output) == (0, True), output
-        finally:
-            cluster.shutdown()
+    with head_alone() as cluster:
+        doomed, _ = add("doomed"), add("steady")
+        arguments = [corpus.save(), "-o", corpus.out, "--address", cluster.address, *SMALL_SHARDS]
+        with background(*MELMILL, "run", *arguments) as driver:
+            wait_until(lambda: log.exists() and {"doomed", "steady"} <= set(log.read_text().split()))
+            cluster.remove_node(doomed, allow_graceful=False)
+            add("new")
+            gate.touch()
+            output = driver.communicate(timeout=240)[0]
+        assert (driver.returncode, "30 computed" in output) == (0, True), output
     assert "new" in log.read_text()
     assert shard_ids(corpus.out) == sorted(cut["id"] for cut in corpus.cuts)
+    corpus.check()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_cuda_on_an_autoscaling_cluster_whose_gpu_group_starts_at_zero(corpus, version):
+    groups = {
+        name: {"resources": resources | STORE, "node_config": {}, "min_workers": 0, "max_workers": 1}
+        for name, resources in (("cpu", {"CPU": 2}), ("gpu", {"CPU": 0, "GPU": 1}))
+    }
+    (card := corpus.folder / "card").write_text("sound")
+    with autoscaling(groups, version):
+        ray.init("auto", runtime_env=gpu_hook.runtime_env(card))
+        try:
+            wait_until(internals.has_autoscaler)
+            assert "GPU" not in ray.cluster_resources()
+            assert corpus.fill(3).run(device="cuda").backends == ["native (CUDA)"]
+        finally:
+            ray.shutdown()
     corpus.check()
 
 
@@ -251,3 +233,20 @@ def test_the_kuberay_job_and_the_dockerfile_fit_the_code():
         line.split()[1:-1] for line in dockerfile.splitlines() if line.startswith("COPY") and "--" not in line
     ]
     assert all((ROOT / name).exists() for names in copied for name in names)
+
+
+def refuse_unknown_fields(schema):
+    """As `kubectl apply` does."""
+    return schema | {"additionalProperties": False} if isinstance(schema.get("properties"), dict) else schema
+
+
+def test_the_kuberay_job_fits_kuberay_s_schema():
+    """The file is the v1 `openAPIV3Schema` of ray.io_rayjobs.yaml in KubeRay 1.7.0 (Apache 2.0), as JSON."""
+    text = lzma.decompress(Path(__file__).with_name("kuberay-rayjob-schema.json.xz").read_bytes())
+    validator = jsonschema.Draft4Validator(json.loads(text, object_hook=refuse_unknown_fields))
+    job = yaml.safe_load((ROOT / "jobs/rayjob.yaml").read_text())
+    validator.validate(job)
+    cluster = job["spec"]["rayClusterSpec"]
+    assert cluster["authOptions"] == {"mode": "token"}
+    job["spec"]["authOptions"] = cluster.pop("authOptions")
+    assert not validator.is_valid(job)

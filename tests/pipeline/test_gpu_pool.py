@@ -11,15 +11,14 @@ import melmill
 from melmill.executors.pools import Bounds, PoolRequest, PoolSize
 from melmill.executors.ray.embedded import embedded
 from melmill.executors.ray.pools import size_pools
-from tests.material import ROOT
+from tests.pipeline import gpu_hook
 from tests.pipeline.support import rejects, shard_ids
 
 
 @pytest.fixture(scope="module")
 def card(tmp_path_factory):
     (path := tmp_path_factory.mktemp("card") / "card").write_text("sound")
-    environment = {"env_vars": {"CARD_FILE": str(path), "PYTHONPATH": str(ROOT)}}
-    environment["worker_process_setup_hook"] = "tests.pipeline.gpu_hook.emulate"
+    environment = gpu_hook.runtime_env(path)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             ray, "init", functools.partial(ray.init, num_cpus=2, num_gpus=1, runtime_env=environment)

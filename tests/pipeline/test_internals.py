@@ -18,7 +18,7 @@ from packaging.requirements import Requirement
 from melmill import lhotse_internals
 from melmill.executors.ray import internals
 from tests.material import ROOT, babble
-from tests.pipeline.support import as_lhotse
+from tests.pipeline.support import as_lhotse, wait_until
 
 
 @pytest.mark.parametrize("name", ["lhotse", "ray"])
@@ -104,4 +104,6 @@ def test_ray_reads_its_token_again(monkeypatch):
 
 def test_the_embedded_cluster_has_a_folder_of_its_own_and_no_autoscaler(cluster):
     assert re.search(r"/mm\w+/session_", ray._private.worker.global_worker.node.get_session_dir_path())
+    key = internals.ray_constants.DEBUG_AUTOSCALING_STATUS
+    wait_until(lambda: b"autoscaler_report" in (internals.internal_kv._internal_kv_get(key) or b""))
     assert not internals.has_autoscaler()

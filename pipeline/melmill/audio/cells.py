@@ -54,7 +54,9 @@ def audio_column(schema: pa.Schema, name: str) -> AudioColumn | None:
 
 
 def open_parquet(place: StoragePath) -> pq.ParquetFile:
-    return pq.ParquetFile(place.random_access(), buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+    return pq.ParquetFile(
+        place.random_access(), buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+    )
 
 
 def leaf_of(batch: pa.RecordBatch | pa.Table, name: str) -> Any:

@@ -40,7 +40,11 @@ def page_at(data: Buffer, start: int) -> Page | None:
     if magic != b"OggS" or end > len(data):
         return None
     blanked = b"".join((data[start : start + CHECKSUM_AT], bytes(4), data[start + CHECKSUM_AT + 4 : end]))
-    return Page(start, body + segments, end, flags, granule, stream, number) if crc(blanked) == checksum else None
+    return (
+        Page(start, body + segments, end, flags, granule, stream, number)
+        if crc(blanked) == checksum
+        else None
+    )
 
 
 def crc(data: bytes) -> int:

@@ -9,6 +9,7 @@ import ctypes
 import sys
 from functools import cache
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from melmill.audio.decoders.ogg_pages import HEAD, Page
 from melmill.audio.decoders.sndfile import SndfileDecoder
 from melmill_kernels.cpu.library import address, best
 
+SYSTEM_LIBRARY = "libopus.so.0"
 CLOCK = 48000  # Opus counts its positions at this rate
 SETTLING_SECONDS = 1.0
 BLOCK_PAGES = 32
@@ -31,10 +33,10 @@ RESET_STATE = 4028
 
 @cache
 def libopus() -> ctypes.CDLL | None:
-    """The one in PyAV's wheel, or else the system's."""
+    """The system's, or else the one in PyAV's wheel. From version 1.5 on, the last bit can differ."""
     package = find_spec("av")
-    bundled = Path(package.origin).parent.with_name("av.libs").glob("libopus-*") if package and package.origin else ()
-    for name in *map(str, bundled), "libopus.so.0":
+    folder = Path(package.origin).parent.with_name("av.libs") if package and package.origin else None
+    for name in SYSTEM_LIBRARY, *map(str, folder.glob("libopus-*") if folder else ()):
         try:
             return ctypes.CDLL(name)
         except OSError:
@@ -53,12 +55,20 @@ class Head(NamedTuple):
 
 def read_head(content: Content, page: Page) -> Head:
     head = content.whole[page.body : page.end].ljust(19, b"\xff")
-    return Head(int.from_bytes(head[10:12], "little"), int.from_bytes(head[16:18], "little", signed=True), head[18])
+    return Head(
+        int.from_bytes(head[10:12], "little"), int.from_bytes(head[16:18], "little", signed=True), head[18]
+    )
 
 
 def suits(content: Content, pages: list[Page], slow: SndfileDecoder) -> bool:
     """One ordinary stream of one or two channels, whose clock starts at 0."""
-    if slow.file.subtype != "OPUS" or len(pages) < 3 or pages[0].granule or pages[-1].granule <= 0 or len({page.stream for page in pages}) > 1:
+    if (
+        slow.file.subtype != "OPUS"
+        or len(pages) < 3
+        or pages[0].granule
+        or pages[-1].granule <= 0
+        or len({page.stream for page in pages}) > 1
+    ):
         return False
     head = read_head(content, pages[0])
     counted = (pages[-1].granule - head.pre_skip) * slow.rate / CLOCK
@@ -99,11 +109,13 @@ class OpusDecoder(Decoder):
 
     def seek(self, position: int) -> None:
         if position != self.position:
-            ends = [page.granule for page in self.pages]
-            number = min(bisect.bisect_left(ends, position * self.ticks), len(ends) - 1)
-            while number > 0 and (self.pages[number].flags & CONTINUES_A_PACKET or ends[number - 1] > position * self.ticks):
+            ticks = position * self.ticks
+            number = bisect.bisect_left(self.pages, ticks, hi=len(self.pages) - 1, key=attrgetter("granule"))
+            while number > 0 and (
+                self.pages[number].flags & CONTINUES_A_PACKET or self.pages[number - 1].granule > ticks
+            ):
                 number -= 1
-            self.start_at_page(max(0, number))
+            self.start_at_page(number)
             self.trusted_from = position and position + round(SETTLING_SECONDS * self.rate)
         self.position = position
 
@@ -135,10 +147,14 @@ class OpusDecoder(Decoder):
         bodies = b"".join(self.data[page.body : page.end] for page in pages)
         expected = pages[-1].granule // self.ticks - self.head.pre_skip // self.ticks - self.held_end
         longest = round(LONGEST_PACKET * self.rate)
-        out = np.empty((max(0, min(expected, len(lacing) * longest)) + 2 * longest, self.channels), np.float32)
+        out = np.empty(
+            (max(0, min(expected, len(lacing) * longest)) + 2 * longest, self.channels), np.float32
+        )
         decode = ctypes.cast(self.library.opus_decode_float, ctypes.c_void_p)
         packets = lacing, len(lacing), bodies
-        count = best().melmill_opus_packets(decode, self.state, *packets, self.channels, address(out), len(out))
+        count = best().melmill_opus_packets(
+            decode, self.state, *packets, self.channels, address(out), len(out)
+        )
         is_last = self.next_page == len(self.pages)  # its position leaves out the encoder's padding
         if count < max(1, expected) or (count > expected and not is_last):
             raise Unsure

@@ -9,6 +9,8 @@ from unittest import mock
 import ray
 from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
+from ray.autoscaler._private.util import format_readonly_node_type
+from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.experimental import internal_kv
 
 # In the folder that HOME names. Unless it is there, Ray asks the clouds' metadata services who hosts it.
@@ -39,6 +41,14 @@ def start(address: str, folder: str | None = None, **options: Any) -> None:
 
 
 def has_autoscaler() -> bool:
-    """Whether one that can add nodes is running. It does not tell which kinds it has."""
+    """Whether one that can add nodes is running. It does not tell which kinds it has.
+
+    Version 2 says no more than that it is switched on. Version 1 also reports on clusters of a fixed size,
+    where it makes up a type for each node.
+    """
+    if is_autoscaler_v2(fetch_from_server=True):
+        return True
     status = internal_kv._internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS)
-    return bool(status and json.loads(status).get("autoscaler_report"))
+    report = json.loads(status or "{}").get("autoscaler_report", {})
+    made_up = {format_readonly_node_type(node["NodeID"]) for node in ray.nodes()}
+    return bool(report.get("active_nodes", {}).keys() - made_up)

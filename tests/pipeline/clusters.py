@@ -1,0 +1,79 @@
+"""Ray clusters that are not the embedded one."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from unittest import mock
+
+import psutil
+from ray.cluster_utils import AutoscalingCluster, Cluster
+
+from melmill.executors.ray import embedded, internals
+
+STORE = {"object_store_memory": 10**8}
+
+
+@contextmanager
+def private_ray():
+    """The embedded cluster's settings, for clusters started by other means."""
+    home = tempfile.mkdtemp(prefix="mm", dir="/tmp")
+    settings = embedded.environment(home) | {"RAY_TMPDIR": home}
+    with mock.patch.dict(os.environ, settings), internals.on_loopback_only():
+        internals.forget_token()
+        yield
+    internals.forget_token()
+    shutil.rmtree(home, ignore_errors=True)
+
+
+@contextmanager
+def background(*command, **options):
+    process = psutil.Popen(
+        [*map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+    try:
+        yield process
+    finally:
+        for member in [process, *process.children(recursive=True)] if process.poll() is None else ():
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()
+
+
+@contextmanager
+def head_alone():
+    """It has no CPUs, and soon notices a node that is lost."""
+    health = {"health_check_initial_delay_ms": 1000, "health_check_period_ms": 500}
+    head = {"num_cpus": 0, "include_dashboard": False, "_system_config": health, **STORE}
+    with private_ray():
+        cluster = Cluster(initialize_head=True, head_node_args=head)
+        try:
+            yield cluster
+        finally:
+            cluster.shutdown()
+
+
+@contextmanager
+def autoscaling(groups, version):
+    """Ray's class would run `ray stop`, which ends every cluster on the machine. This ends its own alone."""
+    check_call = subprocess.check_call
+
+    def only_start(command, **options):
+        if command[1] == "start":
+            check_call([*command, "--include-dashboard=false"], **options)
+
+    with private_ray(), mock.patch.dict(os.environ):
+        home = os.environ["RAY_TMPDIR"]
+        cluster = AutoscalingCluster({"CPU": 0, **STORE}, groups, autoscaler_v2=version == 2)
+        try:
+            with mock.patch("subprocess.check_call", only_start):
+                cluster.start()
+            yield
+        finally:
+            for process in psutil.process_iter():
+                with suppress(psutil.Error):
+                    if process.pid != os.getpid() and process.environ().get("RAY_TMPDIR") == home:
+                        process.kill()
+            with mock.patch("subprocess.check_call", only_start):
+                cluster.shutdown()
