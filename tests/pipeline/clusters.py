@@ -8,11 +8,13 @@ from contextlib import contextmanager, suppress
 from unittest import mock
 
 import psutil
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 from ray.cluster_utils import AutoscalingCluster, Cluster
 
 from melmill.executors.ray import embedded, internals
 
 STORE = {"object_store_memory": 10**8}
+COMMANDS = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
 
 
 @contextmanager
@@ -54,6 +56,27 @@ def head_alone():
             cluster.shutdown()
 
 
+class LocalAutoscalingCluster(AutoscalingCluster):
+    def _generate_config(self, head_resources, groups, autoscaler_v2):
+        """Ray's wheel lacks the defaults of its fake provider, and an external one needs none."""
+        provider = {"type": "external", "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider"}
+        provider |= {"use_node_id_as_ip": True, "head_node_id": FAKE_HEAD_NODE_ID}
+        provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
+        head = {"resources": dict(head_resources), "node_config": {}, "max_workers": 0}
+        return {
+            "cluster_name": "test",
+            "provider": provider | {"launch_multiple": autoscaler_v2},
+            "available_node_types": groups | {"ray.head.default": head},
+            "head_node_type": "ray.head.default",
+            "max_workers": len(groups),
+            "upscaling_speed": 1.0,
+            "idle_timeout_minutes": 5,
+            **{name: {} for name in ("auth", "docker", "file_mounts")},
+            **{f"{kind}_commands": [] for kind in COMMANDS},
+            "cluster_synced_files": [],
+        }
+
+
 @contextmanager
 def autoscaling(groups, version):
     """Ray's class would run `ray stop`, which ends every cluster on the machine. This ends its own alone."""
@@ -65,7 +88,7 @@ def autoscaling(groups, version):
 
     with private_ray(), mock.patch.dict(os.environ):
         home = os.environ["RAY_TMPDIR"]
-        cluster = AutoscalingCluster({"CPU": 0, **STORE}, groups, autoscaler_v2=version == 2)
+        cluster = LocalAutoscalingCluster({"CPU": 0, **STORE}, groups, autoscaler_v2=version == 2)
         try:
             with mock.patch("subprocess.check_call", only_start):
                 cluster.start()

@@ -3,7 +3,8 @@
 import json
 import signal
 import sys
-import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -55,12 +56,13 @@ def during(stages, harm, setattr):
         return submit(self, name, *arguments)
 
     def watched_read(*arguments, **options):
-        timer = threading.Timer(0.5, harm if "reading" in left else list)
-        left.discard("reading")
-        timer.start()
-        blocks = read(*arguments, **options)
-        timer.join()
-        return blocks
+        with ThreadPoolExecutor(1) as pool:  # the harm stays in this thread, as a node dies with its starter
+            blocks = pool.submit(read, *arguments, **options)
+            if "reading" in left:
+                left.remove("reading")
+                time.sleep(1)
+                harm()
+            return blocks.result()
 
     setattr(executor.RayExecutor, "submit", watched_submit)
     setattr(executor.RayExecutor, "read", watched_read)
