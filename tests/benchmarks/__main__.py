@@ -9,11 +9,9 @@ from tests.benchmarks import chart
 from tests.benchmarks.bench import Bench
 
 SUITES = {
-    "kernel": "kernel",
-    **dict.fromkeys(["whole", "lilcom", "overheads", "augmented", "podcasts", "long"], "whole"),
-    "reads": "reads",
+    **{name: name for name in ("kernel", "front_ends", "models", "containers", "reads", "soak")},
+    **dict.fromkeys(["whole", "lilcom", "lossy", "overheads", "augmented", "podcasts", "long"], "whole"),
     **dict.fromkeys(["scale", "dry", "store"], "scale"),
-    "soak": "soak",
 }
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)

@@ -25,7 +25,8 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_
 class Timing:
     seconds: float
     driver_mb: float
-    worker_mb: float  # an actor and its helper together
+    driver_cpu_seconds: float
+    worker_mb: float  # a helper, and its actor if it has one
     summary: dict
 
 
@@ -34,26 +35,32 @@ def peak_mb(process):
         return next((int(line.split()[1]) for line in status if line.startswith("VmHWM")), 0) / 1000
 
 
+def helpers_mb(driver):
+    helpers = [one for one in driver.children(recursive=True) if "helper_process" in " ".join(one.cmdline())]
+    sizes = [peak_mb(one) + (0 if one.ppid() == driver.pid else peak_mb(one.parent())) for one in helpers]
+    return max(sizes, default=0)
+
+
 def timed(command, environment=None):
     driver = worker = 0
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        began, options = time.perf_counter(), {"cwd": ROOT, "env": os.environ | (environment or {})}
+        options = {"cwd": ROOT, "env": os.environ | (environment or {})}
+        began = watched = time.perf_counter()
         process = psutil.Popen([*map(str, command)], stdout=out, stderr=err, **options)
-        watched = time.perf_counter()
-        while process.poll() is None:
-            time.sleep(0.02)
-            if time.perf_counter() - watched > 1:
+        while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            time.sleep(0.01)
+            if time.perf_counter() - watched > 0.5:
                 watched = time.perf_counter()
                 with suppress(psutil.Error, OSError):
-                    driver = peak_mb(process)
-                    for child in process.children(recursive=True):
-                        if "helper_process" in " ".join(child.cmdline()):
-                            worker = max(worker, peak_mb(child) + peak_mb(child.parent()))
+                    driver = max(driver, peak_mb(process))
+                    worker = max(worker, helpers_mb(process))
         seconds = time.perf_counter() - began
+        processor = process.cpu_times()  # it has ended, and is not yet reaped
         out.seek(0), err.seek(0)
-        if process.returncode:
+        if process.wait():
             raise SystemExit(f"{command} failed:\n{err.read()[-3000:]}")
-        return Timing(seconds, driver, worker, json.loads(out.read()) if "--json" in command else {})
+        summary = json.loads(out.read()) if "--json" in command else {}
+        return Timing(seconds, driver, processor.user + processor.system, worker, summary)
 
 
 @dataclass
@@ -63,12 +70,10 @@ class Bench:
     repeats: int
     results: dict = field(default_factory=dict)
 
-    def note(self, name, value, target=""):
+    def note(self, name, value):
         self.results[name] = value
-        print(
-            f"{name:72} {value:>12,.2f}  {target}" if isinstance(value, int | float) else f"{name}: {value}",
-            flush=True,
-        )
+        is_number = isinstance(value, int | float)
+        print(f"{name:72} {value:>12,.2f}" if is_number else f"{name}: {value}", flush=True)
 
     def corpus(self, hours, shape="utterances"):
         folder = self.work / f"{shape}-{hours:g}"
@@ -99,7 +104,7 @@ class Bench:
 
     def peer(self, name, manifest):
         return timed(
-            [sys.executable, Path(__file__).with_name("peers.py"), name, manifest, self.fresh(name)],
+            [sys.executable, "-m", "tests.benchmarks.peers", name, manifest, self.fresh(name)],
             ONE_THREAD,
         )
 

@@ -1,7 +1,7 @@
 """Draws the `whole` suite's result."""
 
 NAMES = {
-    "melmill": "melmill",
+    "melmill": "melmill, on Ray",
     "floor": "only decoding, with soundfile",
     "plain-ray": "Ray Data around Lhotse's Fbank",
     "numpy": "Lhotse, NumPy storage",
@@ -17,7 +17,7 @@ def draw(bench, path):
     seconds = {label: bench.results[f"{bench.hours:g} h, seconds: {name}"] for name, label in NAMES.items()}
     labels = sorted(seconds, key=seconds.get, reverse=True)
     axes = (figure := Figure(figsize=(7.5, 2.6), layout="constrained")).subplots()
-    colors = ["#2b6cb0" if label == "melmill" else "#a0aab8" for label in labels]
+    colors = ["#2b6cb0" if label == NAMES["melmill"] else "#a0aab8" for label in labels]
     axes.bar_label(
         axes.barh(labels, [seconds[label] for label in labels], color=colors), fmt="%.0f", padding=3
     )

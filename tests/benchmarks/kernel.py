@@ -74,5 +74,4 @@ def kernel(bench):
         bench.note(
             f"{name} kernel against the fastest peer",
             speeds[best] / max(speed for who, speed in speeds.items() if not who.startswith("melmill")),
-            f"target {11 if name == 'fbank' else 6}",
         )

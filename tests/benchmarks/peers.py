@@ -1,12 +1,14 @@
-"""What melmill is compared with. Each runs as a process of its own: peers.py NAME MANIFEST OUT."""
+"""What melmill is compared with. Each runs as a process of its own, given NAME MANIFEST OUT."""
 
 import gzip
 import json
 import multiprocessing
 import sys
+from functools import cache, partial
 from pathlib import Path
 
 JOBS = 2
+MODELS = {"mimi": "kyutai/mimi", "wav2vec2": "facebook/wav2vec2-base-960h"}
 
 
 def lines_of(manifest):
@@ -107,7 +109,73 @@ def only_decode(manifest, read):
         assert all(pool.map(read, paths_of(manifest)))
 
 
+def with_datasets_map(folder, out):
+    """As Whisper's fine-tuning guides do. soundfile decodes, so that it needs no torchcodec."""
+    import io
+
+    import datasets
+    import soundfile
+    import transformers
+
+    extractor = transformers.WhisperFeatureExtractor()
+
+    def prepare(row):
+        samples = soundfile.read(io.BytesIO(row["audio"]["bytes"]), dtype="float32")[0]
+        return {"input_features": extractor(samples, sampling_rate=16000).input_features[0]}
+
+    rows = datasets.Dataset.from_parquet(f"{folder}/*.parquet", cache_dir=out)
+    rows.map(prepare, remove_columns="audio", num_proc=JOBS)
+
+
+@cache
+def load_model(name):
+    import transformers
+
+    return transformers.AutoFeatureExtractor.from_pretrained(name), transformers.AutoModel.from_pretrained(
+        name
+    )
+
+
+def run_model(name, samples):
+    import torch
+
+    processor, model = load_model(name)
+    values = processor(samples, sampling_rate=processor.sampling_rate, return_tensors="pt").input_values
+    with torch.inference_mode():
+        if "mimi" in name:
+            return model.encode(values).audio_codes[0].T.numpy()
+        return model(values).last_hidden_state[0].numpy()
+
+
+def model_cuts(name, manifest):
+    import lhotse
+
+    return lhotse.load_manifest(manifest).resample(24000 if "mimi" in name else 16000).to_eager()
+
+
+def in_a_loop(name, manifest, out):
+    """Loading the audio is counted too, and is a thousandth of the time."""
+    import numpy as np
+
+    cuts = sorted(model_cuts(name, manifest), key=lambda cut: -cut.duration)
+    signals = [cut.load_audio()[0] for cut in cuts]
+    with multiprocessing.Pool(JOBS) as pool:
+        for cut, result in zip(cuts, pool.imap(partial(run_model, name), signals)):
+            np.save(out / cut.id, result)
+
+
+def model_in_lhotse(name, manifest, out):
+    from tests.benchmarks.model_extractor import Config, ModelExtractor
+
+    extractor = ModelExtractor(Config(name))
+    cuts = model_cuts(name, manifest)
+    cuts.compute_and_store_features(extractor, out / "features", num_jobs=JOBS, progress_bar=False)
+
+
 PEERS = {
+    **{f"loop-{model}": partial(in_a_loop, name) for model, name in MODELS.items()},
+    **{f"lhotse-{model}": partial(model_in_lhotse, name) for model, name in MODELS.items()},
+    "datasets-map": with_datasets_map,
     "lilcom": with_lhotse,
     "numpy": lambda manifest, out: with_lhotse(manifest, out, "NumpyFilesWriter"),
     "speeds": lambda manifest, out: with_lhotse(

@@ -34,12 +34,8 @@ def reads(bench):
     ms = {name: statistics.median(found) for name, found in times.items()}
     bench.note("shards", len(list((bench.out("small") / "shards").iterdir())))
     bench.note("ms for one cut", {name: round(value, 3) for name, value in ms.items()})
-    bench.note("shuffled reads against lilcom_chunky", ms["lilcom"] / ms["small"], "target 1")
+    bench.note("shuffled reads against lilcom_chunky", ms["lilcom"] / ms["small"])
     for name in "melmill", "small", "lilcom":
         bench.note(f"MB per hour, all files: {name}", size(bench.out(name)) / 1e6 / bench.hours)
     for name in "melmill", "small":
-        bench.note(
-            f"size against lilcom_chunky: {name}",
-            size(bench.out(name)) / size(bench.out("lilcom")),
-            "target 1 at most",
-        )
+        bench.note(f"size against lilcom_chunky: {name}", size(bench.out(name)) / size(bench.out("lilcom")))

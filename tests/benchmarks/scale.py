@@ -2,74 +2,85 @@
 
 import gzip
 import json
-import sys
 import tempfile
 import uuid
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import soundfile
+from ray.cluster_utils import Cluster
 
 from tests import s3
 from tests.benchmarks.bench import timed
 from tests.material import babble
-from tests.pipeline.support import make_cut
+from tests.pipeline.clusters import private_ray
+from tests.pipeline.support import MELMILL, make_cut
 
 FILES = 16
 
 
 def tiny_cuts(bench, count):
-    """Spans of a quarter of a second, all different, in a few short files."""
-    if not (manifest := bench.work / f"tiny-{count}.jsonl.gz").exists():
+    """Spans of a quarter of a second, all different, in a few short files. Gives a pattern of manifests."""
+    folder = bench.work / f"tiny-{count}"
+    if not (folder / "done").exists():
+        folder.mkdir(exist_ok=True)
         templates = []
         for number in range(FILES):
             if not (path := bench.work / f"tiny{number}.wav").exists():
                 soundfile.write(path, babble(60 * 16000, number), 16000)
-            templates.append(
-                json.dumps(make_cut("@", path, 60, 12345.0, 0.25)).replace("WORDS OF", "A LINE OF TEXT " * 8)
-            )
-        with gzip.open(draft := manifest.with_suffix(".draft"), "wt", 1) as file:
-            for n in range(count):
-                file.write(
-                    templates[n % FILES].replace("@", f"cut-{n}").replace("12345.0", str(n // FILES / 16000))
-                    + "\n"
-                )
-        draft.rename(manifest)
-    return manifest
+            template = json.dumps(make_cut("@", path, 60, 12345.0, 0.25))
+            templates.append(template.replace("WORDS OF", "A LINE OF TEXT " * 8) + "\n")
+        for part in range(FILES):
+            with gzip.open(folder / f"{part:02}.jsonl.gz", "wt", 1) as file:
+                for n in range(part * count // FILES, (part + 1) * count // FILES):
+                    start = str(n // FILES / 16000)
+                    file.write(templates[n % FILES].replace("@", f"cut-{n}").replace("12345.0", start))
+        (folder / "done").touch()
+    return folder / "*.jsonl.gz"
+
+
+@contextmanager
+def cluster_of_its_own():
+    """So that the command's process is the driver and nothing else."""
+    with private_ray():
+        cluster = Cluster(initialize_head=True, head_node_args={"include_dashboard": False})
+        try:
+            yield "--address", cluster.address
+        finally:
+            cluster.shutdown()
+
+
+def note_driver(bench, title, timing):
+    figures = {
+        "seconds": timing.seconds,
+        "driver's processor": timing.driver_cpu_seconds,
+        "MB": timing.driver_mb,
+    }
+    bench.note(title, {name: round(value, 1) for name, value in figures.items()})
 
 
 def scale(bench):
-    small, large = (bench.melmill(tiny_cuts(bench, count)) for count in (10**5, 10**6))
-    again = bench.melmill(tiny_cuts(bench, 10**6), fresh=False)
-    assert (large.summary["computed"], again.summary["reused"]) == (10**6, 10**6)
-    bench.note("100,000 cuts: seconds", small.seconds)
-    bench.note("1,000,000 cuts: seconds", large.seconds)
-    bench.note(
-        "1,000,000 cuts: seconds by stage, all workers",
-        {k: round(v) for k, v in large.summary["stage_seconds"].items()},
-    )
-    bench.note("growth in time", large.seconds / small.seconds, "target 12 at most")
-    bench.note(
-        "1,000,000 cuts: MB for the driver", max(large.driver_mb, again.driver_mb), "target below 2,000"
-    )
-    bench.note("1,000,000 cuts: seconds for a rerun with nothing to do", again.seconds, "target 60 at most")
-    (bench.out("melmill") / "index.parquet").unlink()
-    bench.note(
-        "1,000,000 cuts: seconds for a rerun that only publishes",
-        bench.melmill(tiny_cuts(bench, 10**6), fresh=False).seconds,
-    )
-    bench.note(
-        "1,000,000 cuts: seconds for the report",
-        timed([sys.executable, "-m", "melmill", "report", bench.out("melmill")]).seconds,
-    )
-    bench.note("1,000,000 cuts: kB of report", (bench.out("melmill") / "report.html").stat().st_size / 1000)
+    small, large = (tiny_cuts(bench, count) for count in (10**5, 10**6))
+    with cluster_of_its_own() as address:
+        note_driver(bench, "100,000 cuts", bench.melmill(small, *address))
+        note_driver(bench, "1,000,000 cuts", first := bench.melmill(large, *address))
+        bench.note(
+            "seconds by stage, all workers", {k: round(v) for k, v in first.summary["stage_seconds"].items()}
+        )
+        note_driver(bench, "a rerun with nothing to do", again := bench.melmill(large, *address, fresh=False))
+        assert (first.summary["computed"], again.summary["reused"]) == (10**6, 10**6)
+        (bench.out("melmill") / "index.parquet").unlink()
+        note_driver(bench, "a rerun that only publishes", bench.melmill(large, *address, fresh=False))
+    bench.note("seconds for the report", timed([*MELMILL, "report", bench.out("melmill")]).seconds)
 
 
 def dry(bench):
-    timing = bench.melmill(tiny_cuts(bench, 10**7), "--dry-run")
-    assert timing.summary["cuts"] == 10**7
-    bench.note("10,000,000 cuts, dry run: seconds", timing.seconds)
-    bench.note("10,000,000 cuts, dry run: MB for the driver", timing.driver_mb, "target below 4,000")
+    with cluster_of_its_own() as address:
+        for count in 10**6, 10**7:
+            timing = bench.melmill(tiny_cuts(bench, count), "--dry-run", *address)
+            assert timing.summary["cuts"] == count
+            note_driver(bench, f"{count:,} cuts, dry run", timing)
 
 
 def store(bench):
@@ -90,8 +101,4 @@ def store(bench):
 
         timings = bench.interleaved(near=partial(run, 0), far=partial(run, 0.03))
     bench.note("S3, seconds", {name: round(timing.seconds, 1) for name, timing in timings.items()})
-    bench.note(
-        "S3 with 30 ms more: share of the speed",
-        timings["near"].seconds / timings["far"].seconds,
-        "target 0.7",
-    )
+    bench.note("S3 with 30 ms more: share of the speed", timings["near"].seconds / timings["far"].seconds)

@@ -14,7 +14,7 @@ from tests.pipeline.support import MELMILL, shard_ids
 
 KILLS = 100
 MARKS = {"actor": "ray::MapWorker", "helper": "helper_process"}
-FLAGS = ["--shard-hours", "0.02", "--quiet"]
+FLAGS = ["--shard-hours", "0.02", "--quiet", "--executor", "ray"]
 
 
 def members(driver, mark):

@@ -20,47 +20,52 @@ def note_stages(bench, title, timing):
     bench.note(f"{title}: microseconds per second of audio", stages)
 
 
-def whole(bench, peers=(*PEERS, "floor")):
+def whole(bench, peers=(*PEERS, "floor"), flags=("--executor", "ray")):
     manifest, title = bench.corpus(bench.hours), f"{bench.hours:g} h"
 
     def run(name):
         warm(manifest)  # each time, as a large output pushes the audio out of the cache
-        return bench.melmill(manifest) if name == "melmill" else bench.peer(name, manifest)
+        return bench.melmill(manifest, *flags) if name == "melmill" else bench.peer(name, manifest)
 
     timings = bench.interleaved(**{name: partial(run, name) for name in ("melmill", *peers)})
     for name, timing in timings.items():
         bench.note(f"{title}, seconds: {name}", timing.seconds)
+    bench.note(f"{title}: executor", timings["melmill"].summary["executor"])
     ours, stored = timings["melmill"], [name for name in peers if name != "floor"]
     for name in stored:
         bench.check_same(name)
         bench.fresh(name)
-    bench.note(
-        f"{title}: against Lhotse with lilcom",
-        timings["lilcom"].seconds / ours.seconds,
-        "target 4 on 100 h, 2 on 40",
-    )
+    bench.note(f"{title}: against Lhotse with lilcom", timings["lilcom"].seconds / ours.seconds)
     if "floor" in peers:
         fastest = min(timings[name].seconds for name in stored)
-        bench.note(f"{title}: against the fastest peer", fastest / ours.seconds, "target 2.8 on 100 h")
-        bench.note(
-            f"{title}: share of the floor's speed",
-            timings["floor"].seconds / ours.seconds,
-            "target 1 on 100 h",
-        )
-    bench.note(f"{title}: MB for one worker", ours.worker_mb, "target below 1,000")
+        bench.note(f"{title}: against the fastest peer", fastest / ours.seconds)
+        bench.note(f"{title}: share of the floor's speed", timings["floor"].seconds / ours.seconds)
+    bench.note(f"{title}: MB for one worker", ours.worker_mb)
     note_stages(bench, title, ours)
     rerun = bench.interleaved(
         ours=partial(bench.melmill, manifest, fresh=False), ray=partial(bench.peer, "empty-ray", manifest)
     )
     assert rerun["ours"].summary["computed"] == 0
-    bench.note(
-        f"{title}, seconds: a rerun with nothing to do", rerun["ours"].seconds, "target below an empty job"
-    )
+    bench.note(f"{title}, seconds: a rerun with nothing to do", rerun["ours"].seconds)
     bench.note(f"{title}, seconds: an empty Ray Data job", rerun["ray"].seconds)
 
 
 def lilcom(bench):
-    whole(bench, ["lilcom"])
+    whole(bench, ["lilcom"], flags=())
+
+
+def lossy(bench):
+    for shape, peer in ("opus", "lilcom"), ("mp3", "resample"):
+        warm(manifest := bench.corpus(bench.hours, shape))
+        timings = bench.interleaved(
+            ours=partial(bench.melmill, manifest), theirs=partial(bench.peer, peer, manifest)
+        )
+        bench.check_same(peer)
+        ours = timings["ours"]
+        bench.note(f"{shape}, seconds", {who: round(timing.seconds, 1) for who, timing in timings.items()})
+        ratio = timings["theirs"].seconds / ours.seconds
+        bench.note(f"{shape}, {ours.summary['executor']} executor: against Lhotse with lilcom", ratio)
+        note_stages(bench, shape, ours)
 
 
 def overheads(bench):
@@ -72,25 +77,24 @@ def overheads(bench):
         for n in range(int(cut["duration"]))
     ]
     one, short = bench.manifest("one", cuts[:1]), bench.manifest("short", seconds)
+    on_ray = ("--executor", "ray")
     timings = bench.interleaved(
         empty=partial(bench.peer, "empty-ray", one),
-        one=partial(bench.melmill, one),
-        two=partial(bench.melmill, manifest),
-        single=partial(bench.melmill, manifest, "--workers", 1),
-        short=partial(bench.melmill, short),
+        local=partial(bench.melmill, one),
+        one=partial(bench.melmill, one, *on_ray),
+        two=partial(bench.melmill, manifest, *on_ray),
+        single=partial(bench.melmill, manifest, "--workers", 1, *on_ray),
+        short=partial(bench.melmill, short, *on_ray),
     )
     time = {name: timing.seconds for name, timing in timings.items()}
     bench.note("seconds", {name: round(value, 1) for name, value in time.items()})
-    bench.note(
-        "one cut, seconds more than an empty Ray Data job", time["one"] - time["empty"], "target 2 at most"
-    )
+    bench.note("one cut, seconds more than an empty Ray Data job", time["one"] - time["empty"])
     bench.note(
         "2 workers against 1, less the time of one cut",
         (time["single"] - time["one"]) / (time["two"] - time["one"]),
-        "target 1.8",
     )
     share = timings["short"].summary["audio_hours"] / timings["two"].summary["audio_hours"]
-    bench.note("1 s cuts, share of the speed on 12 s cuts", share * time["two"] / time["short"], "target 0.5")
+    bench.note("1 s cuts, share of the speed on 12 s cuts", share * time["two"] / time["short"])
     bench.note(
         "the same, less the time of one cut",
         share * (time["two"] - time["one"]) / (time["short"] - time["one"]),
@@ -117,11 +121,7 @@ def augmented(bench):
         )
         bench.check_same(name)
         bench.note(f"{name}, seconds", {who: round(timing.seconds, 1) for who, timing in timings.items()})
-        bench.note(
-            f"{name}: against Lhotse with lilcom",
-            timings["theirs"].seconds / timings["ours"].seconds,
-            "target 3",
-        )
+        bench.note(f"{name}: against Lhotse with lilcom", timings["theirs"].seconds / timings["ours"].seconds)
         bench.note(f"{name}: MB for one worker", timings["ours"].worker_mb)
         note_stages(bench, name, timings["ours"])
 
@@ -142,8 +142,8 @@ def podcasts(bench):
     lhotse = time["start"] + (time["sample"] - time["start"]) * len(cuts) / 40
     bench.note("podcasts, seconds", {name: round(value, 1) for name, value in time.items()})
     bench.note("podcasts, seconds: Lhotse (audioread on ffmpeg), from 40 cuts", lhotse)
-    bench.note("podcasts: against Lhotse", lhotse / time["ours"], "target 20")
-    bench.note("podcasts: share of the speed of only decoding", time["floor"] / time["ours"], "target 0.5")
+    bench.note("podcasts: against Lhotse", lhotse / time["ours"])
+    bench.note("podcasts: share of the speed of only decoding", time["floor"] / time["ours"])
     note_stages(bench, "podcasts", timings["ours"])
 
 
@@ -162,4 +162,4 @@ def long(bench):
         bench.note(
             f"20 hours as {name}: seconds of work, all workers", sum(timing.summary["stage_seconds"].values())
         )
-        bench.note(f"20 hours as {name}: MB for one worker", timing.worker_mb, "target below 1,000")
+        bench.note(f"20 hours as {name}: MB for one worker", timing.worker_mb)
