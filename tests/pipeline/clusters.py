@@ -77,6 +77,18 @@ class LocalAutoscalingCluster(AutoscalingCluster):
         }
 
 
+def kill_all_with(home):
+    """Ray's workers overwrite their environment, so they are found through their parents."""
+    own = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.pid != os.getpid() and process.environ().get("RAY_TMPDIR") == home:
+                own += [process, *process.children(recursive=True)]
+    for process in own:
+        with suppress(psutil.Error):
+            process.kill()
+
+
 @contextmanager
 def autoscaling(groups, version):
     """Ray's class would run `ray stop`, which ends every cluster on the machine. This ends its own alone."""
@@ -94,9 +106,6 @@ def autoscaling(groups, version):
                 cluster.start()
             yield
         finally:
-            for process in psutil.process_iter():
-                with suppress(psutil.Error):
-                    if process.pid != os.getpid() and process.environ().get("RAY_TMPDIR") == home:
-                        process.kill()
+            kill_all_with(home)
             with mock.patch("subprocess.check_call", only_start):
                 cluster.shutdown()

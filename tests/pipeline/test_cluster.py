@@ -4,9 +4,10 @@ import json
 import lzma
 import os
 import site
+import socket
 import sys
 import venv
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import jsonschema
@@ -80,6 +81,17 @@ def test_cuda_on_an_autoscaling_cluster_whose_gpu_group_starts_at_zero(corpus, v
     corpus.check()
 
 
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def title_of(process):
+    with suppress(psutil.Error):
+        return " ".join(process.cmdline())
+    return ""
+
+
 class Jobs:
     def __init__(self, python, port, dashboard):
         self.ray = [python, "-m", "ray.scripts.scripts"]
@@ -87,6 +99,15 @@ class Jobs:
 
     def job(self, verb, *arguments, **options):
         return call(*self.ray, "job", verb, "--address", self.url, *arguments, **options)
+
+    def helpers(self):
+        """Of this cluster, even if their parents are gone."""
+        found = []
+        for process in psutil.process_iter(["cmdline", "environ"]):
+            is_helper = "helper_process" in str(process.info["cmdline"])
+            if is_helper and (process.info["environ"] or {}).get("RAY_TMPDIR") == os.environ["RAY_TMPDIR"]:
+                found.append(process)
+        return found + [one for one in self.server.children(recursive=True) if "CpuWorker" in title_of(one)]
 
     def submit(self, *arguments, flags=(), runtime="installed", cwd=ROOT):
         entry = ["--", "python", "-m", "melmill", "run", *arguments]
@@ -97,18 +118,12 @@ class Jobs:
 def jobs_server(python):
     jobs = Jobs(python, port := free_port(), dashboard := free_port())
     flags = ["--head", "--block", "--num-cpus=2", f"--port={port}", f"--dashboard-port={dashboard}"]
-    path = f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}"
-    with private_ray(), background(*jobs.ray, "start", *flags, env=os.environ | {"PATH": path}, cwd="/"):
-        wait_until(lambda: jobs.job("list").returncode == 0)
+    flags += [f"--dashboard-agent-listen-port={(agent := free_port())}"]
+    path = {"PATH": f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}"}
+    with private_ray(), background(*jobs.ray, "start", *flags, env=os.environ | path, cwd="/") as server:
+        jobs.server = server
+        wait_until(lambda: is_listening(agent) and jobs.job("list").returncode == 0)
         yield jobs
-
-
-def helpers():
-    return [
-        p
-        for p in psutil.process_iter(["cmdline"])
-        if "CpuWorker" in str(p.info["cmdline"]) or "helper_process" in str(p.info["cmdline"])
-    ]
 
 
 class TestInstalled:
@@ -124,8 +139,9 @@ class TestInstalled:
         arguments = [corpus.save(), "-o", corpus.out, "--features", "fbank.yaml", *SMALL_SHARDS]
         assert jobs.submit(*arguments, flags=["--no-wait", "--submission-id", "first"]).returncode == 0
         wait_until(lambda: len(shards(corpus.out)) == 2)
+        assert jobs.helpers()
         assert jobs.job("stop", "first").returncode == 0
-        wait_until(lambda: not helpers(), 60)
+        wait_until(lambda: not jobs.helpers(), 60)
         gate.touch()
         failed = jobs.submit(*arguments)
         assert failed.returncode != 0
@@ -138,7 +154,7 @@ class TestInstalled:
             True,
             True,
         )
-        wait_until(lambda: not helpers(), 60)
+        wait_until(lambda: not jobs.helpers(), 60)
 
     def test_an_output_that_would_vanish_is_refused(self, jobs, corpus):
         result = jobs.submit(corpus.fill(1).save(), "-o", "features")

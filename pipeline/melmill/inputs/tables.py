@@ -69,6 +69,8 @@ def knows(given: Input) -> bool:
 def delimited_rows(place: StoragePath, audio: str | None) -> Iterator[tuple[int, records.Record]]:
     if not (layout := layout_of(place, audio)):
         first = next(text_lines(place), "").strip()[:300]
+        if first.startswith("{"):
+            raise Refused(f"{place}: this is JSON, and such a manifest's name ends in .jsonl")
         raise Refused(
             f"{place}: name the column of audio files with --audio-column. Its first line is {first!r}."
         )
