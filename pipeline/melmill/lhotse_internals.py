@@ -5,6 +5,7 @@ Lhotse is imported only when one is called, as that takes seconds.
 
 import os
 from collections.abc import Callable, Iterator
+from functools import cache
 from importlib.util import find_spec
 from typing import IO, Any
 
@@ -13,7 +14,12 @@ def resampler_in_use() -> str:
     """The one that Lhotse would pick here."""
     if os.environ.get("LHOTSE_RESAMPLING_BACKEND") == "sox":
         return "sox"
-    return "sinc" if find_spec("torchaudio") else "scipy"
+    return "sinc" if has_torchaudio() else "scipy"
+
+
+@cache
+def has_torchaudio() -> bool:
+    return find_spec("torchaudio") is not None
 
 
 def cut_from_dict(cut: dict[str, Any]) -> Any:

@@ -10,7 +10,9 @@ from tests.benchmarks.bench import Bench
 
 SUITES = {
     **{name: name for name in ("kernel", "front_ends", "models", "containers", "reads", "soak")},
-    **dict.fromkeys(["whole", "lilcom", "lossy", "overheads", "augmented", "podcasts", "long"], "whole"),
+    **dict.fromkeys(
+        ["whole", "lilcom", "floor", "opus", "mp3", "overheads", "augmented", "podcasts", "long"], "whole"
+    ),
     **dict.fromkeys(["scale", "dry", "store"], "scale"),
 }
 

@@ -14,9 +14,10 @@ def draw(bench, path):
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    seconds = {label: bench.results[f"{bench.hours:g} h, seconds: {name}"] for name, label in NAMES.items()}
+    keys = {label: f"{bench.hours:g} h, seconds: {name}" for name, label in NAMES.items()}
+    seconds = {label: bench.results[key] for label, key in keys.items() if key in bench.results}
     labels = sorted(seconds, key=seconds.get, reverse=True)
-    axes = (figure := Figure(figsize=(7.5, 2.6), layout="constrained")).subplots()
+    axes = (figure := Figure(figsize=(7.5, 0.8 + 0.3 * len(labels)), layout="constrained")).subplots()
     colors = ["#2b6cb0" if label == NAMES["melmill"] else "#a0aab8" for label in labels]
     axes.bar_label(
         axes.barh(labels, [seconds[label] for label in labels], color=colors), fmt="%.0f", padding=3

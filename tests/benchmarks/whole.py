@@ -54,18 +54,29 @@ def lilcom(bench):
     whole(bench, ["lilcom"], flags=())
 
 
-def lossy(bench):
-    for shape, peer in ("opus", "lilcom"), ("mp3", "resample"):
-        warm(manifest := bench.corpus(bench.hours, shape))
-        timings = bench.interleaved(
-            ours=partial(bench.melmill, manifest), theirs=partial(bench.peer, peer, manifest)
-        )
-        bench.check_same(peer)
-        ours = timings["ours"]
-        bench.note(f"{shape}, seconds", {who: round(timing.seconds, 1) for who, timing in timings.items()})
-        ratio = timings["theirs"].seconds / ours.seconds
-        bench.note(f"{shape}, {ours.summary['executor']} executor: against Lhotse with lilcom", ratio)
-        note_stages(bench, shape, ours)
+def floor(bench):
+    whole(bench, ["lilcom", "floor"])
+
+
+def mp3(bench):
+    lossy(bench, "mp3", "resample")
+
+
+def opus(bench):
+    lossy(bench, "opus", "lilcom")
+
+
+def lossy(bench, shape, peer):
+    warm(manifest := bench.corpus(bench.hours, shape))
+    timings = bench.interleaved(
+        ours=partial(bench.melmill, manifest), theirs=partial(bench.peer, peer, manifest)
+    )
+    bench.check_same(peer)
+    ours = timings["ours"]
+    bench.note(f"{shape}, seconds", {who: round(timing.seconds, 1) for who, timing in timings.items()})
+    ratio = timings["theirs"].seconds / ours.seconds
+    bench.note(f"{shape}, {ours.summary['executor']} executor: against Lhotse with lilcom", ratio)
+    note_stages(bench, shape, ours)
 
 
 def overheads(bench):

@@ -11,11 +11,12 @@ import lhotse
 import numpy as np
 import pytest
 import ray
-from lhotse.augmentation import Speed
+from lhotse.augmentation import Resample, Speed
 from lhotse.features.io import MemoryRawWriter
 from packaging.requirements import Requirement
 
 from melmill import lhotse_internals
+from melmill.audio.scipy_resample import ScipyResample
 from melmill.executors.ray import internals
 from tests.material import ROOT, babble
 from tests.pipeline.support import as_lhotse, wait_until
@@ -46,6 +47,17 @@ def test_lhotse_resamples_with_the_library_that_we_name(corpus):
         cut.resample(16000).load_audio()[0], resample_poly(cut.load_audio()[0], 2, 1), atol=1e-6
     )
     assert by_scipy == (lhotse_internals.resampler_in_use() == "scipy")
+
+
+@pytest.mark.parametrize("rates", [(48000, 16000), (44100, 16000), (8000, 22050), (16000, 16000)])
+def test_our_call_of_scipy_is_lhotse_s(monkeypatch, rates):
+    monkeypatch.setattr("lhotse.augmentation.torchaudio.is_torchaudio_available", lambda: False)
+    ours, theirs = ScipyResample(*rates), Resample(*rates)
+    np.testing.assert_array_equal(ours(babble(4001)[None], rates[0]), theirs(babble(4001)[None]))
+    spans = np.random.default_rng(0).integers(0, 10**7, (500, 2)) / rates[1]
+    for offset, duration in [(0.0, None), (0.5 / rates[0], 0.0), *spans.tolist()]:
+        span = offset, duration, rates[1]
+        assert ours.reverse_timestamps(*span) == theirs.reverse_timestamps(*span)
 
 
 def test_cuts_and_transforms_from_their_json(corpus):

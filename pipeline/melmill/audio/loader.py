@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from melmill import cuts
+from melmill.audio import scipy_resample
 from melmill.audio.open_sources import TO_THE_END, OpenSources, Stated
 from melmill.audio.transforms import Read, in_pieces
 from melmill.audio.whole import TOLERANCE_SECONDS, load_whole
@@ -23,8 +24,13 @@ class CutAudio(NamedTuple):
 
 
 def is_plain(cut: Cut) -> bool:
-    """Whether it loads without Lhotse."""
     return cuts.is_streamable(cut) and not cut["recording"].get("transforms")
+
+
+def needs_lhotse(cut: Cut) -> bool:
+    if not cuts.is_streamable(cut):
+        return True
+    return not all(map(scipy_resample.suits, cut["recording"].get("transforms") or ()))
 
 
 def sources_of(cut: Cut, root: StoragePath) -> Iterator[Source]:

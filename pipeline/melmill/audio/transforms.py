@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from melmill import cuts
+from melmill.audio import scipy_resample
 from melmill.cuts import Cut
 from melmill.errors import Reject
 from melmill.lhotse_faults import blaming_the_cut
@@ -60,8 +61,10 @@ class Piecewise:
             raise Reject("invalid_cut", "a rate or speed among its transforms is not above 0")
         self.before = before // math.gcd(before, after)
         self.after = after // math.gcd(before, after)
-        with blaming_the_cut("apply its transforms"):
-            self.original = transform_from_dict(transform)
+        self.original: Any = scipy_resample.ScipyResample(before, after)
+        if not scipy_resample.suits(transform):
+            with blaming_the_cut("apply its transforms"):
+                self.original = transform_from_dict(transform)
         self.copy = None
         if before != after and max(self.before, self.after) <= LONGEST_PERIOD:
             self.copy = polyphase.measure(self.by_lhotse, self.before, self.after)

@@ -66,7 +66,9 @@ class UnitDecoder:
         self.origins = origins_of(unit)
         self.open_cut: tuple[int, Callable[[int], Signal]] | None = None
         if not all(map(loader.is_plain, self.cuts.values())):
-            importlib.import_module("lhotse")  # before the watchdog's clock starts
+            # The import comes before the watchdog's clock starts.
+            needs_lhotse = any(map(loader.needs_lhotse, self.cuts.values()))
+            importlib.import_module("lhotse" if needs_lhotse else "scipy.signal")
             if resampler_in_use() != settings.resampler:
                 raise Failed(
                     f"Lhotse resamples with {settings.resampler} on the driver and with {resampler_in_use()} "

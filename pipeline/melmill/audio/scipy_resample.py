@@ -1,0 +1,34 @@
+"""Without torchaudio, Lhotse resamples with SciPy. Calling that directly spares a worker torch's import."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from melmill.cuts import count_samples
+from melmill.lhotse_internals import resampler_in_use
+
+
+def suits(transform: dict[str, Any]) -> bool:
+    has_only_rates = transform["kwargs"].keys() == set(ScipyResample._fields)
+    return transform["name"] == "Resample" and has_only_rates and resampler_in_use() == "scipy"
+
+
+class ScipyResample(NamedTuple):
+    """Stands in for Lhotse's `Resample`."""
+
+    source_sampling_rate: int
+    target_sampling_rate: int
+
+    def __call__(self, samples: np.ndarray, _: int) -> np.ndarray:
+        from scipy.signal import resample_poly
+
+        return resample_poly(samples, self.target_sampling_rate, self.source_sampling_rate, axis=-1)
+
+    def reverse_timestamps(
+        self, offset: float, duration: float | None, sampling_rate: int
+    ) -> tuple[float, float | None]:
+        """The span moves to the nearest samples of the source."""
+        rate = self.source_sampling_rate
+        if rate == self.target_sampling_rate:
+            return offset, duration
+        return count_samples(offset, rate) / rate, duration and count_samples(duration, rate) / rate
