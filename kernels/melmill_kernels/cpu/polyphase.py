@@ -25,8 +25,10 @@ class Polyphase:
         """From int16 or float32 to float32, with silence beyond both ends."""
         groups, span, _ = self.taps.shape
         periods = -(-len(samples) // (self.before * ABREAST)) * ABREAST
-        padded = np.zeros(self.lead + periods * self.before + span, np.float32)
-        padded[self.lead : self.lead + len(samples)] = as_float(samples)
+        padded = np.empty(self.lead + periods * self.before + span, np.float32)
+        end = self.lead + len(samples)
+        padded[: self.lead] = padded[end:] = 0
+        padded[self.lead : end] = as_float(samples)
         out = np.empty(periods * groups * GROUP, np.float32)
         tables = address(self.taps), address(self.starts), groups, span
         best().melmill_polyphase(address(padded), periods, self.before, *tables, address(out))

@@ -5,13 +5,14 @@ We find the frames ourselves and hand the decoder nothing else, so that no heade
 
 import os
 import tempfile
+from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
 import soundfile
 
 from melmill.audio.content import BLOCK_BYTES, Content, path_of
-from melmill.audio.decoders import mp3_frames
+from melmill.audio.decoders import mp3_frames, mpg123
 from melmill.audio.decoders.base import Blocks, Sequential, damage
 from melmill.audio.decoders.mp3_frames import LARGEST_FRAME, Kind, Part
 from melmill.audio.decoders.sndfile import SequentialFile
@@ -51,7 +52,7 @@ class Mp3Decoder(Sequential):
     def decode(self, part: Part, at: int) -> Blocks:
         left = part.samples
         try:
-            for block in self.by_libsndfile(part) if left else ():
+            for block in self.by_either_library(part) if left else ():
                 left -= len(block)
                 yield block
         except soundfile.LibsndfileError:
@@ -59,15 +60,23 @@ class Mp3Decoder(Sequential):
         if left:
             raise damage(max(0, at + part.samples - left) / self.rate, "a frame cannot be decoded")
 
+    def frames_of(self, part: Part) -> Iterator[bytes]:
+        stop = part.bounds[-1]
+        for offset in range(part.bounds[0], stop, BLOCK_BYTES):
+            yield self.data[offset : min(stop, offset + BLOCK_BYTES)]
+        # mpg123 wants a second frame before it believes the first.
+        yield self.data[part.bounds[0] : part.bounds[1]]
+
+    def by_either_library(self, part: Part) -> Blocks:
+        if not (library := mpg123.load()):
+            return self.by_libsndfile(part)
+        step = BLOCK_FRAMES * part.kind.samples
+        return mpg123.decode(library, self.frames_of(part), part.kind.channels, part.samples, step)
+
     def by_libsndfile(self, part: Part) -> Blocks:
         """It stops at a length that it guesses from the size, so the frames go in a long sparse file."""
-        start = part.bounds[0]
-        stop = part.bounds[-1]
-        with using_temporary_folder(), nameless_file(stop - start) as copy:
-            for offset in range(start, stop, BLOCK_BYTES):
-                copy.write(self.data[offset : min(stop, offset + BLOCK_BYTES)])
-            # mpg123 wants a second frame before it believes the first.
-            copy.write(self.data[start : part.bounds[1]])
+        with using_temporary_folder(), nameless_file(part.bounds[-1] - part.bounds[0]) as copy:
+            copy.writelines(self.frames_of(part))
             copy.truncate((len(part.bounds) + 1) * LARGEST_FRAME)
             copy.seek(0)
             with SequentialFile(path_of(copy)) as file:
