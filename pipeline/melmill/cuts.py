@@ -43,7 +43,10 @@ def spell(value: Any) -> Any:
 
 def count_samples(seconds: float, rate: float) -> int:
     """Rounds as Lhotse does."""
-    return math.floor(round(seconds * rate, 8) + 0.5)
+    exact = seconds * rate
+    nearest = math.floor(exact + 0.5)
+    # Rounding to 8 digits first is slow, and matters only next to a half.
+    return nearest if exact - nearest < 0.499 else math.floor(round(exact, 8) + 0.5)
 
 
 def duration_of(cut: Cut) -> float:

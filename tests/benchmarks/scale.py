@@ -12,10 +12,10 @@ import soundfile
 from ray.cluster_utils import Cluster
 
 from tests import s3
-from tests.benchmarks.bench import timed
+from tests.benchmarks.peers import JOBS
 from tests.material import babble
 from tests.pipeline.clusters import private_ray
-from tests.pipeline.support import MELMILL, make_cut
+from tests.pipeline.support import make_cut
 
 FILES = 16
 
@@ -44,7 +44,7 @@ def tiny_cuts(bench, count):
 def cluster_of_its_own():
     """So that the command's process is the driver and nothing else."""
     with private_ray():
-        cluster = Cluster(initialize_head=True, head_node_args={"include_dashboard": False})
+        cluster = Cluster(initialize_head=True, head_node_args={"include_dashboard": False, "num_cpus": JOBS})
         try:
             yield "--address", cluster.address
         finally:
@@ -61,18 +61,12 @@ def note_driver(bench, title, timing):
 
 
 def scale(bench):
-    small, large = (tiny_cuts(bench, count) for count in (10**5, 10**6))
+    manifests = tiny_cuts(bench, 10**6)
     with cluster_of_its_own() as address:
-        note_driver(bench, "100,000 cuts", bench.melmill(small, *address))
-        note_driver(bench, "1,000,000 cuts", first := bench.melmill(large, *address))
-        bench.note(
-            "seconds by stage, all workers", {k: round(v) for k, v in first.summary["stage_seconds"].items()}
-        )
-        note_driver(bench, "a rerun with nothing to do", again := bench.melmill(large, *address, fresh=False))
-        assert (first.summary["computed"], again.summary["reused"]) == (10**6, 10**6)
-        (bench.out("melmill") / "index.parquet").unlink()
-        note_driver(bench, "a rerun that only publishes", bench.melmill(large, *address, fresh=False))
-    bench.note("seconds for the report", timed([*MELMILL, "report", bench.out("melmill")]).seconds)
+        note_driver(bench, "1,000,000 cuts", first := bench.melmill(manifests, *address))
+        note_driver(bench, "a rerun", again := bench.melmill(manifests, *address, fresh=False))
+    assert (first.summary["computed"], again.summary["reused"]) == (10**6, 10**6)
+    print((bench.out("melmill") / "runs/000001.log").read_text())
 
 
 def dry(bench):

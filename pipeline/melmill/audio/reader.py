@@ -7,6 +7,7 @@ from melmill.audio.decoders.base import Decoded, Decoder
 
 BLOCK_SAMPLES = 1 << 19
 KEPT_SECONDS = 5  # reads come in order only roughly, once speeds and filter margins are counted
+AHEAD_SECONDS = 2
 SEEK_SECONDS = 5  # a shorter gap is decoded
 
 
@@ -38,6 +39,8 @@ class SourceReader:
             reached = start if self.decoder.seeks else keep_from
             blocks = []
         else:
+            if self.decoder.is_uncompressed:  # for the short cuts that follow
+                stop = max(stop, reached + AHEAD_SECONDS * rate)
             blocks = [self.held[max(0, keep_from - self.start) :]]
         first = reached - sum(map(len, blocks))
         self.decoder.seek(reached)

@@ -164,8 +164,8 @@ def digest_of(section: pa.Table, outcome: pa.Table) -> int:
     total = int(
         mixed(own[published], address_keys(outcome.select(["shard", "offset"]).filter(published))).sum()
     )
-    others = with_columns(outcome.select(VERDICT), label=section["label"], line=section["line"]).filter(
-        ~published
-    )
-    verdicts = np.array([schema.hash_id(str(row)) for row in zip(*others.to_pydict().values())], np.uint64)
-    return (total + int(mixed(own[~published], verdicts).sum())) & LOW_64
+    left_out = ~published & ~is_missing(outcome)  # a plan with missing rows is never published
+    others = with_columns(outcome.select(VERDICT), label=section["label"], line=section["line"])
+    rows = zip(*others.filter(left_out).to_pydict().values())
+    verdicts = np.array([schema.hash_id(str(row)) for row in rows], np.uint64)
+    return (total + int(mixed(own[left_out], verdicts).sum())) & LOW_64

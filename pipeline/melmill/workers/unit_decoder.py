@@ -53,6 +53,7 @@ class UnitDecoder:
     ) -> None:
         self.settings = settings
         self.extractor = settings.extractor
+        self.rate = settings.extractor.output.sampling_rate
         self.unit = unit
         self.failed_sources = failed_sources
         self.pulse = pulse
@@ -126,8 +127,7 @@ class UnitDecoder:
 
             self.open_cut = position, self.extractor.signals(read, audio.length, seed)
         signal = self.open_cut[1](first_frame)
-        rate = self.extractor.output.sampling_rate
-        stats = levels(self.samples, rate)._asdict()
+        stats = levels(self.samples, self.rate)._asdict()
         if not math.isfinite(stats["rms"]) and not np.isfinite(self.samples).all():
             raise Reject("not_finite", "the audio holds NaN or infinity")
         columns = {
@@ -136,7 +136,7 @@ class UnitDecoder:
             "recording_id": printable(cut["recording"]["id"]) if "recording" in cut else None,
             "start": cut.get("start", 0),
             "duration": cuts.duration_of(cut),
-            "sampling_rate": rate,
+            "sampling_rate": self.rate,
             "first_frame": first_frame,
             "origin": self.origins[row].tobytes(),
             "audio_hash": xxhash.xxh3_64_intdigest(as_16_bits(self.samples).data) or 1,

@@ -13,6 +13,7 @@ class Decoder:
     rate: int
     channels: int
     seeks = False  # whether a seek costs less than decoding the gap
+    is_uncompressed = False  # then reading too far costs little, and meets no damage
     is_cut_off = False  # whether the audio broke off, once its end has been read
 
     def read(self, wanted: int) -> np.ndarray:
@@ -89,6 +90,7 @@ class Relay(Decoder):
         self.rate = first.rate
         self.channels = first.channels
         self.seeks = first.seeks
+        self.is_uncompressed = first.is_uncompressed
         self.position = 0
 
     def length(self) -> int | None:

@@ -37,6 +37,7 @@ class SndfileDecoder(Decoder):
         self.dtype = "int16" if self.file.subtype == "PCM_16" else "float32"
         # FLAC counts as PCM.
         self.seeks = self.file.subtype in SAMPLE_BYTES or self.file.subtype == "OPUS"
+        self.is_uncompressed = self.file.subtype in SAMPLE_BYTES and self.file.format != "FLAC"
         self.wanted_position = 0
         content.callback(lambda: self.file.close())
 

@@ -3,6 +3,8 @@
 Ray Data's own shuffles and joins are not used: see docs/development.md.
 """
 
+import logging
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -24,6 +26,7 @@ from melmill.partitions import Handle, Many, Routed
 from melmill.tables import split
 
 RETRIES = 20  # of a task whose worker or node is lost
+log = logging.getLogger("melmill")
 
 
 class InBlock(NamedTuple):
@@ -127,6 +130,7 @@ class RayExecutor:
     def submit(
         self, name: str, function: Callable[..., Any], returns: int, arguments: Sequence[Sequence[Handle]]
     ) -> list[Any]:
+        began = time.monotonic()
         task = run_task.options(name=name, num_returns=returns)
         shared = ray.put(function)
         results = [task.remote(self.settings, shared, *given) for given in zip(*arguments, strict=True)]
@@ -134,6 +138,7 @@ class RayExecutor:
         firsts = [result if returns == 1 else result[0] for result in results]
         if firsts:
             ray.wait(firsts, num_returns=len(firsts), fetch_local=False)
+        log.info("%s: %d tasks in %.1f s", name, len(results), time.monotonic() - began)
         return results
 
     def map(self, function: Callable[..., Any], *arguments: Sequence[Handle]) -> list[Handle]:
