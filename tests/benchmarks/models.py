@@ -8,7 +8,7 @@ import melmill
 from tests.benchmarks.bench import cuts_of, warm
 from tests.benchmarks.peers import JOBS, MODELS
 
-CUTS = 40
+CUTS = 30
 
 
 def models(bench):
