@@ -117,3 +117,11 @@ def test_a_table_that_cannot_be_read(tmp_path, content, words):
         run(tmp_path / "list.csv", tmp_path / "out")
     if words == "--audio-column":
         assert run(tmp_path / "list.csv", tmp_path / "out", audio_column="recording").computed == 1
+
+
+def test_a_table_typed_with_a_space_after_each_comma(corpus, inline):
+    corpus.write("a.flac")
+    (path := corpus.audio / "list.csv").write_text('text, speaker, path, score\n"a, b", s1, a.flac, 3.5\n')
+    run(path, corpus.out)
+    (cut,) = melmill.open(corpus.out).cuts()
+    assert (cut.supervisions[0].text, cut.supervisions[0].speaker, cut.score) == ("a, b", "s1", 3.5)

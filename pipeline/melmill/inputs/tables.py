@@ -29,6 +29,7 @@ class Layout(NamedTuple):
     delimiter: str
     names: list[str]
     is_ljspeech: bool = False  # with no header, and an id in place of a path
+    is_spaced: bool = False  # a space follows each delimiter
 
     @property
     def quoting(self) -> Any:
@@ -50,7 +51,7 @@ def layout_of(place: StoragePath, audio: str | None = None) -> Layout | None:
     for delimiter in sorted(DELIMITERS, key=first.count, reverse=True):
         names = [name.strip() for name in next(csv.reader([first], delimiter=delimiter), [])]
         if records.candidates("audio", names) or (audio and audio.lower() in map(str.lower, names)):
-            return Layout(delimiter, names)
+            return Layout(delimiter, names, is_spaced=f"{delimiter} " in first)
     return Layout("|", LJSPEECH, is_ljspeech=True) if first.count("|") in (1, 2) else None
 
 
@@ -77,7 +78,8 @@ def delimited_rows(place: StoragePath, audio: str | None) -> Iterator[tuple[int,
     names = layout.names
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise Refused(f"{place}: two columns are named {twice[0]!r}")
-    reader = csv.reader(text_lines(place), delimiter=layout.delimiter, quoting=layout.quoting, strict=True)
+    dialect = {"delimiter": layout.delimiter, "quoting": layout.quoting, "skipinitialspace": layout.is_spaced}
+    reader = csv.reader(text_lines(place), strict=True, **dialect)
     rows = (row for row in reader if any(map(str.strip, row)))
     try:
         if not layout.is_ljspeech:
