@@ -43,7 +43,7 @@ def tiny_cuts(bench, count):
 @contextmanager
 def cluster_of_its_own():
     """So that the command's process is the driver and nothing else."""
-    head = {"include_dashboard": False, "num_cpus": JOBS, "object_store_memory": None}  # Ray's usual share
+    head = {"include_dashboard": False, "num_cpus": JOBS, "object_store_memory": 6 * 10**9}
     with private_ray():
         cluster = Cluster(initialize_head=True, head_node_args=head)
         try:
