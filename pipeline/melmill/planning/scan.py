@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -28,7 +27,6 @@ from melmill.steps.base import Unusable
 from melmill.tables import from_records
 from melmill.words import printable
 
-CUTS_AT_A_TIME = 64
 MAX_HOURS = 1000
 MAX_WHOLE_HOURS = 4  # for cuts that Lhotse must load in one piece
 # What malformed JSON makes our code raise. So does a bug, if the JSON is well formed.
@@ -93,20 +91,15 @@ class Scanner:
         self.fingerprinter = Fingerprinter(settings)
 
     def rows(self, items: Iterable[Item]) -> list[Row]:
-        """A few cuts at a time stay in the processor's cache. A store answers better for many at once."""
-        waiting = iter(items)
+        found = [result for item in items for result in self.read(item)]
+        paths = {path for one in found if isinstance(one, Candidate) for path in one.ingredients.files}
         reading = self.settings.reading
-        stamps: dict[str, Stamp | Reject] | None = None if reading.trust_stored else {}
-        rows = []
-        while some := list(islice(waiting, CUTS_AT_A_TIME)):
-            found = [result for item in some for result in self.read(item)]
-            if not all(path.startswith("/") for path in files_of(found)):
-                found += (result for item in waiting for result in self.read(item))
-            if stamps is not None:
-                stamps |= stamp_all(files_of(found).difference(stamps), reading.token)
-            for one in found:
-                rows += self.tabulate(one, stamps) if isinstance(one, Candidate) else [one]
-        return rows
+        stamps = None if reading.trust_stored else stamp_all(paths, reading.token)
+        return [
+            row
+            for one in found
+            for row in (self.tabulate(one, stamps) if isinstance(one, Candidate) else [one])
+        ]
 
     def read(self, item: Item) -> list[Candidate | Row]:
         try:
@@ -210,10 +203,6 @@ class Scanner:
                     row = row._replace(start=whole.start + number * row_seconds)
             rows.append(row)
         return rows
-
-
-def files_of(found: Iterable[Candidate | Row]) -> set[str]:
-    return {path for one in found if isinstance(one, Candidate) for path in one.ingredients.files}
 
 
 def rejected(line: int, cut_id: object, reject: Reject) -> Row:

@@ -33,7 +33,7 @@ RESET_STATE = 4028
 
 @cache
 def libopus() -> ctypes.CDLL | None:
-    """The system's, or else the one in PyAV's wheel. From version 1.5 on, the last bit can differ."""
+    """The system's, or else the one in PyAV's wheel. Versions can differ in the last bit."""
     package = find_spec("av")
     folder = Path(package.origin).parent.with_name("av.libs") if package and package.origin else None
     for name in SYSTEM_LIBRARY, *map(str, folder.glob("libopus-*") if folder else ()):
