@@ -109,7 +109,7 @@ def scan_settings(options: Options, folder: Folder) -> ScanSettings:
         channels=options.channels,
         moved_audio=options.moved_audio,
         publishes_absolute_paths=bool(options.audio_root),
-        keeps_text=not options.dry_run,
+        keeps_text=options.trust_stored or not options.dry_run,
     )
 
 

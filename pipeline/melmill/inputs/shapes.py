@@ -3,11 +3,14 @@
 Cuts are checked against them only once something has failed, to tell a wrong manifest from a bug of ours.
 """
 
+import json
 import re
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+
+from melmill.sources import LINK
 
 Seconds = Annotated[float, Meta(ge=-1e12, le=1e12)]
 Rate = Annotated[float, Meta(ge=1, le=1e7)]
@@ -22,6 +25,10 @@ class Source(Struct):
     def __post_init__(self) -> None:
         if (self.type == "memory") == isinstance(self.source, str) or self.source == {}:
             raise ValueError("a source is bytes if its type is memory, and else text")
+        if isinstance(self.source, str) and self.source.startswith(f"{LINK}cut/"):
+            inner = json.loads(self.source.removeprefix(LINK).split("/", 2)[-1])
+            kind = msgspec.convert(inner, Typed).type
+            msgspec.convert(inner, CUTS.get(kind, Recorded))
 
 
 class TransformOptions(Struct):
@@ -81,9 +88,12 @@ class Recorded(Struct):
     custom: dict[str, Any] | None = None
 
 
-class Track(Struct):
-    cut: dict[str, Any]
+class Typed(Struct):
     type: Literal["MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut"]
+
+
+class Track(Typed):
+    cut: dict[str, Any]
     offset: Seconds = 0
     snr: float | None = None
 

@@ -1,5 +1,7 @@
 """What it costs to decode a cut, judging by its file's name. It guides scheduling, and changes no number."""
 
+from typing import NamedTuple
+
 from melmill import cuts
 from melmill.cuts import Cut
 from melmill.planning.rows import Boundary
@@ -17,13 +19,18 @@ PER_TRANSFORMED_SECOND = 1e-4
 PER_SECOND_IN_LHOTSE = 3e-3
 
 
-def of_cut(cut: Cut, source: Source, seconds: float, extractor_cost: float) -> float:
+class Cost(NamedTuple):
+    per_cut: float
+    per_second: float
+
+
+def of_cut(cut: Cut, source: Source, extractor_cost: float) -> Cost:
     rate = extractor_cost + (
         PER_LOSSLESS_SECOND if source.target.lower().endswith(LOSSLESS) else PER_LOSSY_SECOND
     )
     if "recording" not in cut or cut["recording"].get("transforms"):
         rate += PER_TRANSFORMED_SECOND if cuts.is_streamable(cut) else PER_SECOND_IN_LHOTSE
-    return seconds * rate + (PER_COMMAND if source.kind == "command" else PER_CUT)
+    return Cost(PER_COMMAND if source.kind == "command" else PER_CUT, rate)
 
 
 def boundary_in(source: Source) -> Boundary:

@@ -141,7 +141,7 @@ class Fingerprinter:
             raise Reject("past_end", f"it starts at {start} s, in a recording of {recording['duration']} s")
         if recording.get("video") or any("video" in source for source in recording["sources"]):
             found.transforms.append("video")
-        found.span.append([cuts.count_samples(start, self.rate), cuts.count_samples(duration, self.rate)])
+        found.span.append(self.span_in_samples(start, duration))
         if transforms := recording.get("transforms"):
             # Lhotse rounds the times anew for each transform, and reads a nearly whole recording to its end.
             found.transforms.append([start, duration, abs(duration - recording["duration"]) <= 1e-3])
@@ -150,6 +150,9 @@ class Fingerprinter:
                 start *= transform["kwargs"]["factor"] if transform["name"] in ("Speed", "Tempo") else 1
         if is_first:
             found.start = start
+
+    def span_in_samples(self, start: float, duration: float) -> list[int]:
+        return [cuts.count_samples(start, self.rate), cuts.count_samples(duration, self.rate)]
 
     def add_transforms(self, transforms: list[dict[str, Any]] | None, found: Ingredients) -> None:
         for transform in transforms or ():
@@ -185,16 +188,47 @@ class Fingerprinter:
             raise Reject("invalid_cut", "its recording is a link to a custom field of another cut")
         found.first_source = found.first_source or source
 
-    def hashes(self, found: Ingredients, stamps: list[Stamp]) -> Hashes:
-        traits = [ascii(t) for t in (found.sources, stamps, found.span, found.channels, found.transforms)]
-        sources, audio, span, channels, transforms = traits
-        rest = f"{[size for size, _ in stamps]}{span}{channels}{transforms}{self.salt}"
-        content = former = xxhash.xxh3_64_intdigest(f"{sources}{rest}".encode())
-        if self.moves.to_old:
-            former = xxhash.xxh3_64_intdigest(f"{list(map(self.moves.back, found.sources))!a}{rest}".encode())
-        whole = xxhash.xxh3_128_intdigest(f"{sources}{audio}{rest}".encode())
-        short = [xxhash.xxh32_intdigest(trait.encode()) for trait in traits]
-        return Hashes(whole >> 64, whole & LOW_64, content, *short, former)  # type: ignore[call-arg]
+    def hasher(self, found: Ingredients, stamps: list[Stamp]) -> "Hasher":
+        return Hasher(found, stamps, self.salt, self.moves)
+
+
+class Hasher:
+    """For cuts whose ingredients are the same, but for their spans."""
+
+    def __init__(self, found: Ingredients, stamps: list[Stamp], salt: str, moves: Moves) -> None:
+        sources = ascii(found.sources).encode()
+        audio = ascii(stamps).encode()
+        sizes = ascii([size for size, _ in stamps]).encode()
+        channels = ascii(found.channels).encode()
+        transforms = ascii(found.transforms).encode()
+        self.source_trait = xxhash.xxh32_intdigest(sources)
+        self.audio_trait = xxhash.xxh32_intdigest(audio)
+        self.channel_trait = xxhash.xxh32_intdigest(channels)
+        self.transforms_trait = xxhash.xxh32_intdigest(transforms)
+        # Each long hash is of its own head, the span and the tail.
+        self.whole_head = sources + audio + sizes
+        self.content_head = sources + sizes
+        self.former_head = (
+            ascii(list(map(moves.back, found.sources))).encode() + sizes if moves.to_old else b""
+        )
+        self.tail = channels + transforms + salt.encode()
+
+    def __call__(self, span: list[Any]) -> Hashes:
+        span_text = ascii(span).encode()
+        rest = span_text + self.tail
+        whole = xxhash.xxh3_128_intdigest(self.whole_head + rest)
+        content = xxhash.xxh3_64_intdigest(self.content_head + rest)
+        return Hashes(
+            fingerprint_high=whole >> 64,
+            fingerprint_low=whole & LOW_64,
+            content=content,
+            source_trait=self.source_trait,
+            audio_trait=self.audio_trait,
+            span_trait=xxhash.xxh32_intdigest(span_text),
+            channel_trait=self.channel_trait,
+            transforms_trait=self.transforms_trait,
+            former_content=xxhash.xxh3_64_intdigest(self.former_head + rest) if self.former_head else content,
+        )
 
 
 def source_trait(path: str) -> int:

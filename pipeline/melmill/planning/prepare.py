@@ -12,14 +12,14 @@ from melmill.inputs.base import REJECTED, SKIPPED, Item
 from melmill.lhotse_faults import blaming_the_cut
 from melmill.planning import published_form
 from melmill.planning.moves import Moves
+from melmill.planning.plain_cuts import BYTES_MARK
 from melmill.planning.recipe import Dropped, apply_steps
 from melmill.planning.settings import ScanSettings
-from melmill.sources import BYTES, Source, holds_a_cut, resolve
+from melmill.sources import Source, holds_a_cut, resolve
 from melmill.steps.base import Unusable
 
 TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
 TIMES = {"MixedCut": (), REJECTED: (), SKIPPED: (), "PaddingCut": ("duration",)}
-BYTES_MARK = BYTES.encode()
 CHANNELS_ADVICE = "pass --channels mix, --channels split, or --channels with one of them"
 
 
@@ -42,6 +42,8 @@ def check_fields(cut: Any) -> None:
         str(cut["id"]).encode()
     except UnicodeError:
         raise Refused("id is not UTF-8 text") from None
+    if "tracks" in cut and kind != "MixedCut":
+        raise Refused(f"a {kind} has no tracks: only a MixedCut does")
     for key in TIMES.get(kind, ("start", "duration")):
         if type(cut[key]) not in (int, float) or not math.isfinite(cut[key]):
             raise Refused(f"{key} must be a number of seconds, not {str(cut[key])[:50]!r}")
@@ -67,6 +69,7 @@ class Preparer:
         self.rate = settings.header.sampling_rate
         self.keeps_features = bool(settings.header.field)
         self.rewrites_paths = settings.publishes_absolute_paths or bool(settings.moved_audio)
+        self.changes_cuts = bool(settings.steps) or self.rewrites_paths
 
     def prepare(self, item: Item) -> Iterator[Prepared | Dropped | Unusable]:
         check_fields(cut := item.value)
@@ -85,7 +88,7 @@ class Preparer:
 
     def needs_nothing(self, cut: Cut, text: bytes) -> bool:
         """Most cuts are published as their own line, with features added."""
-        if self.settings.steps or self.rewrites_paths or cut["type"] != "MonoCut" or "features" in cut:
+        if self.changes_cuts or cut["type"] != "MonoCut" or "features" in cut:
             return False
         if not (recording := cut.get("recording")) or not isinstance(cut["channel"], int):
             return False

@@ -19,4 +19,4 @@ class ScanSettings:
     channels: str | None = None
     moved_audio: tuple[str, ...] = ()
     publishes_absolute_paths: bool = False
-    keeps_text: bool = True  # a dry run does without
+    keeps_text: bool = True  # a dry run does without, unless it trusts what is stored

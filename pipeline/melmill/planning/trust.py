@@ -96,7 +96,7 @@ def adopt(settings: ScanSettings, section: pa.Table, trusted_tables: Tables) -> 
             verdicts["reason"][place] = failure.reason
             verdicts["message"][place] = printable(failure.message)
         else:
-            for name, value in fingerprinter.hashes(ingredients, own)._asdict().items():  # type: ignore[arg-type]
+            for name, value in fingerprinter.hasher(ingredients, own)(ingredients.span)._asdict().items():  # type: ignore[arg-type]
                 numbers[name][place] = value
     texts = {name: pa.array(values, ROWS.field(name).type) for name, values in verdicts.items()}
     return with_columns(section, **numbers, **texts)
