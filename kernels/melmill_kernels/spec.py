@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -127,7 +128,7 @@ class Spec:
         """Of a frame, before any are stacked."""
         return len(self.filters if self.cepstra is None else self.cepstra) + bool(self.energy)
 
-    @property
+    @cached_property
     def stack(self) -> int:
         return self.finish.stack if self.finish else 1
 

@@ -74,7 +74,9 @@ def transcript(cut: Cut) -> str:
 
 def audio_only(cut: Cut) -> Cut:
     """Without the fields that play no part in loading its audio."""
-    slim = {key: value for key, value in cut.items() if key not in ("supervisions", "custom", "features")}
+    slim = cut.copy()
+    for key in "supervisions", "custom", "features":
+        slim.pop(key, None)
     if "tracks" in cut:
         slim["tracks"] = [track | {"cut": audio_only(track["cut"])} for track in cut["tracks"]]
     return slim

@@ -87,7 +87,7 @@ def compute(
         progress.say(
             f"Computing {tally.missing:,} of {counted(tally.kept + tally.rejected, 'cut')}, {hours} of audio"
         )
-        pools = executor.size_pools(request)
+        pools = executor.size_pools(request)._replace(work_seconds=tally.missing_cost)
         log.info("computing with the %s executor: %s", executor.name, pools)
         paths = audio_check(planner, plan.manifest, session.record)
         require_shared(executor, paths)

@@ -7,7 +7,7 @@ from functools import partial
 
 from melmill.commands.computing import Work, compute, pool_request
 from melmill.commands.guards import Guard
-from melmill.commands.reading import audio_check, read_manifest, require_shared
+from melmill.commands.reading import audio_check, read_manifest, require_shared, size_of
 from melmill.commands.run_session import RunSession
 from melmill.commands.summary import Summary
 from melmill.config.options import Options
@@ -33,6 +33,9 @@ from melmill.storage import StoragePath
 from melmill.version import VERSION
 
 CHUNK_BYTES = 4 << 20
+# Ray Data takes up to a tenth of a second to hand out a chunk, so a large manifest goes in larger ones.
+LARGE_CHUNK_FACTOR = 4
+LARGE_FROM_BYTES = 16 << 20  # as stored
 LHOTSE_SLOWDOWN = 32  # it takes so many times longer over a cut than we do
 SECONDS_PER_STORED_CUT = 5e-6
 # For each value, measured on speech.
@@ -44,7 +47,7 @@ def run(options: Options) -> Summary:
     began = time.monotonic()
     folder = Folder(StoragePath.of(options.output))
     inputs = find.expand(options.inputs)
-    settings = scan_settings(options, folder)
+    settings = scan_settings(options, folder, size_of(inputs))
     with (
         RunSession(folder, settings.header, type(options.extractor), options.replace) as session,
         Executors(options.executor, options.address, pool_request(options).device) as executors,
@@ -87,7 +90,8 @@ def run(options: Options) -> Summary:
         return summary
 
 
-def scan_settings(options: Options, folder: Folder) -> ScanSettings:
+def scan_settings(options: Options, folder: Folder, manifest_bytes: int = 0) -> ScanSettings:
+    factor = LARGE_CHUNK_FACTOR if manifest_bytes >= LARGE_FROM_BYTES else 1
     reading = ReadSettings(
         root=StoragePath.of(options.audio_root or "."),
         dataset=folder.place,
@@ -95,7 +99,7 @@ def scan_settings(options: Options, folder: Folder) -> ScanSettings:
         allow_commands=options.allow_commands,
         trust_stored=options.trust_stored,
         patience=options.decode_timeout,
-        chunk_bytes=CHUNK_BYTES // slowdown_of(options),
+        chunk_bytes=factor * CHUNK_BYTES // slowdown_of(options),
         columns=Columns(options.audio_column, options.text_column, options.id_column),
         split=options.split,
     )

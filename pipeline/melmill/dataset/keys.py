@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +25,15 @@ class Key(NamedTuple):
 
 def format_key(layout: Layout, frames: int, addresses: Iterable[tuple]) -> str:
     """`frames` is the count that Lhotse expects."""
-    rows = "|".join(f"{shard},{at},{size},{count},{sum_:x}" for shard, at, size, count, sum_ in addresses)
-    return f"{layout.encoding},{layout.step},{layout.dim},{frames}|{rows}"
+    return f"{format_layout(layout)},{frames}{format_addresses(addresses)}"
+
+
+def format_layout(layout: Layout) -> str:
+    return f"{layout.encoding},{layout.step},{layout.dim}"
+
+
+def format_addresses(addresses: Iterable[tuple]) -> str:
+    return "".join([f"|{shard},{at},{size},{count},{sum_:x}" for shard, at, size, count, sum_ in addresses])
 
 
 def parse_key(key: str) -> Key:
@@ -51,25 +57,32 @@ def read_for_lhotse(dataset: StoragePath, key: str, start: int = 0, stop: int | 
     ]
 
 
-def attach_features(text: bytes, cut: Cut, header: Header, dataset: str, addresses: Iterable[tuple]) -> bytes:
+class FeatureAttacher:
     """Appends to a cut's own text, so that every other field stays as it was written."""
-    rate = header.sampling_rate
-    samples = count_samples(cut["duration"], rate)
-    frames = (samples + header.hop // 2) // header.hop
-    features = (
-        f"{constant_part(header.lhotse_type, header.num_features, header.frame_shift, rate, dataset)},"
-        f'"storage_key":"{format_key(header.layout, frames, addresses)}","num_frames":{frames},'
-        f'"start":{cut["start"]},"duration":{round(samples / rate, 8)},'
-        f'"channels":{cut["channel"]},"recording_id":{json.dumps(cut.get("recording", cut)["id"])}'
-    )
-    return text[:-1] + features.encode() + b"}}"
 
+    def __init__(self, header: Header, dataset: str) -> None:
+        constant = {
+            "type": header.lhotse_type,
+            "num_features": header.num_features,
+            "frame_shift": header.frame_shift,
+            "sampling_rate": header.sampling_rate,
+            "storage_type": STORAGE_TYPE,
+            "storage_path": dataset,
+        }
+        self.opening = ',"features":' + json.dumps(constant, separators=(",", ":"))[:-1]
+        self.layout = format_layout(header.layout)
+        self.rate = header.sampling_rate
+        self.hop = header.hop
 
-@lru_cache(4)
-def constant_part(lhotse_type: str, width: int, frame_shift: float, rate: int, dataset: str) -> str:
-    constant = {"type": lhotse_type, "num_features": width, "frame_shift": frame_shift, "sampling_rate": rate}
-    constant |= {"storage_type": STORAGE_TYPE, "storage_path": dataset}
-    return ',"features":' + json.dumps(constant, separators=(",", ":"))[:-1]
+    def __call__(self, text: bytes, cut: Cut, addresses: Iterable[tuple]) -> bytes:
+        samples = count_samples(cut["duration"], self.rate)
+        frames = (samples + self.hop // 2) // self.hop
+        features = (
+            f'{self.opening},"storage_key":"{self.layout},{frames}{format_addresses(addresses)}",'
+            f'"num_frames":{frames},"start":{cut["start"]},"duration":{round(samples / self.rate, 8)},'
+            f'"channels":{cut["channel"]},"recording_id":{json.dumps(cut.get("recording", cut)["id"])}}}}}'
+        )
+        return text[:-1] + features.encode()
 
 
 def read_field(dataset: StoragePath, key: str, start: int = 0, stop: int | None = None) -> np.ndarray:

@@ -19,6 +19,8 @@ ROW_GROUPS = 4
 COLUMNS, GROUP_SIZE, GROUP_OFFSET, GROUP_STORED_SIZE = 1, 2, 5, 6
 COLUMN_METADATA = 3
 NUM_VALUES, SIZE, STORED_SIZE, FIRST_PAGE, ENCODING_STATISTICS, SIZE_STATISTICS = 5, 6, 7, 9, 13, 16
+NEXT_I32 = b"\x15"  # starts the next field of a struct, if that is an I32
+PAGE_TYPE = NEXT_I32 + encode(I32, DATA_PAGE_V2)
 
 
 class ColumnChunk(NamedTuple):
@@ -34,8 +36,8 @@ def page(values: np.ndarray) -> tuple[bytes, bytes]:
     encoding = DELTA_BINARY_PACKED if values.dtype == np.int16 else PLAIN
     body = delta(values) if encoding == DELTA_BINARY_PACKED else values.tobytes()
     details, levels = description(values.size, encoding)
-    size = b"\x15" + encode(I32, len(levels) + len(body))  # the next field, an I32
-    return b"\x15" + encode(I32, DATA_PAGE_V2) + size + size + details + levels, body
+    size = NEXT_I32 + encode(I32, len(levels) + len(body))
+    return b"".join((PAGE_TYPE, size, size, details, levels)), body
 
 
 @lru_cache(4096)

@@ -35,6 +35,7 @@ class Pools(NamedTuple):
     gpu: PoolSize | None = None
     gpu_fraction: float = 0.5
     cpus_each: int = 1  # of a CPU worker
+    work_seconds: float = 0.0  # of one core, that all the units are expected to take
 
 
 class PoolExecutor(Executor, Protocol):

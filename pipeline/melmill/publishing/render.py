@@ -49,17 +49,18 @@ def blocks_of(rows: pa.Table, chosen: np.ndarray) -> Iterator[pa.Table]:
 
 
 def render_block(header: Header, dataset: StoragePath, rows: pa.Table) -> tuple[bytes, pa.Table]:
-    addresses = list(zip(*(rows[name].to_pylist() for name in ("shard", *ADDRESS_NUMBERS))))
+    addresses = list(zip(*(column(rows, name).tolist() for name in ("shard", *ADDRESS_NUMBERS))))
     bounds = [*np.flatnonzero(is_first(rows)).tolist(), len(rows)]
+    attach_features = keys.FeatureAttacher(header, dataset.url)
     lines = []
     durations = []
     transcripts = []
-    for text, start, stop in zip(rows["shown"].drop_null().to_pylist(), bounds, bounds[1:]):
+    for text, start, stop in zip(rows["shown"].drop_null().to_numpy(), bounds, bounds[1:]):
         cut = cuts.loads(text)
         if header.field:
             lines.append(keys.attach_field(text, header, dataset.url, addresses[start:stop]))
         else:
-            lines.append(keys.attach_features(text, cut, header, dataset.url, addresses[start:stop]))
+            lines.append(attach_features(text, cut, addresses[start:stop]))
         durations += [cut["duration"]] * (stop - start)
         transcripts += [printable(cuts.transcript(cut))] * (stop - start)
     index = with_columns(

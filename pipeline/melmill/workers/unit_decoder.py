@@ -22,6 +22,7 @@ from melmill.lhotse_internals import resampler_in_use
 from melmill.planning.rows import fingerprints_of, origins_of
 from melmill.planning.units import portions
 from melmill.sources import Source
+from melmill.tables import column
 from melmill.words import printable
 from melmill.workers.receipts import Receipt
 from melmill.workers.settings import DecodeSettings
@@ -58,7 +59,7 @@ class UnitDecoder:
         self.failed_sources = failed_sources
         self.pulse = pulse
         self.columns = unit.select(["cut", "first_frame", "id_hash", "seconds"]).to_pydict()
-        texts = dict(zip(self.columns["cut"], unit["text"].to_pylist()))
+        texts = dict(zip(self.columns["cut"], column(unit, "text")))
         self.cuts = {position: cuts.audio_only(cuts.loads(text)) for position, text in texts.items()}
         self.sources = {
             position: list(loader.sources_of(cut, settings.root)) for position, cut in self.cuts.items()

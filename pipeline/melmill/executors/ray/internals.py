@@ -11,6 +11,7 @@ from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 from ray.autoscaler._private.util import format_readonly_node_type
 from ray.autoscaler.v2.utils import is_autoscaler_v2
+from ray.data._internal.execution import streaming_executor_state
 from ray.experimental import internal_kv
 
 # In the folder that HOME names. Unless it is there, Ray asks the clouds' metadata services who hosts it.
@@ -33,6 +34,16 @@ def on_loopback_only() -> Iterator[None]:
 def without_worker_news() -> Iterator[None]:
     """Ray would print to stdout about each worker that it replaces."""
     with mock.patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None):
+        yield
+
+
+@contextmanager
+def scheduling_every(seconds: float) -> Iterator[None]:
+    """Each turn of Ray Data's loop takes milliseconds of the driver, whether or not a task has ended."""
+    name = "WAIT_FOR_TASK_COMPLETION_TIMEOUT_S"
+    with mock.patch.object(
+        streaming_executor_state, name, max(seconds, getattr(streaming_executor_state, name))
+    ):
         yield
 
 

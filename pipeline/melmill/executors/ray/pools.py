@@ -9,12 +9,15 @@ import ray.data
 
 from melmill.errors import Refused, for_the_user
 from melmill.executors.pools import Bounds, MakeWorker, PoolRequest, Pools, PoolSize, fit_to_memory
+from melmill.executors.ray import internals
 from melmill.executors.ray.blocks import answers_to, configured, results, to_block
 from melmill.executors.ray.cluster import Cluster
 from melmill.executors.ray.settings import adopt
 from melmill.partitions import Handle
 
 UNLIMITED = 10**6
+TURNS_PER_UNIT = 3  # of Ray Data's loop, which must refill a worker's queue in time
+LONGEST_TURN_SECONDS = 1
 
 
 def size_pools(request: PoolRequest, cluster: Cluster) -> Pools:
@@ -114,4 +117,7 @@ def run_units(
     if pools.gpu and make_gpu_worker:
         resources = {"num_cpus": 0, "num_gpus": pools.gpu_fraction}
         dataset = dataset.map_batches(GpuWorker, **resources, **pool(pools.gpu, 2, make_gpu_worker))
-    yield from results(dataset)
+    is_unhurried = queued > 1 and not pools.gpu
+    turn = pools.work_seconds / pools.cpus_each / count / TURNS_PER_UNIT if is_unhurried else 0
+    with internals.scheduling_every(min(turn, LONGEST_TURN_SECONDS)):
+        yield from results(dataset)
