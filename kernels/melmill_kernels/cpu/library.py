@@ -54,7 +54,4 @@ def instruction_set() -> str:
 
 
 def address(array: np.ndarray) -> int:
-    """The first way is several times quicker, which tells on short cuts."""
-    if array.flags.carray and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     return array.ctypes.data
