@@ -16,10 +16,9 @@ from melmill.dataset.folder import Folder
 from melmill.errors import Failed
 from melmill.executors.choice import Executors
 from melmill.executors.pools import PoolExecutor
-from melmill.inputs import find, probes
+from melmill.inputs import find, probe_file
 from melmill.inputs.base import Columns, ReadSettings
 from melmill.lhotse_internals import resampler_in_use
-from melmill.partitions import Many, call
 from melmill.planning import stored as stored_rows
 from melmill.planning.late_steps import reorder
 from melmill.planning.moved_rows import follow_moves
@@ -69,7 +68,7 @@ def run(options: Options) -> Summary:
         claim = session.begin()
         require_shared(planner, audio_check(planner, first.manifest, session.record))
         if first.manifest.probes:
-            call(planner, probes.save, folder.place, Many(first.manifest.probes))
+            probe_file.save(planner, folder.place, first.manifest.probes)
         final = first
         work = Work()
         if first.tally.missing:

@@ -9,7 +9,8 @@ from melmill.audio.stamps import stamp
 from melmill.errors import REASONS, Refused, Reject
 from melmill.inputs.audio_files import AUDIO
 from melmill.inputs.base import Input
-from melmill.inputs.probes import Probe, Prober, Recording, remembered, stamp_of, to_recording
+from melmill.inputs.probe_file import Probe, remembered
+from melmill.inputs.probes import Prober, Recording, stamp_of, to_recording
 from melmill.sources import Source
 from melmill.storage import StoragePath
 from melmill.words import printable

@@ -6,7 +6,8 @@ from functools import partial
 
 from melmill.errors import Refused, Reject, explain
 from melmill.inputs.base import Chunk, Format, Input, Item, Part, ReadSettings, no_cut, to_chunks, whole_cut
-from melmill.inputs.probes import SECONDS_EACH, Prober, remembered_files
+from melmill.inputs.probe_file import remembered_files
+from melmill.inputs.probes import SECONDS_EACH, Prober
 from melmill.inputs.splits import split_of
 from melmill.sources import Source
 from melmill.storage import StoragePath

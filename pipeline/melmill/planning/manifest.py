@@ -79,8 +79,8 @@ def assemble(executor: Executor, blocks: list[Handle], schema: pa.Schema = ROWS)
         [Many(blocks[run.start : run.stop]) for run in runs],
         [numberings[run.start : run.stop] for run in runs],
     )
-    probing = [block for block, found in zip(blocks, outlines) if found.probes]
-    return Manifest(sections, sum(rows), executor.map(join_probes, [Many(probing)]) if probing else [])
+    probing = [Many(blocks[at] for at in run if outlines[at].probes) for run in runs]
+    return Manifest(sections, sum(rows), executor.map(join_probes, list(filter(None, probing))))
 
 
 def join_blocks(

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from melmill.audio.stamps import stamp_all
 from melmill.dataset.schema import from_hex, hash_id
 from melmill.errors import AUDIO_IS_AWAY, Damaged, Reject, explain
-from melmill.inputs.probes import remembered_files
+from melmill.inputs.probe_file import remembered_files
 from melmill.planning.fingerprint import source_trait
 from melmill.planning.rows import blind_fingerprints
 from melmill.storage import StoragePath

@@ -11,7 +11,7 @@ from melmill.dataset import keys
 from melmill.dataset.folder import Folder
 from melmill.dataset.schema import hash_id
 from melmill.errors import Damaged, Refused
-from melmill.inputs import lines, probes
+from melmill.inputs import lines, probe_file
 from melmill.inputs.base import Chunk
 from melmill.planning.scan import Block
 from melmill.storage import StoragePath
@@ -107,5 +107,9 @@ def to_block(dataset: StoragePath, chunk: Chunk) -> Block:
             )
             first += address.frames
     return Block(
-        from_records(rows, PUBLISHED_ROWS), probes.SCHEMA.empty_table(), chunk.label, chunk.numbers[-1], False
+        from_records(rows, PUBLISHED_ROWS),
+        probe_file.SCHEMA.empty_table(),
+        chunk.label,
+        chunk.numbers[-1],
+        False,
     )
