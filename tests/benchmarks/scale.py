@@ -2,22 +2,28 @@
 
 import gzip
 import json
+import os
+import statistics
+import subprocess
+import sys
 import tempfile
 import uuid
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import soundfile
 from ray.cluster_utils import Cluster
 
 from tests import s3
 from tests.benchmarks.peers import JOBS
-from tests.material import babble
+from tests.material import ROOT, babble
 from tests.pipeline.clusters import private_ray
 from tests.pipeline.support import make_cut
 
 FILES = 16
+FIRST_RELEASE = "101c1cb"
 
 
 def tiny_cuts(bench, count):
@@ -61,13 +67,56 @@ def note_driver(bench, title, timing):
     bench.note(title, {name: round(value, 1) for name, value in figures.items()})
 
 
-def scale(bench):
-    manifests = tiny_cuts(bench, 10**6)
-    with cluster_of_its_own() as address:
-        note_driver(bench, "1,000,000 cuts", first := bench.melmill(manifests, *address))
-        note_driver(bench, "a rerun", again := bench.melmill(manifests, *address, fresh=False))
+def built_commit(bench, commit):
+    """A folder to put on PYTHONPATH."""
+    target = bench.work / f"melmill-{commit}"
+    if not target.exists():
+        with tempfile.TemporaryDirectory() as source:
+            archive = subprocess.run(["git", "archive", commit], cwd=ROOT, check=True, capture_output=True)
+            subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
+            install = ["pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--target", target]
+            subprocess.run([sys.executable, "-m", *install, source], check=True)
+    return target
+
+
+def run_and_rerun(bench, manifests, **environment):
+    with mock.patch.dict(os.environ, environment), cluster_of_its_own() as address:
+        first = bench.melmill(manifests, *address)
+        again = bench.melmill(manifests, *address, fresh=False)
     assert (first.summary["computed"], again.summary["reused"]) == (10**6, 10**6)
+    return {"the whole run": first, "a rerun": again}
+
+
+def scale(bench):
+    """The peer is the first release, whose driver reads, plans and publishes alone."""
+    manifests = tiny_cuts(bench, 10**6)
+    earlier = built_commit(bench, FIRST_RELEASE)
+    theirs = []
+    ours = []
+    for _ in range(bench.repeats):
+        theirs.append(run_and_rerun(bench, manifests, PYTHONPATH=str(earlier)))
+        assert "melmill 0.1.0" in (bench.out("melmill") / "runs/000001.log").read_text()
+        ours.append(run_and_rerun(bench, manifests))
+        for name, timings in ("0.1", theirs[-1]), ("this", ours[-1]):
+            for job, timing in timings.items():
+                note_driver(bench, f"1,000,000 cuts, {name}, {job}", timing)
+    for job in ours[0]:
+        ratios = [other[job].seconds / own[job].seconds for own, other in zip(ours, theirs)]
+        bench.note(f"{job}: against 0.1", statistics.median(ratios))
     print((bench.out("melmill") / "runs/000001.log").read_text())
+
+
+def units(bench):
+    """What each unit of work costs the driver, from two runs that differ in their number alone."""
+    manifests = tiny_cuts(bench, 10**5)
+    counts = []
+    seconds = []
+    with cluster_of_its_own() as address:
+        for hours in 2, 0.0035:
+            seconds.append(bench.melmill(manifests, "--shard-hours", hours, *address).driver_cpu_seconds)
+            counts.append(len(list(bench.out("melmill").glob("shards/*.parquet"))))
+    bench.note("units", counts)
+    bench.note("the driver's ms for each", 1000 * (seconds[1] - seconds[0]) / (counts[1] - counts[0]))
 
 
 def dry(bench):

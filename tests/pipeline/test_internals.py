@@ -6,6 +6,7 @@ import re
 import tomllib
 from importlib.metadata import version
 from pathlib import Path
+from unittest import mock
 
 import lhotse
 import numpy as np
@@ -34,7 +35,7 @@ def test_no_other_module_names_a_private_part_of_ray():
     users = [
         path.name
         for path in ROOT.glob("pipeline/**/*.py")
-        if re.search(r"ray\._|_temp_dir", path.read_text())
+        if re.search(r"\bray(\.\w+)*\._|_temp_dir", path.read_text())
     ]
     assert users == ["internals.py"]
 
@@ -119,3 +120,10 @@ def test_the_embedded_cluster_has_a_folder_of_its_own_and_no_autoscaler(cluster)
     key = internals.ray_constants.DEBUG_AUTOSCALING_STATUS
     wait_until(lambda: b"autoscaler_report" in (internals.internal_kv._internal_kv_get(key) or b""))
     assert not internals.has_autoscaler()
+
+
+@pytest.mark.parametrize("asked, expected", [(0.3, 0.3), (0.0, 0.1)])
+def test_ray_data_waits_as_long_as_we_ask_and_never_less_than_by_itself(cluster, asked, expected):
+    with mock.patch("ray.wait", wraps=ray.wait) as wait, internals.scheduling_every(asked):
+        assert ray.data.range(2).map(lambda row: row).take_all() == [{"id": 0}, {"id": 1}]
+    assert {0.1, 0.3} & {call.kwargs.get("timeout") for call in wait.call_args_list} == {expected}
