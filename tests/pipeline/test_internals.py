@@ -122,8 +122,8 @@ def test_the_embedded_cluster_has_a_folder_of_its_own_and_no_autoscaler(cluster)
     assert not internals.has_autoscaler()
 
 
-@pytest.mark.parametrize("asked, expected", [(0.3, 0.3), (0.0, 0.1)])
-def test_ray_data_waits_as_long_as_we_ask_and_never_less_than_by_itself(cluster, asked, expected):
+@pytest.mark.parametrize("asked, is_heeded", [(0.321, True), (0.021, False)])
+def test_ray_data_waits_as_long_as_we_ask_and_never_less_than_by_itself(cluster, asked, is_heeded):
     with mock.patch("ray.wait", wraps=ray.wait) as wait, internals.scheduling_every(asked):
         assert ray.data.range(2).map(lambda row: row).take_all() == [{"id": 0}, {"id": 1}]
-    assert {0.1, 0.3} & {call.kwargs.get("timeout") for call in wait.call_args_list} == {expected}
+    assert any(call.kwargs.get("timeout") == asked for call in wait.call_args_list) == is_heeded

@@ -91,8 +91,9 @@ def compare_with_audio(
     if plan.tally.kept == plan.tally.missing:
         return comparison
 
-    executor = executors.for_units(plan.tally.kept_seconds * (extractor.cost + 5e-4), planner)
-    pools = executor.size_pools(PoolRequest(memory_each=extractor.memory))
+    work_seconds = plan.tally.kept_seconds * (extractor.cost + 5e-4)
+    executor = executors.for_units(work_seconds, planner)
+    pools = executor.size_pools(PoolRequest(memory_each=extractor.memory))._replace(work_seconds=work_seconds)
     require_shared(executor, paths := audio_check(planner, manifest))
     decoding = DecodeSettings(
         extractor, reading.root, settings.resampler, UNIT_SECONDS, PATIENCE, pools.cpus_each
@@ -100,7 +101,7 @@ def compare_with_audio(
     checking = StoreSettings(extractor, Placement(), header, folder.place, 0, settings.resampler)
     partitions = len(manifest.sections)
     stored = planner.exchange(partial(route_stored, partitions), partitions, manifest.sections, plan.outcomes)
-    handles = planner.map(partial(units.divide, units.UnitSize(UNIT_SECONDS, pools.cpu.initial)), stored)
+    handles = units.divide_all(planner, units.UnitSize(UNIT_SECONDS, pools.cpu.initial), stored)
     make_worker = partial(Supervisor, decoding, partial(make_checker, checking), paths)
     with closing(executor.run_units(handles, pools, make_worker, None)) as receipts:
         for receipt in receipts:

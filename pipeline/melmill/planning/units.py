@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from melmill.partitions import Executor, Handle, Routed, count_partitions
+from melmill.partitions import Executor, Handle, Many, Routed, count_partitions
 from melmill.planning.join import by_column
 from melmill.planning.outcomes import is_missing
 from melmill.planning.plan import Plan
@@ -43,11 +43,23 @@ def missing_units(executor: Executor, plan: Plan, size: UnitSize) -> list[Handle
     partitions = executor.exchange(
         partial(route_missing, count), count, plan.manifest.sections, plan.outcomes
     )
-    return executor.map(partial(divide, size), partitions)
+    return divide_all(executor, size, partitions)
 
 
-def divide(size: UnitSize, tables: Iterable[pa.Table]) -> list[pa.Table]:
-    """Largest first. They shrink towards the end, so that workers finish together."""
+def divide_all(executor: Executor, size: UnitSize, partitions: list[Many]) -> list[Handle]:
+    seconds = executor.values(executor.map(seconds_in, partitions))
+    later_seconds = [sum(seconds[number + 1 :]) for number in range(len(seconds))]
+    return executor.map(partial(divide, size, sum(seconds)), later_seconds, partitions)
+
+
+def seconds_in(tables: Iterable[pa.Table]) -> float:
+    return sum(column(table, "seconds").sum(dtype=float).item() for table in tables)
+
+
+def divide(
+    size: UnitSize, all_seconds: float, later_seconds: float, tables: Iterable[pa.Table]
+) -> list[pa.Table]:
+    """Largest first. They shrink towards the end of the last partition, so that workers finish together."""
     rows = joined(tables).combine_chunks()
     if not len(rows):
         return []
@@ -59,13 +71,13 @@ def divide(size: UnitSize, tables: Iterable[pa.Table]) -> list[pa.Table]:
     )
     elapsed = np.append(0, np.cumsum(seconds))[starts]
 
-    total = elapsed[-1]
+    remaining = later_seconds + elapsed[-1] - elapsed
     most = size.shard_seconds
-    least = min(most, max(SMALLEST_UNIT_SECONDS, min(most / 4, total / (8 * size.workers))))
+    least = min(most, max(SMALLEST_UNIT_SECONDS, min(most / 4, all_seconds / (8 * size.workers))))
     units = []
     at = 0
     while at < len(starts) - 1:
-        target = np.clip((total - elapsed[at]) / (2 * size.workers), least, most)
+        target = np.clip(remaining[at] / (2 * size.workers), least, most)
         by_audio = elapsed.searchsorted(elapsed[at] + target, "right") - 1
         by_count = starts.searchsorted(starts[at] + MAX_SHARD_ROWS, "right") - 1
         end = max(at + 1, int(min(by_audio, by_count)))

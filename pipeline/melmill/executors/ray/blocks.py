@@ -1,7 +1,7 @@
 """Carries values through Ray Data, one to a block. A block has one row, so Ray never divides a value."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -72,7 +72,7 @@ def configured(dataset: ray.data.Dataset, ordered: bool = False) -> ray.data.Dat
     return dataset
 
 
-def results(dataset: ray.data.Dataset) -> Iterator[Any]:
+def results(dataset: ray.data.Dataset) -> Generator[Any, None, None]:
     """Closing it stops the workers."""
     batches = dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
     with closing(iter(batches)) as blocks:

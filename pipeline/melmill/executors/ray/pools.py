@@ -1,6 +1,8 @@
 """The actor pools: CPU workers alone, or CPU workers that decode for GPU workers."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,12 +14,15 @@ from melmill.executors.pools import Bounds, MakeWorker, PoolRequest, Pools, Pool
 from melmill.executors.ray import internals
 from melmill.executors.ray.blocks import answers_to, configured, results, to_block
 from melmill.executors.ray.cluster import Cluster
+from melmill.executors.ray.pacing import Pace, pace_for
 from melmill.executors.ray.settings import adopt
 from melmill.partitions import Handle
 
 UNLIMITED = 10**6
-TURNS_PER_UNIT = 3  # of Ray Data's loop, which must refill a worker's queue in time
-LONGEST_TURN_SECONDS = 1
+
+
+class Several(list[Any]):
+    """Units that make one task, or their results, which go back together."""
 
 
 def size_pools(request: PoolRequest, cluster: Cluster) -> Pools:
@@ -57,7 +62,12 @@ class Worker:
             self.failure = for_the_user(error, "start a worker")
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
-        yield from [to_block(self.failure)] if self.failure else answers_to(block, self.worker)
+        yield from [to_block(self.failure)] if self.failure else answers_to(block, self.work)
+
+    def work(self, item: Any) -> Iterable[Any]:
+        if isinstance(item, Several):
+            return [Several(result for unit in item for result in self.worker(unit))]
+        return self.worker(item)
 
 
 # Ray's dashboard shows the stages by these names.
@@ -74,18 +84,36 @@ def units_in_one_block(units: list[Any]) -> pa.Table:
     return to_block(units)
 
 
-def one_unit_to_a_block(block: pa.Table) -> Iterator[pa.Table]:
-    yield from answers_to(block, iter)
+@ray.remote(num_cpus=1)
+def count_units(units: list[Any]) -> int:
+    return len(units)
 
 
-def unit_dataset(units: list[Handle]) -> ray.data.Dataset:
+def as_tasks(per_task: int, units: list[Any]) -> list[Any]:
+    if per_task == 1:
+        return units
+    return [Several(units[at : at + per_task]) for at in range(0, len(units), per_task)]
+
+
+def pace_of(units: list[Handle], pools: Pools) -> Pace:
+    is_in_cluster = isinstance(units[0], ray.ObjectRef)
+    counts = ray.get(list(map(count_units.remote, units))) if is_in_cluster else map(len, units)
+    return pace_for(pools, sum(counts))
+
+
+def task_dataset(units: list[Handle], per_task: int) -> ray.data.Dataset:
     """It is complete before the pool starts. A pool behind another stage can hold every CPU, and hang."""
+
+    def one_task_to_a_block(block: pa.Table) -> Iterator[pa.Table]:
+        yield from answers_to(block, partial(as_tasks, per_task))
+
     if not isinstance(units[0], ray.ObjectRef):
-        return ray.data.from_blocks([to_block(unit) for partition in units for unit in partition])
+        tasks = (task for partition in units for task in as_tasks(per_task, partition))
+        return ray.data.from_blocks(list(map(to_block, tasks)))
     partitions = configured(
         ray.data.from_arrow_refs(list(map(units_in_one_block.remote, units))), ordered=True
     )
-    return partitions.map_batches(one_unit_to_a_block, batch_size=None, batch_format="pyarrow").materialize()
+    return partitions.map_batches(one_task_to_a_block, batch_size=None, batch_format="pyarrow").materialize()
 
 
 def run_units(
@@ -95,7 +123,8 @@ def run_units(
     make_cpu_worker: MakeWorker,
     make_gpu_worker: MakeWorker | None,
 ) -> Generator[Any, None, None]:
-    dataset = configured(unit_dataset(units))
+    pace = pace_of(units, pools)
+    dataset = configured(task_dataset(units, pace.units_per_task))
     count = dataset.count()
 
     def pool(size: PoolSize, queued: int, make_worker: MakeWorker) -> dict[str, Any]:
@@ -109,15 +138,12 @@ def run_units(
             "batch_format": "pyarrow",
         }
 
-    # A second unit in a worker's queue hides the driver's delay. With few units it would idle the others.
-    queued = 2 if count > 4 * pools.cpu.initial else 1
     dataset = dataset.map_batches(
-        CpuWorker, num_cpus=pools.cpus_each, **pool(pools.cpu, queued, make_cpu_worker)
+        CpuWorker, num_cpus=pools.cpus_each, **pool(pools.cpu, pace.queued_tasks, make_cpu_worker)
     )
     if pools.gpu and make_gpu_worker:
         resources = {"num_cpus": 0, "num_gpus": pools.gpu_fraction}
         dataset = dataset.map_batches(GpuWorker, **resources, **pool(pools.gpu, 2, make_gpu_worker))
-    is_unhurried = queued > 1 and not pools.gpu
-    turn = pools.work_seconds / pools.cpus_each / count / TURNS_PER_UNIT if is_unhurried else 0
-    with internals.scheduling_every(min(turn, LONGEST_TURN_SECONDS)):
-        yield from results(dataset)
+    with internals.scheduling_every(pace.turn_seconds), closing(results(dataset)) as found:
+        for result in found:
+            yield from result if isinstance(result, Several) else [result]

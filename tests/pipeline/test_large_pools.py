@@ -1,0 +1,74 @@
+"""Units and tasks keep their sizes in a job of many partitions and workers."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from melmill.executors.local import LocalExecutor
+from melmill.executors.pools import Pools, PoolSize
+from melmill.executors.ray import pacing, pools
+from melmill.partitions import Many
+from melmill.planning import units
+from melmill.tables import column
+from tests.pipeline.support import contents, rejects, shards
+from tests.pipeline.test_partitions import SMALL_SHARDS, divide_finely
+
+HOUR = 3600
+
+
+def minutes_of_audio(count):
+    numbers = np.arange(count)
+    zeros = np.zeros(count, int)
+    return pa.table(
+        {"file": numbers, "member": zeros, "start": zeros, "boundary": zeros, "seconds": zeros + 60.0}
+    )
+
+
+@pytest.mark.parametrize("sizes", [[240_000], [6000] * 40, [200_000, 40_000, 0, 0]], ids=len)
+def test_units_shrink_once_at_the_end_of_the_job(sizes):
+    workers = 50
+    partitions = [Many([minutes_of_audio(size)]) for size in sizes]
+    divided = units.divide_all(LocalExecutor(), units.UnitSize(2 * HOUR, workers), partitions)
+    seconds = [column(unit, "seconds").sum() for partition in divided for unit in partition]
+    assert sum(seconds) == 4000 * HOUR
+    assert 2000 <= len(seconds) <= 2000 + 4 * workers
+    assert max(seconds) == 2 * HOUR
+    assert max(seconds[-workers:]) <= HOUR / 2
+
+
+def pool_of(workers, work_seconds, gpu=None):
+    return Pools(PoolSize(1, workers, workers), gpu, work_seconds=work_seconds)
+
+
+@pytest.mark.parametrize("workers", [2, 200, 2000])
+def test_the_driver_keeps_up_with_a_million_hours(workers):
+    count = 500_000
+    work_seconds = 380 * HOUR
+    per_task = pacing.pace_for(pool_of(workers, work_seconds), count).units_per_task
+    assert count / per_task * pacing.DRIVER_SECONDS_PER_TASK <= work_seconds / workers / 2
+    assert per_task * work_seconds / count < 60
+
+
+def test_units_go_one_by_one_if_they_are_few_or_long_or_for_a_gpu():
+    for pool, count in (
+        (pool_of(2000, 100), 8000),
+        (pool_of(2000, 60 * 10**6), 10**6),
+        (pool_of(2000, 100, PoolSize(1, 1, 1)), 10**6),
+    ):
+        assert pacing.pace_for(pool, count).units_per_task == 1
+
+
+@pytest.mark.parametrize("is_partitioned", [False, True])
+def test_several_units_to_a_task_give_the_same_dataset(corpus, cluster, monkeypatch, is_partitioned):
+    corpus.fill(60).add("over", duration=5)
+    corpus.run(output=corpus.folder / "local", executor="local")
+    if is_partitioned:
+        divide_finely(monkeypatch.setattr)
+    paces = []
+    monkeypatch.setattr(pools, "pace_for", lambda *given: paces.append(pacing.pace_for(*given)) or paces[-1])
+    summary = corpus.run(workers=2, **SMALL_SHARDS)
+    assert paces[0].units_per_task > 1
+    assert (summary.executor, summary.computed, summary.rejected) == ("ray", 60, 1)
+    assert len(shards(corpus.out)) >= 24
+    assert contents(corpus.out) == contents(corpus.folder / "local")
+    assert rejects(corpus.out) == {"over": "past_end"}
