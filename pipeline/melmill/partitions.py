@@ -14,8 +14,9 @@ Handle = Any
 # A partition should fit in a worker's memory several times over, and be worth the cost of a task.
 LARGEST_PARTITION_ROWS = 250_000
 SMALLEST_PARTITION_ROWS = 50_000
-# An exchange makes this many pieces squared, and the driver holds a handle to each.
-MOST_PARTITIONS = 256
+# An exchange makes `count ** 1.5` pieces at a time. The driver holds a handle to each, and small ones whole.
+MOST_PARTITIONS = 512
+SMALLEST_PIECE_ROWS = 10_000
 Routed = tuple[pa.Table, np.ndarray]  # rows, and the partition that each goes to
 
 
@@ -56,7 +57,7 @@ def call(executor: Executor, function: Callable[..., Any], *arguments: Handle) -
 
 def count_partitions(rows: int, cpus: int) -> int:
     needed = -(-rows // LARGEST_PARTITION_ROWS)
-    useful = min(cpus, rows // SMALLEST_PARTITION_ROWS)
+    useful = min(cpus, rows // SMALLEST_PARTITION_ROWS, int((rows / SMALLEST_PIECE_ROWS) ** (2 / 3)))
     return min(MOST_PARTITIONS, max(1, needed, useful))
 
 

@@ -17,6 +17,7 @@ import soundfile
 from ray.cluster_utils import Cluster
 
 from tests import s3
+from tests.benchmarks.bench import timed
 from tests.benchmarks.peers import JOBS
 from tests.material import ROOT, babble
 from tests.pipeline.clusters import private_ray
@@ -24,6 +25,13 @@ from tests.pipeline.support import make_cut
 
 FILES = 16
 FIRST_RELEASE = "101c1cb"
+CHANGED_DRIVER = """
+from melmill import cli, partitions
+from melmill.commands import run
+from melmill.executors.ray import pacing
+{}
+raise SystemExit(cli.main())
+"""
 
 
 def tiny_cuts(bench, count):
@@ -106,17 +114,24 @@ def scale(bench):
     print((bench.out("melmill") / "runs/000001.log").read_text())
 
 
-def units(bench):
-    """What each unit of work costs the driver, from two runs that differ in their number alone."""
+def driver(bench):
+    """What the driver pays for the numbers of tasks and partitions that a far larger job has."""
     manifests = tiny_cuts(bench, 10**5)
-    counts = []
-    seconds = []
+    many_units = ["--shard-hours", 0.0035]
+    jobs = {
+        "as it is": ("", []),
+        "small units, one to a task": ("pacing.DRIVER_SHARE = 1e9", many_units),
+        "small units": ("", many_units),
+        "512 partitions": ("partitions.LARGEST_PARTITION_ROWS = 190; run.CHUNK_BYTES = 100_000", []),
+    }
     with cluster_of_its_own() as address:
-        for hours in 2, 0.0035:
-            seconds.append(bench.melmill(manifests, "--shard-hours", hours, *address).driver_cpu_seconds)
-            counts.append(len(list(bench.out("melmill").glob("shards/*.parquet"))))
-    bench.note("units", counts)
-    bench.note("the driver's ms for each", 1000 * (seconds[1] - seconds[0]) / (counts[1] - counts[0]))
+        for name, (change, flags) in jobs.items():
+            out = bench.fresh("melmill")
+            program = CHANGED_DRIVER.format(change)
+            timing = timed([sys.executable, "-c", program, "run", manifests, "-o", out, *flags, *address])
+            shards = len(list(out.glob("shards/*.parquet")))
+            note_driver(bench, f"100,000 cuts, {name}, {shards:,} shards", timing)
+    print((out / "runs/000001.log").read_text())
 
 
 def dry(bench):

@@ -1,4 +1,6 @@
-"""Units and tasks keep their sizes in a job of many partitions and workers."""
+"""Units, tasks and pieces keep their sizes in a job of many partitions and workers."""
+
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -6,10 +8,11 @@ import pytest
 
 from melmill.executors.local import LocalExecutor
 from melmill.executors.pools import Pools, PoolSize
-from melmill.executors.ray import pacing, pools
-from melmill.partitions import Many
+from melmill.executors.ray import pacing, pools, shuffle
+from melmill.executors.ray.executor import open_executor
+from melmill.partitions import MOST_PARTITIONS, Many
 from melmill.planning import units
-from melmill.tables import column
+from melmill.tables import column, joined
 from tests.pipeline.support import contents, rejects, shards
 from tests.pipeline.test_partitions import SMALL_SHARDS, divide_finely
 
@@ -72,3 +75,33 @@ def test_several_units_to_a_task_give_the_same_dataset(corpus, cluster, monkeypa
     assert len(shards(corpus.out)) >= 24
     assert contents(corpus.out) == contents(corpus.folder / "local")
     assert rejects(corpus.out) == {"over": "past_end"}
+
+
+def route_at_random(count, source):
+    chance = np.random.default_rng(source)
+    rows = chance.choice([0, 3, 200])
+    table = pa.table({"row": np.arange(rows) + 1000 * source, "text": pa.array(["é"] * rows, pa.string())})
+    return table, chance.integers(count, size=rows).astype(np.uint64)
+
+
+@pytest.mark.parametrize("sources, count", [(1, 7), (9, 1), (3, 2), (10, 10), (5, 17), (23, 4)])
+def test_an_exchange_in_two_steps_gives_what_a_direct_one_does(cluster, monkeypatch, sources, count):
+    monkeypatch.setattr(shuffle, "MOST_DIRECT_PIECES", 0)
+    route = partial(route_at_random, count)
+    expected = list(map(joined, LocalExecutor().exchange(route, count, range(sources))))
+    with open_executor(None) as executor:
+        assert (
+            executor.values(executor.map(joined, executor.exchange(route, count, range(sources)))) == expected
+        )
+
+
+def test_the_largest_exchange_has_a_tenth_of_the_pieces():
+    pieces = []
+
+    def submit(name, function, returns, arguments):
+        pieces.append(returns * len(arguments[0]))
+        return [[None] * returns for _ in arguments[0]]
+
+    count = MOST_PARTITIONS
+    assert len(shuffle.exchange(submit, "", None, count, [range(count)])) == count
+    assert sum(pieces) < count**2 / 10

@@ -15,13 +15,20 @@ from melmill import partitions
 from melmill.commands import run as run_command
 from melmill.dataset import ids
 from melmill.executors import choice
-from melmill.executors.ray import executor
+from melmill.executors.ray import executor, shuffle
 from tests.pipeline.clusters import STORE, head_alone
 from tests.pipeline.support import call, contents, published, rejects, run, save, shard_ids
 
 SMALL_SHARDS = {"shard_hours": 3 / 3600}
 # By their names in Ray's dashboard. Each lies in another part of the run.
-STAGES = ["reading", "join.route_placements", "units.divide", "render.render", "files.write_files"]
+STAGES = [
+    "reading",
+    "join.route_placements",
+    "audit.route_cuts, relay",
+    "units.divide",
+    "render.render",
+    "files.write_files",
+]
 DRIVER_THAT_DIES = """
 import os, sys, melmill
 from tests.pipeline import test_partitions as test
@@ -37,6 +44,7 @@ def divide_finely(setattr):
     setattr(partitions, "LARGEST_PARTITION_ROWS", 8)
     setattr(run_command, "CHUNK_BYTES", 2000)
     setattr(choice, "DRIVER_SECONDS", 0)
+    setattr(shuffle, "MOST_DIRECT_PIECES", 8)
 
 
 def during(stages, harm, setattr):

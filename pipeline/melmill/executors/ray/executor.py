@@ -19,11 +19,11 @@ from ray.exceptions import RayError, RayTaskError
 from melmill.errors import MelmillError, for_the_user
 from melmill.executors.pools import MakeWorker, PoolRequest, Pools
 from melmill.executors.ray import pools as ray_pools
+from melmill.executors.ray import shuffle
 from melmill.executors.ray.blocks import answers, answers_to, configured, from_block
 from melmill.executors.ray.cluster import Cluster, connect
 from melmill.executors.ray.settings import adopt, driver_settings
 from melmill.partitions import Handle, Many, Routed
-from melmill.tables import split
 
 RETRIES = 20  # of a task whose worker or node is lost
 log = logging.getLogger("melmill")
@@ -55,11 +55,6 @@ def run_task(settings: dict[str, str], function: Callable[..., Any], *arguments:
         raise
     except Exception as error:
         raise for_the_user(error, "finish a worker's task") from None
-
-
-def route_and_split(route: Callable[..., Routed], count: int, *arguments: Any) -> Any:
-    pieces = split(*route(*arguments), count)
-    return pieces if count > 1 else pieces[0]
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -145,8 +140,7 @@ class RayExecutor:
         return self.submit(name_of(function), function, 1, arguments)
 
     def exchange(self, route: Callable[..., Routed], count: int, *arguments: Sequence[Handle]) -> list[Many]:
-        pieces = self.submit(name_of(route), partial(route_and_split, route, count), count, arguments)
-        return [Many(own if count == 1 else own[number] for own in pieces) for number in range(count)]
+        return shuffle.exchange(self.submit, name_of(route), route, count, arguments)
 
     def values(self, handles: Iterable[Handle]) -> list[Any]:
         return [fetch(handle) for handle in handles]
