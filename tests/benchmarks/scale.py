@@ -103,7 +103,7 @@ def scale(bench):
     ours = []
     for _ in range(bench.repeats):
         theirs.append(run_and_rerun(bench, manifests, PYTHONPATH=str(earlier)))
-        assert "melmill 0.1.0" in (bench.out("melmill") / "runs/000001.log").read_text()
+        assert not (bench.out("melmill") / "ids.parquet").exists()  # so the first release wrote it
         ours.append(run_and_rerun(bench, manifests))
         for name, timings in ("0.1", theirs[-1]), ("this", ours[-1]):
             for job, timing in timings.items():
