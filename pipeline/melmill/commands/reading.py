@@ -27,6 +27,7 @@ def read_manifest(
     places: Sequence[StoragePath],
     parts: Sequence[Part],
     parse: Callable[[Chunk], Any],
+    manifest_bytes: int = 0,
     slowdown: float = 1.0,
     least_seconds: float = 0.0,
     schema: pa.Schema = ROWS,
@@ -34,7 +35,7 @@ def read_manifest(
     """`slowdown` is how much longer than usual a chunk takes. `least_seconds` is the later planning."""
     chunks = (
         read_within(parts, executors.planning_limit / slowdown)
-        if size_of(places) <= LARGEST_BYTES_TO_TRY
+        if manifest_bytes <= LARGEST_BYTES_TO_TRY
         else None
     )
     seconds = np.inf if chunks is None else slowdown * sum(chunk.cost for chunk in chunks)

@@ -46,7 +46,8 @@ def run(options: Options) -> Summary:
     began = time.monotonic()
     folder = Folder(StoragePath.of(options.output))
     inputs = find.expand(options.inputs)
-    settings = scan_settings(options, folder, size_of(inputs))
+    manifest_bytes = size_of(inputs)
+    settings = scan_settings(options, folder, manifest_bytes)
     with (
         RunSession(folder, settings.header, type(options.extractor), options.replace) as session,
         Executors(options.executor, options.address, pool_request(options).device) as executors,
@@ -57,7 +58,9 @@ def run(options: Options) -> Summary:
         if options.device == "cuda" and not options.dry_run:
             executors.ray.size_pools(pool_request(options))  # refuses now, rather than after a long scan
 
-        planner, first = read_and_plan(options, settings, inputs, executors, session.earlier_cuts)
+        planner, first = read_and_plan(
+            options, settings, inputs, manifest_bytes, executors, session.earlier_cuts
+        )
         guard = Guard(options.allowed_rejects(first.tally.kept + first.tally.rejected), session.earlier_cuts)
         if options.dry_run:
             return summarize(settings, first, first, Work(), began, is_dry_run=True)
@@ -124,6 +127,7 @@ def read_and_plan(
     options: Options,
     settings: ScanSettings,
     inputs: list[StoragePath],
+    manifest_bytes: int,
     executors: Executors,
     earlier_cuts: int,
 ) -> tuple[PoolExecutor, Plan]:
@@ -137,6 +141,7 @@ def read_and_plan(
         inputs,
         parts,
         partial(scan, settings),
+        manifest_bytes,
         slowdown_of(options),
         earlier_cuts * SECONDS_PER_STORED_CUT,
     )

@@ -53,7 +53,7 @@ class Candidate(NamedTuple):
     is_streamable: bool = True
 
 
-def stamp(settings: ScanSettings, fingerprinter: Fingerprinter, all_audio: list[Audio]) -> None:
+def stamp(settings: ScanSettings, fingerprinter: Fingerprinter, all_audio: set[Audio]) -> None:
     """Gives each its hasher. A store answers sooner for many files at once."""
     paths = {path for audio in all_audio for path in audio.ingredients.files}
     stamps = {} if settings.reading.trust_stored else stamp_all(paths, settings.reading.token)

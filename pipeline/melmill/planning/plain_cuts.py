@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from melmill.inputs.base import Item
 from melmill.sources import BYTES, LINK
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
@@ -44,12 +43,12 @@ class PlainCut(msgspec.Struct, forbid_unknown_fields=True):
     custom: Any = None
 
 
-def as_plain(item: Item, rate: int) -> PlainCut | None:
+def as_plain(value: Any, text: bytes, rate: int) -> PlainCut | None:
     """If it is such a cut, at this rate, and can be published as its own line."""
-    if not item.text or BYTES_MARK in item.text:
+    if BYTES_MARK in text:
         return None
     try:
-        cut = msgspec.convert(item.value, PlainCut)
+        cut = msgspec.convert(value, PlainCut)
         cut.id.encode()
     except (msgspec.ValidationError, UnicodeError):
         return None

@@ -78,7 +78,6 @@ class Scanner:
         self.fingerprinter = Fingerprinter(settings)
         self.has_plain_cuts = not (self.preparer.changes_cuts or self.extractor.is_seeded)
         self.plain_audio: dict[tuple[PlainSource, int], Audio] = {}  # by source and channel
-        self.all_audio: list[Audio] = []
         self.lengths: dict[int, Length] = {}  # by the number of samples
 
     def rows(self, items: Iterable[Item]) -> list[Row]:
@@ -86,7 +85,7 @@ class Scanner:
         for item in items:
             plain = self.read_plain(item) if self.has_plain_cuts else None
             found += [plain] if plain else self.read(item)
-        stamp(self.settings, self.fingerprinter, self.all_audio)
+        stamp(self.settings, self.fingerprinter, {one.audio for one in found if isinstance(one, Candidate)})
         return [
             row
             for one in found
@@ -95,7 +94,7 @@ class Scanner:
 
     def read_plain(self, item: Item) -> Candidate | None:
         """A shortcut to what `read` gives."""
-        if not item.text or not (cut := as_plain(item, self.rate)):
+        if not item.text or not (cut := as_plain(item.value, item.text, self.rate)):
             return None
         span = self.fingerprinter.span_in_samples(cut.start, cut.duration)
         key = cut.recording.sources[0], cut.channel
@@ -156,9 +155,7 @@ class Scanner:
         )
 
     def audio_of(self, cut: cuts.Cut) -> Audio:
-        audio = Audio(cut, self.fingerprinter.ingredients(cut), self.extractor.cost)
-        self.all_audio.append(audio)
-        return audio
+        return Audio(cut, self.fingerprinter.ingredients(cut), self.extractor.cost)
 
     def length_of(self, samples: int) -> Length:
         if length := self.lengths.get(samples):
