@@ -1,12 +1,13 @@
 """Test signals, the audio beside the checkout, and the tolerances of docs/features.md."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-SHARED = ROOT.parent / "shared"
+SHARED = Path(os.environ.get("SHARED") or ROOT.parent / "shared")
 # Mean and largest error. Any other definition has those of fbank.
 TOLERANCES = {"fbank": (2e-5, 5e-3), "mfcc": (2e-4, 2e-2), "whisper": (1e-5, 1e-3), "mel": (1e-5, 1e-3)}
 

@@ -48,10 +48,17 @@ KINDS = {
 }
 
 
-def save(kind, folder, seed=0):
+def build(kind, is_full_size=False):
+    """At full size, Mimi and wav2vec2 have the architectures of kyutai/mimi and wav2vec2-base."""
+    name, options, *_ = KINDS[kind]
+    config = getattr(transformers, name).config_class(**({} if is_full_size else options))
+    return getattr(transformers, name)(config).eval()
+
+
+def save(kind, folder, seed=0, is_full_size=False):
     torch.manual_seed(seed)
-    name, options, processor, processor_options = KINDS[kind]
-    model = getattr(transformers, name)(getattr(transformers, name).config_class(**options)).eval()
+    *_, processor, processor_options = KINDS[kind]
+    model = build(kind, is_full_size)
     with torch.no_grad():
         for key, values in model.state_dict().items():
             if key.endswith(("codebook.embed", "codebook.embed_sum")):  # they start as zeros
@@ -64,28 +71,29 @@ def save(kind, folder, seed=0):
 
 
 class Alone:
-    def __init__(self, source):
+    def __init__(self, source, device="cpu"):
+        self.device = device
         self.processor = transformers.AutoFeatureExtractor.from_pretrained(source)
         config = transformers.AutoConfig.from_pretrained(source)
         self.is_speaker_model = config.architectures[0].endswith("XVector")
         kind = transformers.AutoModelForAudioXVector if self.is_speaker_model else transformers.AutoModel
-        self.model = kind.from_pretrained(source).eval()
+        self.model = kind.from_pretrained(source).eval().to(device)
         self.rate = self.processor.sampling_rate
 
     @torch.no_grad()
     def __call__(self, signal, layer=-1):
         """Time first, and without the frames that stand for padding."""
         kind = self.model.config.model_type
-        inputs = self.processor(signal, sampling_rate=self.rate, return_tensors="pt")
+        inputs = self.processor(signal, sampling_rate=self.rate, return_tensors="pt").to(self.device)
         if kind == "encodec":
             most = max(self.model.config.target_bandwidths)
-            return self.model.encode(**inputs, bandwidth=most).audio_codes[0, 0].T.numpy()
+            return self.model.encode(**inputs, bandwidth=most).audio_codes[0, 0].T.cpu().numpy()
         if kind in ("mimi", "dac"):
-            return self.model.encode(inputs["input_values"]).audio_codes[0].T.numpy()
+            return self.model.encode(inputs["input_values"]).audio_codes[0].T.cpu().numpy()
         if self.is_speaker_model:
-            return self.model(**inputs).embeddings.numpy()
+            return self.model(**inputs).embeddings.cpu().numpy()
         network = self.model.encoder if kind == "whisper" else self.model
-        states = network(**inputs, output_hidden_states=True).hidden_states[layer][0].numpy()
+        states = network(**inputs, output_hidden_states=True).hidden_states[layer][0].cpu().numpy()
         if kind == "wav2vec2-bert":
             return states[: inputs.attention_mask.sum()]
         return states[: -(-len(signal) // 320)] if kind == "whisper" else states

@@ -29,6 +29,14 @@ class Outdated(Damaged):
     """The dataset is sound, but `compact` has dropped the row since the reader opened it."""
 
 
+class DeviceFault(Failed):
+    """A CUDA error. It may fail every later call too, so the worker's process must be replaced."""
+
+
+class TooLittleMemory(Failed):
+    """A worker cannot load its extractor in the memory that it was given."""
+
+
 class Bug(Failed):
     """An exception that melmill did not foresee. Its traceback is a note, which survives pickling."""
 
@@ -53,8 +61,8 @@ REASONS = {
     "undecodable": Reason("Replace the file: it is damaged, or is not audio.", lasting=True),
     "no_decoder": Reason("Install the program that the message names on every worker, or convert the file."),
     "no_library": Reason("Install the library that the message names on every worker."),
-    "crashed": Reason("Convert or replace the file: it brings the decoder down."),
-    "timeout": Reason("Replace the file, or raise --decode-timeout."),
+    "crashed": Reason("Replace the file if the message names the decoder, or else correct the extractor."),
+    "timeout": Reason("Raise --decode-timeout, or else replace the file or correct the extractor."),
     "past_end": Reason("Correct the cut's span, or replace a file that is cut off.", lasting=True),
     "wrong_rate": Reason("Correct the recording's sampling_rate in the manifest.", lasting=True),
     "wrong_channel": Reason("Correct the channels in the manifest, or in --channels."),
@@ -64,7 +72,7 @@ REASONS = {
     "too_long": Reason("Divide the cut with --cut-into-windows."),
     "no_audio": Reason("Give the cut a recording."),
     "invalid_cut": Reason("Correct the cut: Lhotse cannot load it either."),
-    "extractor_failed": Reason("Correct the python: extractor, or filter such cuts out."),
+    "extractor_failed": Reason("Correct the extractor, or filter such cuts out."),
     "overflow": Reason("Use --encoding float32, or scale the audio to [-1, 1].", lasting=True),
 }
 # The features of cuts rejected for these may be all that is left of them.
@@ -100,6 +108,17 @@ class Reject(Exception):
         if absent:
             return Reject("missing", "there is no such file", source)
         return Reject("unreadable", explain(error), source)
+
+
+class DoesNotFit(Reject):
+    """The extractor runs out of memory on one cut alone. More memory may cure that."""
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yields an exception, and then those that led to it."""
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def explain(error: BaseException) -> str:

@@ -21,7 +21,7 @@ ADDRESS = Flag(
     "the Ray cluster: HOST:PORT, auto or local (default: the job's, RAY_ADDRESS, or an embedded one)",
 )
 EXECUTOR = Flag(
-    "--executor", "NAME", "ray, local, or auto (default): local for a minute's work on this machine's cores"
+    "--executor", "NAME", "ray, local, or auto (default): local for a minute's work on this machine"
 )
 STEP_FLAGS = [
     Flag("--" + flag.key.replace("_", "-"), flag.value, flag.help, flag.repeats)
@@ -58,7 +58,9 @@ RUN_FLAGS = {
         Flag("--allow-commands", None, "run the shell commands that the manifest names as sources"),
         Flag("--max-rejects", "N|P%", "exit with 0 despite this many rejects (default 0)"),
         Flag(
-            "--decode-timeout", "SECONDS", "reject a file whose decoding stands still this long (default 120)"
+            "--decode-timeout",
+            "SECONDS",
+            "reject a cut whose decoder or extractor stands still this long (default 120)",
         ),
     ],
     "steps, applied in this order": STEP_FLAGS,
@@ -66,10 +68,12 @@ RUN_FLAGS = {
         EXECUTOR,
         ADDRESS,
         Flag("--backend", "NAME", "auto (default), native, torch or kaldifeat"),
-        Flag("--device", "NAME", "auto (default), cpu or cuda"),
+        Flag(
+            "--device", "NAME", "cpu, cuda, or auto (default): GPUs for models, and CPUs for the mel kernel"
+        ),
         Flag("--workers", "N|MIN:MAX", "CPU workers (default: one per CPU)"),
         Flag("--gpu-workers", "N|MIN:MAX", "GPU workers (default: as many as fit)"),
-        Flag("--gpu-fraction", "SHARE", "of a GPU, for each GPU worker (default 0.5)"),
+        Flag("--gpu-fraction", "SHARE", "of a GPU and its memory, for each GPU worker (default 0.5)"),
         Flag("--batch-seconds", "SECONDS", "of audio in one call of the kernel (default 60; 1200 on a GPU)"),
         Flag("--chunk-size", "FRAMES", "that kaldifeat computes at once"),
         Flag("--shard-hours", "HOURS", "of audio in one shard, at most (default 2)"),

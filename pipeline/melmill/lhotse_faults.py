@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from melmill.errors import SHORTAGES, MelmillError, Reject, explain
+from melmill.errors import SHORTAGES, MelmillError, Reject, causes, explain
 
 # Lhotse also reports a missing library as a RuntimeError or a failed assertion.
 NEEDS_LIBRARY = re.compile(r"not installed|pip install|[Pp]lease install|requires? torchaudio")
@@ -32,12 +32,6 @@ def blaming_the_cut(doing: str) -> Iterator[None]:
             if isinstance(cause, ImportError) or NEEDS_LIBRARY.search(str(cause)):
                 raise Reject("no_library", f"Lhotse cannot {doing}: {explain(cause)}") from None
         raise Reject("invalid_cut", f"Lhotse cannot {doing}: {explain(chain[-1])}") from None
-
-
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
 
 
 def is_ours(error: BaseException) -> bool:

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from melmill.extractors.base import Placement
-from melmill.extractors.models.batching import Batcher
 from melmill.extractors.models.definition import TOLERANCES, Excerpt, Model
 from tests.material import babble
 
@@ -61,18 +60,3 @@ def test_half_precision(tiny_models, device, tmp_path, precision):
     expected = np.concatenate(list(map(tiny_models.Alone(tmp_path), signals)))
     tiny_models.assert_same(actual, expected, TOLERANCES[precision])
     assert np.abs(actual - expected).max() > 1e-4
-
-
-def test_out_of_memory_halves_the_batch_and_goes_on():
-    sizes = []
-
-    def run(inputs):
-        sizes.append(len(inputs))
-        if len(inputs) * len(inputs[0]) > 25:
-            raise torch.OutOfMemoryError
-        return [-one for one in inputs]
-
-    inputs = [torch.full([length], float(number)) for number, length in enumerate([10] * 8 + [30])]
-    outputs = Batcher(run, 1000, pads=True)(inputs)
-    assert [output[0] for output in outputs[:8]] == [-number for number in range(8)]
-    assert (outputs[8], sizes) == (None, [1, 8, 4, 2, 2, 2, 2])

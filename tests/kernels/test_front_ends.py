@@ -10,6 +10,8 @@ from tests import owners
 from tests.kernels.test_oracles import SPEECH, read
 from tests.material import assert_close, babble
 
+pytestmark = pytest.mark.needs_peers
+
 DECIBELS = np.log(10) / 10
 # Our name, the owner's function, and the options that both get.
 SHARED_OPTIONS = [

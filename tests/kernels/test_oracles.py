@@ -7,10 +7,15 @@ import numpy as np
 import pytest
 import torch
 
+from melmill.extractors import TABLE
+from melmill.extractors.backends import NativeCuda
+from melmill.extractors.front_end import FrontEnd
 from melmill.extractors.kaldi import Fbank, FrameOptions, MelOptions, Mfcc
+from melmill.extractors.kernel_check import check_backend
 from melmill.extractors.mel import Mel
 from melmill.extractors.whisper import Whisper
 from melmill_kernels import reference
+from melmill_kernels.cuda.kernel import CudaKernel
 from tests.kernels.options import kaldi_definition
 from tests.material import assert_close, babble, shared
 
@@ -86,6 +91,7 @@ def test_kaldi(compute, name):
 
 @pytest.mark.parametrize("kind", [Fbank, Mfcc])
 @pytest.mark.parametrize("name", SPEECH)
+@pytest.mark.needs_peers
 def test_lhotse_and_kaldi_native_fbank(compute, name, kind):
     lhotse = pytest.importorskip("lhotse")
     signal, rate = read(f"speech/{name}")
@@ -120,6 +126,7 @@ def test_transformers(compute, name, definition):
     assert_close(compute(definition.spec, [definition.spec.whole(signal)])[0], expected, "whisper")
 
 
+@pytest.mark.needs_peers
 def test_mel_on_speech(compute):
     librosa = pytest.importorskip("librosa")
     signal, rate = read(f"speech/{SPEECH[0]}")
@@ -129,3 +136,21 @@ def test_mel_on_speech(compute):
     logs = np.log10(np.maximum(librosa.filters.mel(sr=rate, n_fft=1024, n_mels=80) @ magnitude, 1e-10))
     spec = Mel().spec
     assert_close(compute(spec, [spec.whole(signal)])[0], np.maximum(logs, logs.max() - 8).T / 4 + 1, "mel")
+
+
+@pytest.mark.parametrize("kind", [Fbank, Mfcc])
+def test_lhotse_alone(card, kind):
+    lhotse = pytest.importorskip("lhotse")
+    signal = read(SPEECH[0])
+    spec = kind().spec
+    actual = card.fetch(CudaKernel(spec, card)([spec.whole(signal)]))()
+    assert_close(actual, getattr(lhotse, kind.__name__)().extract(signal, 16000), kind.name)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in TABLE if issubclass(kind, FrontEnd)], ids=lambda k: k.name)
+def test_every_front_end_passes_the_start_up_check(card, kind):
+    """That check compares with the float64 reference, which the tests above compare with the peers."""
+    definition = kind()
+    check_backend(
+        NativeCuda(definition.spec, card), definition.spec, definition.allowed_error, definition.output.step
+    )

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests import emulated_gpu
 from tests.material import ROOT
 from tests.pipeline import support
 
@@ -26,6 +27,17 @@ def cluster():
 
     with embedded():
         yield
+
+
+@pytest.fixture
+def card(tmp_path, monkeypatch):
+    """Gives this machine an emulated GPU, for the local executor. `card(...)` sets its faults."""
+    for name, value in emulated_gpu.environment(tmp_path / "card.json").items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.syspath_prepend(emulated_gpu.FOLDER)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("melmill.executors.machine.count_device_files", lambda: 1)
+    return emulated_gpu.configure
 
 
 @pytest.fixture

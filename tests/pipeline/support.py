@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import soundfile
 
 import melmill
-from melmill.helper_process import Pulse
+from melmill.helper_process.pulse import Pulse
 from tests.exact import kaldi_fbank
 from tests.material import assert_close, babble
 
@@ -83,6 +83,14 @@ class Corpus:
         assert list(dataset) == [cut["id"] for cut in self.cuts]
         for cut in self.cuts:
             assert_like_lhotse(dataset[cut["id"]], as_lhotse(cut), step)
+
+
+def add_bad_cut(corpus, cut_id="bad"):
+    """Adds a cut on which the emulated GPU shows its fault."""
+    from tests.emulated_gpu.card import BAD_MARK
+
+    samples = np.concatenate([BAD_MARK, babble(RATE, corpus.seed) * 32767]).astype(np.int16)
+    return corpus.add(cut_id, samples=samples)
 
 
 def save(path, items):
@@ -161,6 +169,9 @@ class InlineHelper:
     def __init__(self, make_worker, *_):
         self.worker = make_worker(Pulse())
 
+    def send_job(self):
+        pass
+
     def request(self, *arguments, patience=None):
         return self.worker(*arguments)
 
@@ -181,7 +192,7 @@ def without_processes(setattr):
     setattr("melmill.executors.local.in_threads", in_one_thread)
     setattr("melmill.executors.local.count_cpus", lambda: 2)
     setattr("melmill.executors.choice.is_cluster_in_sight", lambda address: False)
-    setattr("melmill.executors.choice.has_gpu", lambda: False)
+    setattr("melmill.executors.machine.count_device_files", lambda: 0)
 
 
 def call(*arguments, **options):

@@ -19,8 +19,8 @@ import yaml
 from melmill import cli as command_line
 from melmill.config.options import resolve
 from melmill.executors.ray import internals
+from tests import emulated_gpu
 from tests.material import ROOT
-from tests.pipeline import gpu_hook
 from tests.pipeline.clusters import STORE, autoscaling, background, head_alone, private_ray
 from tests.pipeline.support import (
     MELMILL,
@@ -69,9 +69,8 @@ def test_cuda_on_an_autoscaling_cluster_whose_gpu_group_starts_at_zero(corpus, v
         name: {"resources": resources | STORE, "node_config": {}, "min_workers": 0, "max_workers": 1}
         for name, resources in (("cpu", {"CPU": 2}), ("gpu", {"CPU": 0, "GPU": 1}))
     }
-    (card := corpus.folder / "card").write_text("sound")
     with autoscaling(groups, version):
-        ray.init("auto", runtime_env=gpu_hook.runtime_env(card))
+        ray.init("auto", runtime_env={"env_vars": emulated_gpu.environment(corpus.folder / "card.json")})
         try:
             wait_until(internals.has_autoscaler)
             assert "GPU" not in ray.cluster_resources()

@@ -67,20 +67,26 @@ def test_a_small_job_runs_without_ray_from(corpus, caller):
         (1, {"address": "auto"}, "", "ray"),
         (1, {}, "in a job", "ray"),
         (1, {"device": "cuda"}, "", "ray"),
-        (1, {"device": "auto"}, "with a GPU", "ray"),
+        (1, {"device": "auto"}, "with a GPU", "local"),
+        (1, {"device": "cuda"}, "with a GPU", "local"),
+        (1, {"device": "cuda", "gpu_seconds": 100}, "with a GPU", "ray"),
         (1, {"device": "cpu"}, "with a GPU", "local"),
     ],
 )
 def test_the_choice_on_two_cores(monkeypatch, seconds, options, machine, expected):
     monkeypatch.setattr(choice, "count_cpus", lambda: 2)
-    monkeypatch.setattr(choice, "has_gpu", lambda: machine == "with a GPU")
+    monkeypatch.setattr(choice, "visible_cards", lambda: ["0"] * (machine == "with a GPU"))
     monkeypatch.setattr(choice.Executors, "ray", type("Unstarted", (), {"name": "ray"}))
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:6379" if machine == "in a job" else "")
-    executors = choice.Executors(**{key: value for key, value in options.items() if key != "workers"})
-    assert executors.for_units(seconds, LocalExecutor(), options.get("workers")).name == expected
+    work = {key: options[key] for key in ("workers", "gpu_seconds") if key in options}
+    executors = choice.Executors(**{key: value for key, value in options.items() if key not in work})
+    assert executors.for_units(seconds, LocalExecutor(), **work).name == expected
 
 
-@pytest.mark.parametrize("options", [{"address": "auto"}, {"device": "cuda"}])
-def test_local_refuses_what_needs_ray(corpus, options):
-    with pytest.raises(melmill.Refused, match="--executor local"):
+@pytest.mark.parametrize(
+    ("options", "words"), [({"address": "auto"}, "--executor local"), ({"device": "cuda"}, "has no GPU")]
+)
+def test_local_refuses_what_this_machine_lacks(corpus, monkeypatch, options, words):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(melmill.Refused, match=words):
         corpus.fill(1).run(executor="local", **options)

@@ -1,40 +1,52 @@
 """The two-stage pipeline on real Ray, with logical GPUs and the emulated kernel."""
 
 import functools
+import json
 from types import SimpleNamespace
 
+import numpy as np
+import pyarrow as pa
 import pytest
 import ray
 import torch
 
 import melmill
-from melmill.executors.pools import Bounds, PoolRequest, PoolSize
+from melmill.commands.sizing import unit_size
+from melmill.config.options import resolve
+from melmill.executors.pools import Bounds, PoolRequest, Pools, PoolSize
+from melmill.executors.ray.blocks import from_block, to_block
 from melmill.executors.ray.embedded import embedded
 from melmill.executors.ray.pools import size_pools
-from tests.pipeline import gpu_hook
-from tests.pipeline.support import rejects, shard_ids
+from melmill.extractors.models.definition import Excerpt
+from melmill.extractors.models.running import BATCH_SECONDS
+from melmill.planning.units import divide
+from melmill.workers.packing import pack, unpack
+from melmill.workers.receipts import Receipt
+from melmill.workers.unit_decoder import Piece, Portion
+from tests import emulated_gpu, tiny_models
+from tests.pipeline.support import add_bad_cut, as_lhotse, rejects, shard_ids
 
 
 @pytest.fixture(scope="module")
-def card(tmp_path_factory):
-    (path := tmp_path_factory.mktemp("card") / "card").write_text("sound")
-    environment = gpu_hook.runtime_env(path)
+def cluster_card(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            ray, "init", functools.partial(ray.init, num_cpus=2, num_gpus=1, runtime_env=environment)
-        )
+        for name, value in emulated_gpu.environment(tmp_path_factory.mktemp("card") / "card.json").items():
+            patch.setenv(name, value)
+        patch.setattr(ray, "init", functools.partial(ray.init, num_cpus=2, num_gpus=1))
         with embedded():
-            yield path
+            yield
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"device": "cuda", "workers": 2, "gpu_workers": "1:3", "gpu_fraction": 0.3}],
-    ids=["auto", "full"],
-)
-def test_decoders_feed_gpu_workers_on_two_cpus(corpus, card, options):
+@pytest.fixture
+def card(cluster_card):
+    emulated_gpu.configure()
+    return emulated_gpu.configure
+
+
+def test_decoders_feed_gpu_workers_on_two_cpus(corpus, card):
     corpus.add("float", suffix="ogg")
     corpus.fill(9).add("over", duration=5)
+    options = {"device": "cuda", "workers": 2, "gpu_workers": "1:3", "gpu_fraction": 0.3}
     summary = corpus.run(shard_hours=3 / 3600, batch_seconds=1.5, **options)
     assert (summary.backends, rejects(corpus.out)) == (["native (CUDA)"], {"over": "past_end"})
     corpus.cuts.pop()
@@ -42,21 +54,55 @@ def test_decoders_feed_gpu_workers_on_two_cpus(corpus, card, options):
     assert shard_ids(corpus.out) == sorted(cut["id"] for cut in corpus.cuts)
 
 
-def test_a_card_that_computes_wrongly_stops_the_job(corpus, card):
-    card.write_text("faulty")
-    with pytest.raises(melmill.Failed, match="differs from the reference"):
-        corpus.fill(2).run()
-    card.write_text("sound")
-    assert shard_ids(corpus.out) == []
+def test_auto_sends_a_model_to_the_gpu_pool_and_keeps_the_mel_kernel_on_cpus(corpus, card, cli):
+    job = "run", corpus.fill(3).save(), "-o", corpus.out, "--replace"
+    assert "Using CPUs, as melmill's mel kernel takes less time than decoding." in cli(*job)[2]
+    features = tiny_models.save("w2v-bert", folder := corpus.folder / "model")
+    status, output, errors = cli(*job, "--features", features, "--encoding", "float32", "--json")
+    assert (status, json.loads(output)["device"], "Using GPUs, as" in errors) == (0, "cuda", True)
+    for cut in corpus.cuts:
+        expected = tiny_models.Alone(folder)(as_lhotse(cut).load_audio()[0])
+        tiny_models.assert_same(melmill.open(corpus.out)[cut["id"]], expected)
 
 
-def test_a_gpu_that_torch_cannot_use_is_an_error_and_cpu_does_without(corpus, card):
+def test_a_batch_that_kills_the_gpu_worker_costs_only_its_bad_cut(corpus, card):
+    card(fault="crash")
+    bad = add_bad_cut(corpus.fill(2))
+    corpus.fill(2).run(device="cuda")
+    assert rejects(corpus.out) == {"bad": "crashed"}
+    corpus.cuts.remove(bad)
+    corpus.check()
+
+
+def test_a_gpu_that_torch_cannot_use_is_an_error(corpus, card):
     if torch.cuda.is_available():
         assert corpus.fill(2).run(backend="torch").backends == ["torch (cuda)"]
         return
     with pytest.raises(melmill.Failed, match="pass --device cpu"):
         corpus.fill(2).run(backend="torch")
-    assert "CUDA" not in corpus.run(device="cpu").backends[0]
+
+
+def test_a_shard_s_samples_cross_the_object_store_without_a_copy(cluster_card):
+    samples = np.arange(1 << 20, dtype=np.int16)
+    pieces = [Piece(0, 0, {}, Excerpt(samples[:5])), Piece(1, 1, {}, Excerpt(samples.astype(np.float32)))]
+    packed = pack(Portion(None, pieces, Receipt()))
+    block = to_block(packed)
+    assert np.shares_memory(from_block(block).samples, packed.samples)
+    stored = ray.put(block)
+    first, second = (from_block(ray.get(stored)) for _ in range(2))
+    assert np.shares_memory(first.samples, second.samples)
+    for actual, expected in zip(unpack(first).pieces, pieces, strict=True):
+        np.testing.assert_array_equal(actual.signal.samples, expected.signal.samples, strict=True)
+
+
+def test_a_model_s_units_fill_the_card_however_many_workers_decode(tmp_path):
+    options = resolve({"inputs": "x", "output": "y", "features": tiny_models.save("hubert", tmp_path)})
+    size = unit_size(options, Pools(PoolSize(1, 64, 64), PoolSize(1, 2, 2)))
+    cuts = 3000  # They make ten hours.
+    rows = {"file": np.arange(cuts), "seconds": np.full(cuts, 12.0)}
+    rows |= dict.fromkeys(("member", "start", "boundary"), np.zeros(cuts, int))
+    units = divide(size, 12.0 * cuts, 0, [pa.table(rows)])
+    assert 12 * sorted(map(len, units))[1] >= 5 * BATCH_SECONDS["cuda"]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,9 @@ from torch import Tensor
 
 from melmill_kernels.cuda.source import Program
 
+# What a process takes on the card beside its tensors: the context, the kernels and the libraries' handles.
+CONTEXT_BYTES = 600 << 20
+
 
 class Card:
     def __init__(self, device: torch.device | str = "cuda") -> None:
@@ -19,6 +22,16 @@ class Card:
             raise RuntimeError(f"torch {torch.__version__} finds no CUDA device")
         index = torch.device(device).index
         self.device = torch.device("cuda", torch.cuda.current_device() if index is None else index)
+
+    def limit_memory(self, share: float) -> None:
+        """Holds this process to a share of the card's memory, so that it cannot starve the others there."""
+        total = torch.cuda.get_device_properties(self.device).total_memory
+        for_tensors = 1.0 if share == 1 else max(share / 2, share - CONTEXT_BYTES / total)
+        torch.cuda.set_per_process_memory_fraction(for_tensors, self.device)
+
+    def synchronize(self) -> None:
+        """Waits for all work on the card. It raises if an earlier error has left the card unusable."""
+        torch.cuda.synchronize(self.device)
 
     def launch(
         self, program: Program, name: str, blocks: int, shared: int, arguments: ctypes.Structure

@@ -40,8 +40,9 @@ from melmill.publishing import published
 from melmill.sources import Source
 from melmill.storage import StoragePath
 from melmill.tables import Packed, with_columns
+from melmill.workers.jobs import make_checker
 from melmill.workers.settings import DecodeSettings, StoreSettings
-from melmill.workers.supervisor import Supervisor, make_checker
+from melmill.workers.supervisor import CpuWorker
 
 UNIT_SECONDS = 1800
 PATIENCE = 120
@@ -102,7 +103,7 @@ def compare_with_audio(
     partitions = len(manifest.sections)
     stored = planner.exchange(partial(route_stored, partitions), partitions, manifest.sections, plan.outcomes)
     handles = units.divide_all(planner, units.UnitSize(UNIT_SECONDS, pools.cpu.initial), stored)
-    make_worker = partial(Supervisor, decoding, partial(make_checker, checking), paths)
+    make_worker = partial(CpuWorker, decoding, partial(make_checker, checking), paths)
     with closing(executor.run_units(handles, pools, make_worker, None)) as receipts:
         for receipt in receipts:
             comparison.compared += receipt.cuts

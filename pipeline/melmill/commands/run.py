@@ -5,17 +5,18 @@ import time
 import uuid
 from functools import partial
 
-from melmill.commands.computing import Work, compute, pool_request
+from melmill.commands.computing import Computation, Work
 from melmill.commands.guards import Guard
 from melmill.commands.reading import audio_check, read_manifest, require_shared, size_of
 from melmill.commands.run_session import RunSession
+from melmill.commands.sizing import pool_request
 from melmill.commands.summary import Summary
 from melmill.config.options import Options
 from melmill.dataset import catalog
 from melmill.dataset.folder import Folder
-from melmill.errors import Failed
 from melmill.executors.choice import Executors
 from melmill.executors.pools import PoolExecutor
+from melmill.extractors.probe_signal import probe_here
 from melmill.inputs import find, probe_file
 from melmill.inputs.base import Columns, ReadSettings
 from melmill.lhotse_internals import resampler_in_use
@@ -56,7 +57,7 @@ def run(options: Options) -> Summary:
         executors.keep_helpers(starts_now=not options.dry_run and not session.earlier_cuts)
         log.info("melmill %s: %s", VERSION, options)
         if options.device == "cuda" and not options.dry_run:
-            executors.ray.size_pools(pool_request(options))  # refuses now, rather than after a long scan
+            executors.require_gpus(pool_request(options))
 
         planner, first = read_and_plan(
             options, settings, inputs, manifest_bytes, executors, session.earlier_cuts
@@ -75,14 +76,10 @@ def run(options: Options) -> Summary:
         final = first
         work = Work()
         if first.tally.missing:
-            work = compute(options, settings, session, executors, planner, first, guard)
-            # Shards are the truth: what is published is what a second look finds in them.
-            stored = stored_rows.with_new_shards(planner, folder, first.stored)
-            final = make_plan(planner, settings, first.manifest, stored, first, work.failures)
-            if final.tally.missing:
-                raise Failed(
-                    f"{final.tally.missing:,} cuts are in no shard, so nothing was published: run again"
-                )
+            probe_result = probe_here(options.extractor)
+            final = Computation(
+                options, settings, session, executors, planner, guard, probe_result, work
+            ).complete(first)
             guard.check_plan(final.tally)
 
         notes = {"run": session.number, "audio_root": settings.reading.root.url, "channels": options.channels}
@@ -183,4 +180,5 @@ def summarize(
         filters=dict(tally.filtered),
         warnings=dict(tally.warnings),
         executor=work.executor,
+        device=work.device,
     )

@@ -34,6 +34,7 @@ class Summary:
     filters: dict[str, int] = field(default_factory=dict)  # `filtered`, by step
     warnings: dict[str, int] = field(default_factory=dict)  # about cuts that are stored
     executor: str | None = None  # that computed them
+    device: str | None = None  # "cpu" or "cuda", if anything was computed
 
     def __str__(self) -> str:
         counts = f"{self.computed:,} {'to compute' if self.dry_run else 'computed'}"

@@ -85,7 +85,7 @@ class Options:
         return int(self.max_rejects)
 
     def placement(self, device: str) -> Placement:
-        return Placement(device, self.backend, self.chunk_size)
+        return Placement(device, self.backend, self.chunk_size, self.gpu_fraction)
 
     def header(self) -> Header:
         output = self.extractor.output

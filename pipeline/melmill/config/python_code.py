@@ -17,7 +17,8 @@ from melmill.config.source_digest import source_digest
 from melmill.cuts import spell
 from melmill.errors import Refused
 from melmill.extractors.base import Extractor, Output, as_json
-from melmill.extractors.python import FromLhotse, Python, extract, users_code
+from melmill.extractors.from_lhotse import EDGE_FRAMES, FromLhotse, extract
+from melmill.extractors.python import Python, users_code
 from melmill.validation import convert, flatten, plain, unknown, updated
 
 DEFAULT_RATE = 16000
@@ -132,7 +133,10 @@ def of_lhotse(make: Callable[[str], Any], rate: int | None) -> Python:
     values = extract(extractor, noise[:rate], rate)
     seconds = time.perf_counter() - began
     if values.ndim not in (1, 2) or values.dtype.kind not in "fiub":
-        raise Refused(f"`extract` must give numbers of the shape [frames, width], not {values.shape}")
+        raise Refused(
+            f"`extract` must give real numbers of the shape [frames, width], "
+            f"not {values.dtype} of the shape {values.shape}"
+        )
     is_vector = values.shape == longer.shape and (values.ndim == 1 or len(values) == 1)
     width = values.shape[-1] if is_vector or values.ndim == 2 else 1
     shift = 0.0 if is_vector else float(extractor.frame_shift)
@@ -141,7 +145,14 @@ def of_lhotse(make: Callable[[str], Any], rate: int | None) -> Python:
     output = Output(rate, shift, width, 0.0, mixer, "float32" if values.dtype.kind == "f" else "int32")
     own = {key: value for key, value in vars(extractor).items() if isinstance(value, int | float | str)}
     has_device = config.pop("device", None) is not None
-    return definition(FromLhotse(make, output, seconds, has_device), type(extractor), config, own)
+    window = window_frames(len(values), len(longer), shift) if shift else 0
+    return definition(FromLhotse(make, output, seconds, has_device, window), type(extractor), config, own)
+
+
+def window_frames(in_one_second: int, in_two_seconds: int, shift: float) -> int:
+    """Returns the frames that a long window adds or drops. Unlike a wrong shift, it does so once per cut."""
+    has_right_shift = abs(in_two_seconds - in_one_second - 1 / shift) < EDGE_FRAMES
+    return round(abs(in_one_second - 1 / shift)) if has_right_shift else 0
 
 
 def definition(

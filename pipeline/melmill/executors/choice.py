@@ -1,15 +1,15 @@
 """Chooses an executor for each piece of work, and starts Ray only if one turns out to need it."""
 
-import glob
 import os
 import sys
 from contextlib import ExitStack
 from functools import cached_property
 
 from melmill.errors import Refused
-from melmill.executors.local import LocalExecutor, count_cpus
-from melmill.executors.pools import PoolExecutor
-from melmill.helper_process import SPARES
+from melmill.executors.local import LocalExecutor
+from melmill.executors.machine import count_cpus, visible_cards
+from melmill.executors.pools import PoolExecutor, PoolRequest
+from melmill.helper_process.process import SPARES
 
 # In expected seconds of one core. The driver does less than this itself, sooner than it could hand it out.
 DRIVER_SECONDS = 1.5
@@ -17,11 +17,6 @@ DRIVER_SECONDS = 1.5
 LOCAL_PLANNING_SECONDS = 20
 LOCAL_CLOCK_SECONDS = 60
 EARLY_HELPERS = 8
-
-
-def has_gpu() -> bool:
-    """Without importing torch or Ray."""
-    return bool(glob.glob("/dev/nvidia[0-9]*")) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
 
 
 def is_cluster_in_sight(address: str | None) -> bool:
@@ -32,20 +27,23 @@ def is_cluster_in_sight(address: str | None) -> bool:
 class Executors(ExitStack):
     def __init__(self, choice: str = "auto", address: str | None = None, device: str = "cpu") -> None:
         super().__init__()
-        if choice == "local" and (address or device == "cuda"):
-            raise Refused(
-                "--executor local uses this machine's cores alone: it takes no --address and no GPU"
-            )
+        if choice == "local" and address:
+            raise Refused("--executor local uses this machine alone: it takes no --address")
         self.address = address
         self.choice = choice
-        self.device = device
-        if choice == "auto" and (device == "cuda" or is_cluster_in_sight(address)):
+        # Ray knows of GPUs that have no device file, as under WSL.
+        needs_ray_for_gpus = device == "cuda" and not visible_cards()
+        if choice == "auto" and (needs_ray_for_gpus or is_cluster_in_sight(address)):
             self.choice = "ray"
 
     def keep_helpers(self, starts_now: bool) -> None:
-        """Those that plan go on to compute."""
-        is_local = self.choice != "ray" and not (self.device == "auto" and has_gpu())
-        self.enter_context(SPARES.kept(min(EARLY_HELPERS, count_cpus()) if is_local and starts_now else 0))
+        """Keeps the helper processes alive after planning, so that computing need not start new ones."""
+        is_early = self.choice != "ray" and starts_now
+        self.enter_context(SPARES.kept(min(EARLY_HELPERS, count_cpus()) if is_early else 0))
+
+    def require_gpus(self, request: PoolRequest) -> None:
+        """Refuses a request for GPUs that cannot be had. That is better known before a long scan."""
+        (self.ray if self.choice == "ray" else LocalExecutor()).size_pools(request)
 
     @cached_property
     def ray(self) -> PoolExecutor:
@@ -66,11 +64,17 @@ class Executors(ExitStack):
             return LocalExecutor(parses_in_helpers=True)
         return self.ray
 
-    def for_units(self, seconds: float, planner: PoolExecutor, workers: int | None = None) -> PoolExecutor:
-        """`planner` made the units. If that was Ray, only Ray can reach them."""
+    def for_units(
+        self, seconds: float, planner: PoolExecutor, workers: int | None = None, gpu_seconds: float = 0.0
+    ) -> PoolExecutor:
+        """Chooses by the work's expected seconds of one core, and of one GPU.
+
+        `planner` made the units. If that was Ray, only Ray can reach them.
+        """
         if planner.name == "local" and self.choice != "ray":
-            is_short = seconds / min(count_cpus(), workers or count_cpus()) <= LOCAL_CLOCK_SECONDS
-            if self.choice == "local" or (is_short and not (self.device == "auto" and has_gpu())):
+            on_cpus = seconds / min(count_cpus(), workers or count_cpus())
+            on_gpus = gpu_seconds / max(1, len(visible_cards()))
+            if self.choice == "local" or max(on_cpus, on_gpus) <= LOCAL_CLOCK_SECONDS:
                 return LocalExecutor()
         return self.ray
 

@@ -1,48 +1,30 @@
-"""Runs the stages on this machine's cores, with the standard library alone."""
+"""Runs the stages on this machine's cores and GPUs, with the standard library alone."""
 
-import os
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import cycle, islice
 from typing import Any
 
-from melmill.errors import Failed, MelmillError
+from melmill.errors import Failed, MelmillError, Refused
+from melmill.executors.machine import count_cpus, count_memory, visible_cards
 from melmill.executors.pools import MakeWorker, PoolRequest, Pools, PoolSize, fit_to_memory
-from melmill.helper_process import SPARES, Died, Pulse, start_helper
+from melmill.helper_process.process import SPARES, Died, start_helper
+from melmill.helper_process.pulse import Pulse
 from melmill.partitions import Handle, Many, Routed
 from melmill.tables import split
 
 DONE = object()
 
 
-def count_cpus() -> int:
-    """That this process may use, also in a container."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota, period = control_group("cpu.max", "max 1").split()
-    return cpus if quota == "max" else max(1, min(cpus, int(quota) // int(period)))
-
-
-def count_memory() -> int:
-    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limit = control_group("memory.max", "max")
-    return machine if limit == "max" else min(machine, int(limit))
-
-
-def control_group(name: str, default: str) -> str:
-    try:
-        with open(f"/sys/fs/cgroup/{name}") as file:
-            return file.read().strip()
-    except OSError:
-        return default
-
-
 class LocalExecutor:
     """A handle is the value itself."""
 
     name = "local"
+    is_this_machine = True
 
     def __init__(self, parses_in_helpers: bool = False) -> None:
         self.cpus = count_cpus()
@@ -80,6 +62,15 @@ class LocalExecutor:
 
     def size_pools(self, request: PoolRequest) -> Pools:
         wanted = min(self.cpus, request.workers.most) if request.workers else self.cpus
+        cards = 0 if request.device == "cpu" else len(visible_cards())
+        if request.device == "cuda" and not cards:
+            raise Refused("--device cuda: this machine has no GPU")
+        if cards:
+            room = cards * int(1 / request.gpu_fraction)
+            count = min(room, request.gpu_workers.most) if request.gpu_workers else room
+            return Pools(
+                PoolSize(wanted, wanted, wanted), PoolSize(count, count, count), request.gpu_fraction
+            )
         workers, cpus_each = fit_to_memory(wanted, self.cpus, 0.7 * count_memory(), request)
         return Pools(PoolSize(workers, workers, workers), cpus_each=cpus_each)
 
@@ -91,7 +82,56 @@ class LocalExecutor:
         make_gpu_worker: MakeWorker | None,
     ) -> Generator[Any, None, None]:
         listed = [unit for partition in units for unit in partition]
-        return in_threads(make_cpu_worker, listed, min(len(listed), pools.cpu.most))
+        count = min(len(listed), pools.cpu.most)
+        with ExitStack() as stack:
+            if pools.gpu and make_gpu_worker:
+                cards = islice(cycle(visible_cards()), min(count, pools.gpu.most))
+                make: Any = make_gpu_worker
+                gpu_workers = [stack.enter_context(closing(make(card=card))) for card in cards]
+                make_cpu_worker = partial(Feeder, make_cpu_worker, GpuPool(gpu_workers))
+            yield from in_threads(make_cpu_worker, listed, count)
+
+
+class GpuPool:
+    def __init__(self, workers: list[Any]) -> None:
+        self.workers = workers
+        self.idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for worker in workers:
+            self.idle.put(worker)
+
+    def __call__(self, item: Any) -> Iterator[Any]:
+        """Waits for an idle worker, and yields its results."""
+        worker = self.idle.get()
+        try:
+            yield from worker(item)
+        except BaseException:
+            self.stop()  # The run is ending, and the failed worker must get no more items.
+            raise
+        finally:
+            self.idle.put(worker)
+
+    def stop(self) -> None:
+        for worker in self.workers:
+            worker.stop()
+
+
+class Feeder:
+    """A CPU worker whose results go on to the GPU pool. It waits for that, so no audio piles up."""
+
+    def __init__(self, make_cpu_worker: MakeWorker, gpu_pool: GpuPool) -> None:
+        self.decoder: Any = make_cpu_worker()
+        self.gpu_pool = gpu_pool
+
+    def __call__(self, unit: Any) -> Iterator[Any]:
+        for decoded in self.decoder(unit):
+            yield from self.gpu_pool(decoded)
+
+    def stop(self) -> None:
+        self.decoder.stop()
+        self.gpu_pool.stop()
+
+    def close(self) -> None:
+        self.decoder.close()
 
 
 def until_error(chunks: Iterator[Any]) -> Iterator[Any]:

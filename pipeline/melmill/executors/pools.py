@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol
 from melmill.partitions import Executor, Handle
 
 # Makes a worker where it is to live. The worker gives any number of results for each item.
-MakeWorker = Callable[[], Callable[[Any], Iterator[Any]]]
+# The local executor gives a GPU worker its `card`. On a cluster, Ray chooses that.
+MakeWorker = Callable[..., Callable[[Any], Iterator[Any]]]
 
 
 class Bounds(NamedTuple):
@@ -40,6 +41,7 @@ class Pools(NamedTuple):
 
 class PoolExecutor(Executor, Protocol):
     name: str
+    is_this_machine: bool
 
     def size_pools(self, request: PoolRequest) -> Pools: ...
 

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from itertools import cycle
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from melmill.errors import Failed, Refused, explain
+from melmill.extractors import devices
 from melmill.extractors.base import Computer, Features, Placement, Wait
 from melmill_kernels.cpu.kernel import CpuKernel
 from melmill_kernels.cpu.library import instruction_set
 from melmill_kernels.spec import Segment, Spec, as_float
+
+if TYPE_CHECKING:
+    from melmill_kernels.cuda.card import Card
 
 KALDIFEAT_CHUNKS = {"fbank": 120_000, "mfcc": 1000}
 
@@ -23,6 +25,7 @@ def frames_of(spec: Spec, segments: Sequence[Segment]) -> list[int]:
 class NativeCpu(Computer):
     def __init__(self, spec: Spec) -> None:
         self.name = f"native ({instruction_set()})"
+        self.width = spec.width
         self.kernel = CpuKernel(spec)
 
     def launch(self, signals: Sequence[Segment], step: float) -> Wait:
@@ -33,14 +36,11 @@ class NativeCpu(Computer):
 class NativeCuda(Computer):
     name = "native (CUDA)"
 
-    def __init__(self, spec: Spec) -> None:
-        import torch
-
-        from melmill_kernels.cuda.card import Card
+    def __init__(self, spec: Spec, card: "Card") -> None:
         from melmill_kernels.cuda.kernel import CudaKernel
 
-        self.out_of_memory = torch.OutOfMemoryError
-        self.card = Card("cuda")
+        self.width = spec.width
+        self.card = card
         self.kernel = CudaKernel(spec, self.card)
         # Batches take turns on two streams, so that one is copied while the other is computed.
         self.streams = cycle([self.card.new_stream(), self.card.new_stream()])
@@ -58,11 +58,12 @@ class Torch(Computer):
         from melmill_kernels import reference
 
         self.name = f"torch ({device})"
-        self.out_of_memory = torch.OutOfMemoryError
+        self.width = spec.width
         self.torch = torch
         self.reference = reference
         self.spec = spec
         self.device = device
+        torch.zeros(1, device=device)  # A torch that cannot use the device fails here, not in mid-run.
 
     def compute(self, segments: Sequence[Segment]) -> Any:
         return self.torch.cat([self.reference.features(self.spec, one, self.device) for one in segments])
@@ -112,38 +113,14 @@ def require_kaldifeat() -> None:
         )
 
 
-def load(
-    spec: Spec, placement: Placement, largest_error: float, kaldifeat_options: Callable[[], dict[str, Any]]
-) -> Computer:
+def load(spec: Spec, placement: Placement, kaldifeat_options: Callable[[], dict[str, Any]]) -> Computer:
     device = placement.device
-    computer: Computer
     try:
+        card = devices.open_card(placement.memory_share) if device == "cuda" else None
         if placement.backend == "kaldifeat":
-            computer = Kaldifeat(spec, placement, kaldifeat_options())
-        elif placement.backend == "torch":
-            computer = Torch(spec, device)
-        else:
-            computer = NativeCuda(spec) if device == "cuda" else NativeCpu(spec)
-        if device == "cuda":
-            check_against_reference(spec, computer, largest_error)
+            return Kaldifeat(spec, placement, kaldifeat_options())
+        if placement.backend == "torch":
+            return Torch(spec, device)
+        return NativeCuda(spec, card) if card else NativeCpu(spec)
     except (RuntimeError, ImportError, AssertionError) as error:
-        advice = ". To do without the GPUs, pass --device cpu" if device == "cuda" else ""
-        raise Failed(f"a worker cannot start its backend on {device}: {explain(error)}{advice}") from error
-    return computer
-
-
-def check_against_reference(spec: Spec, computer: Computer, largest_error: float) -> None:
-    import torch
-
-    from melmill_kernels.reference import features
-
-    noise = np.random.default_rng(0).normal(0, 0.1, spec.length + 40 * spec.shift).astype(np.float32)
-    segment = Segment(noise, -spec.left, 40)
-    exact, single = (features(spec, segment, "cpu", kind).numpy() for kind in (torch.float64, torch.float32))
-    scale = 1 if spec.log else np.maximum(1, np.abs(exact))
-    error = np.max(np.abs(computer([segment])().values - exact) / scale)
-    if not error <= max(largest_error, 2 * np.max(np.abs(single - exact) / scale)):
-        raise Failed(
-            f"{computer.name} differs from the reference by {error:.3g} on a test signal, so it "
-            "stored nothing. Check its GPU and driver, or pass --backend torch or --device cpu."
-        )
+        raise Failed(f"a worker cannot start its backend on {device}: {explain(error)}") from error

@@ -6,16 +6,20 @@ computes them. This package imports no library but NumPy until something is load
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from melmill.errors import Failed, Refused, Reject
+from melmill.errors import DoesNotFit, Refused, Reject
+from melmill.extractors import devices
 from melmill.padding import Padding
 
 Read = Callable[[int, int], np.ndarray]  # a cut's samples from a start to a stop, as int16 or float32
 DERIVED = {"derived": True}  # as a field's metadata, it says that the field is no option
+# From this `cost` on, computing takes several times as long as decoding, so a GPU shortens the job.
+COSTLY = 2e-3
 
 
 class Output(NamedTuple):
@@ -34,6 +38,7 @@ class Placement(NamedTuple):
     device: str = "cpu"
     backend: str = "auto"
     chunk_size: int | None = None
+    memory_share: float = 1.0  # Of a GPU.
 
 
 class Signal(Protocol):
@@ -56,30 +61,59 @@ class Features(NamedTuple):
 Wait = Callable[[], Features]
 
 
+def join_features(parts: Sequence[Features]) -> Features:
+    """Returns the features of several batches as those of one."""
+    frames: list[int] = []
+    rejects: dict[int, Reject] = {}
+    for part in parts:
+        rejects |= {len(frames) + number: reject for number, reject in part.rejects.items()}
+        frames += part.frames
+    filled = [part.values for part in parts if len(part.values)]
+    return Features(np.concatenate(filled or [parts[0].values]), frames, rejects)
+
+
 class Computer:
     """An extractor on a device. It starts on a batch, and returns a function that waits for the result."""
 
     name: str
-    out_of_memory: type[Exception] = MemoryError
+    width: int
+    advice_on_memory = "divide it"
 
     def launch(self, signals: Sequence[Any], step: float) -> Wait:
         """Given a step, it may give int16 multiples of that in place of floats."""
         raise NotImplementedError
 
     def __call__(self, signals: Sequence[Any], step: float = 0.0) -> Wait:
+        """Launches a batch. If memory runs out, the batch is halved until it fits or is a single signal."""
+        if wait := self.launch_if_it_fits(signals, step):
+            return wait
+        if len(signals) == 1:  # This second try has the memory that the failure released.
+            return self.launch_if_it_fits(signals, step) or self.no_room
+        middle = len(signals) // 2
+        features = join_features([self(half, step)() for half in (signals[:middle], signals[middle:])])
+        return lambda: features
+
+    def launch_if_it_fits(self, signals: Sequence[Any], step: float) -> Wait | None:
         try:
             return self.launch(signals, step)
-        except self.out_of_memory:
-            if len(signals) == 1:
-                advice = "free some memory, or raise --gpu-fraction"
-                raise Failed(f"{self.name} is out of memory on a single cut: {advice}") from None
-        # Outside the handler, whose traceback holds the failed batch's memory; and one half at a time.
-        middle = len(signals) // 2
-        first, second = (self(half, step)() for half in (signals[:middle], signals[middle:]))
-        rejects = {**first.rejects, **{middle + number: reject for number, reject in second.rejects.items()}}
-        return lambda: Features(
-            np.concatenate([first.values, second.values]), first.frames + second.frames, rejects
-        )
+        except Exception as error:
+            if not devices.is_out_of_memory(error):
+                raise
+        # The failed batch's tensors are freed only here, as the exception's traceback refers to them.
+        devices.release_cached_memory()
+        return None
+
+    def no_room(self) -> Features:
+        message = f"{self.name} runs out of memory on this cut alone: {self.advice_on_memory}"
+        return self.rejected(DoesNotFit("too_long", message))
+
+    def rejected(self, reject: Reject) -> Features:
+        """Returns the result for one signal that gave no frames."""
+        return Features(np.empty((0, self.width), np.int16), [0], {0: reject})
+
+    def in_full_precision(self) -> AbstractContextManager[None]:
+        """Inside this context, an extractor that was set to half precision computes in float32."""
+        return nullcontext()
 
 
 @dataclass(frozen=True)
@@ -92,6 +126,8 @@ class Extractor:
     ignored: ClassVar[tuple[str, ...]] = ()  # options in a saved config that change no number
     unhashed: ClassVar[tuple[str, ...]] = ()  # options of its own that change no number
     has_backends: ClassVar[bool] = True
+    # The probe signal must be long enough to show effects of context, such as a sliding attention window.
+    probe_seconds: ClassVar[float] = 20.0
 
     @classmethod
     def without_ignored(cls, options: dict[str, Any]) -> dict[str, Any]:
@@ -124,6 +160,12 @@ class Extractor:
         """The same on a GPU. None if it has no use for one."""
         return 0.0
 
+    def why_a_gpu_does_not_pay(self, backend: str) -> str | None:
+        """Returns the reason for `--device auto` to stay on the CPUs, or None if a GPU should be faster."""
+        if self.gpu_cost is None:
+            return "the extractor's config has no `device`"
+        return "the extractor takes about as long as decoding" if self.cost < COSTLY else None
+
     @property
     def memory(self) -> int:
         """The bytes that a worker needs, if that is much more than usual."""
@@ -143,6 +185,15 @@ class Extractor:
     def is_seeded(self) -> bool:
         """Whether it draws random numbers, which are seeded from the cut's id."""
         return False
+
+    @property
+    def may_be_random(self) -> bool:
+        """Whether it may draw random numbers that another device or library version would not repeat."""
+        return False
+
+    def reseeded(self, signal: Signal, seed: int) -> Signal:
+        """Returns a row's input with another seed for those random numbers."""
+        return signal
 
     def count_frames(self, samples: int) -> int:
         """Raises `Reject` for a length that it cannot take."""
@@ -173,6 +224,10 @@ class Extractor:
     def tolerance(self, values: np.ndarray) -> np.ndarray | float:
         """By how much another device or backend may miss these values."""
         raise NotImplementedError
+
+    def float32_tolerance(self, values: np.ndarray) -> np.ndarray | float:
+        """Returns the `tolerance` for values that were computed in full precision."""
+        return self.tolerance(values)
 
     def bandwidths(self, means: np.ndarray) -> np.ndarray:
         """In Hz, from each row's mean frame, if that shows how high the audio reaches."""

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from melmill.errors import Refused
-from melmill.extractors import backends, long_cuts
+from melmill.extractors import backends, kernel_check, long_cuts
 from melmill.extractors.base import Computer, Extractor, Output, Placement, Read, require
 from melmill.padding import Padding
 from melmill_kernels.spec import MAX_BINS, MAX_FFT_SIZE, Finish, Segment, Spec
@@ -31,6 +31,7 @@ class FrontEnd(Extractor):
     step: ClassVar[float | None] = None
     lhotse_type: ClassVar[str | None] = None
     largest_error: ClassVar[float | None] = None
+    probe_seconds = 2.0
 
     def make_spec(self) -> Spec:
         raise NotImplementedError
@@ -84,6 +85,10 @@ class FrontEnd(Extractor):
     def cost(self) -> float:
         return SECONDS_PER_FFT_POINT * self.spec.fft_size * self.spec.sampling_rate / self.spec.shift
 
+    def why_a_gpu_does_not_pay(self, backend: str) -> str | None:
+        is_ours = backend in ("auto", "native")
+        return "melmill's mel kernel takes less time than decoding" if is_ours else None
+
     @cached_property
     def row_frames(self) -> int:
         spec = self.spec
@@ -117,7 +122,10 @@ class FrontEnd(Extractor):
             raise Refused(f"kaldifeat computes fbank and mfcc, not {self.name}")
 
     def load(self, placement: Placement) -> Computer:
-        return backends.load(self.spec, placement, self.allowed_error, self.kaldifeat_options)
+        computer = backends.load(self.spec, placement, self.kaldifeat_options)
+        if placement.device == "cuda":
+            kernel_check.check_backend(computer, self.spec, self.allowed_error, self.output.step)
+        return computer
 
     def kaldifeat_options(self) -> dict[str, Any]:
         raise NotImplementedError

@@ -107,6 +107,7 @@ class Tally:
     kept_seconds: float = 0.0
     missing: int = 0
     missing_rows: int = 0
+    missing_seconds: float = 0.0
     missing_cost: float = 0.0
     computed: int = 0  # kept, and missing when the run began
     computed_seconds: float = 0.0
@@ -142,6 +143,7 @@ def tally(section: pa.Table, outcome: pa.Table, first_outcome: pa.Table) -> Tall
         kept_seconds=seconds[kept].sum().item(),
         missing=int(np.count_nonzero(per_cut(section, missing))),
         missing_rows=int(missing.sum()),
+        missing_seconds=seconds[missing].sum().item(),
         missing_cost=column(section, "cost")[missing].sum(dtype=float).item(),
         computed=int(np.count_nonzero(per_cut(section, computed))),
         computed_seconds=seconds[computed].sum().item(),

@@ -24,6 +24,7 @@ COLUMNS = ("id_hash", "first_frame", "seconds", "file", "member", "start", "boun
 class UnitSize(NamedTuple):
     shard_seconds: float  # of audio
     workers: int
+    least_seconds: float = SMALLEST_UNIT_SECONDS
 
 
 def unit_rows(section: pa.Table, chosen: np.ndarray) -> pa.Table:
@@ -73,7 +74,7 @@ def divide(
 
     remaining = later_seconds + elapsed[-1] - elapsed
     most = size.shard_seconds
-    least = min(most, max(SMALLEST_UNIT_SECONDS, min(most / 4, all_seconds / (8 * size.workers))))
+    least = min(most, max(size.least_seconds, min(most / 4, all_seconds / (8 * size.workers))))
     units = []
     at = 0
     while at < len(starts) - 1:

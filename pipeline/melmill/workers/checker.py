@@ -1,13 +1,17 @@
 """Compares stored rows with their audio, for `melmill verify`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from melmill.dataset import rows
 from melmill.dataset.rows import Address
 from melmill.dataset.schema import ADDRESS_NUMBERS
 from melmill.errors import REASONS, Damaged
+from melmill.helper_process.pulse import Pulse
+from melmill.workers.extraction import Extraction
 from melmill.workers.receipts import Receipt
-from melmill.workers.settings import StoreSettings
+from melmill.workers.settings import Precautions, StoreSettings
 from melmill.workers.unit_decoder import Piece, Portion
 from melmill_kernels.spec import as_float
 
@@ -19,19 +23,23 @@ FLIPPED_SHARE = 0.1
 
 
 class Checker:
-    def __init__(self, settings: StoreSettings) -> None:
+    def __init__(self, settings: StoreSettings, pulse: Pulse) -> None:
         self.settings = settings
         self.layout = settings.header.layout
-        self.computer = settings.extractor.load(settings.placement)
+        self.extraction = Extraction(settings, pulse)
 
-    def __call__(self, portion: Portion) -> Receipt:
+    def __call__(self, portion: Portion, precautions: Precautions) -> Receipt:
         receipt = portion.receipt
         stored = portion.unit.select(["cut", "id", "shard", *ADDRESS_NUMBERS]).to_pylist()
         wrong = []
-        for piece in portion.pieces:
+        one_at_a_time = replace(precautions, one_at_a_time=True)
+        for (piece,), features in self.extraction.compute(portion.pieces, 0, one_at_a_time, receipt):
+            if features.rejects:
+                continue
             row = stored[piece.row]
             receipt.cuts += piece.columns["first_frame"] == 0
-            if self.differs(piece, Address(row["shard"], *(row[name] for name in ADDRESS_NUMBERS))):
+            address = Address(row["shard"], *(row[name] for name in ADDRESS_NUMBERS))
+            if self.differs(piece, features.values, address):
                 wrong.append(row)
         # A row is wrong too if its audio now turns out to be damaged.
         damaged = {cut for cut, reject in receipt.rejects.items() if REASONS[reject.reason].lasting}
@@ -41,14 +49,13 @@ class Checker:
         receipt.wrong_rows = [(row["shard"], row["offset"], row["id"]) for row in wrong]
         return receipt
 
-    def differs(self, piece: Piece, address: Address) -> bool:
+    def differs(self, piece: Piece, fresh: np.ndarray, address: Address) -> bool:
         try:
             stored = rows.to_features(
                 rows.read_stored(self.settings.dataset, self.layout, address), self.layout
             )
         except Damaged:
             return False  # its shard is reported already
-        fresh = self.computer([piece.signal])().values
         if fresh.shape != stored.shape:
             return True
         if self.layout.holds_integers:
@@ -64,5 +71,6 @@ class Checker:
         # In bins with almost no energy, rounding alone moves the values far. Find out how far.
         samples = as_float(piece.signal.samples)
         noise = np.random.default_rng(0).normal(0, ROUNDING_NOISE * np.abs(samples).max(), len(samples))
-        shaken = self.computer([piece.signal._replace(samples=samples + noise.astype(np.float32))])().values
+        noisy = piece.signal._replace(samples=samples + noise.astype(np.float32))
+        shaken = self.extraction.start([noisy], 0, piece.cut)().values
         return not (excess <= np.abs(shaken - fresh).mean(axis=1)).all()

@@ -16,6 +16,7 @@ class Receipt:
     rejects: dict[int, Reject] = field(default_factory=dict)  # by the position of the cut
     stage_seconds: Counter[str] = field(default_factory=Counter)
     backend: str = ""
+    needs_whole_card: bool = False  # Some cuts were left out, as they did not fit in a share of a GPU.
     remarks: list[str] = field(default_factory=list)  # what libraries printed, for the log
     wrong_rows: list[tuple[str, int, str]] = field(default_factory=list)  # `verify`'s: shard, offset, cut id
 

@@ -1,74 +1,61 @@
-"""Runs units in a helper process, so that a file that crashes or hangs the decoder costs only its own cuts.
+"""The guard around every worker, in every pool: a crash or a hang costs only the cuts that cause it.
 
-Ray would restart a crashed actor and give it the same unit, without end, and it cannot see a hang at all.
+Ray would give a crashed actor the same task again without end, and it cannot see a hang at all. So the work
+runs in a helper process. When that fails, its pulse shows what it was doing, and a new helper goes on:
+
+    failure while    the next try
+    decoding         rejects the file, after one hang or two crashes
+    a batch          takes the cuts one at a time
+    a single cut     rejects the cut, after one hang or two crashes
+    anything else    is the same, until the worker has failed too often
 """
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from melmill import cuts
-from melmill.errors import Failed, Reject
-from melmill.helper_process import IDLE, Died, Hung, Pulse, printed, start_helper
-from melmill.planning.units import portions
+from melmill.errors import Bug, DeviceFault, Failed, Reject
+from melmill.helper_process.process import Died, HelperProcess, Hung, start_helper
+from melmill.helper_process.pulse import NO_ITEM, Activity
 from melmill.sources import Source
-from melmill.workers.receipts import Receipt
-from melmill.workers.settings import DecodeSettings, StoreSettings
+from melmill.workers.jobs import CpuJob, GpuJob, MakeSink
+from melmill.workers.settings import DecodeSettings, Precautions
 from melmill.workers.shared_paths import SharedPathCheck
 
-# One crash on a file may be chance: a kill from outside, or a lack of memory.
-CRASHES_PER_FILE = 2
-CRASHES_ELSEWHERE = 5
-# Makes what turns a `Portion` into a receipt. Without one, the portions themselves are the results.
-MakeSink = Callable[[], Callable[[Any], Receipt]] | None
+# One crash on a file or a cut may be chance: a kill from outside, or a lack of memory.
+CRASHES_TO_BLAME = 2
+MOST_FAILURES = 5
 
 
-def make_featurizer(settings: StoreSettings) -> Callable[[Any], Receipt]:
-    from melmill.workers.featurizer import Featurizer  # the driver does without the decoders
+@dataclass
+class Trouble:
+    """The failures of a worker since it last finished a result on the first try."""
 
-    return Featurizer(settings)
+    unexplained: int = 0  # No cut or file has been blamed for these.
+    failed_cuts: int = 0
+    computed_cuts: int = 0
 
-
-def make_checker(settings: StoreSettings) -> Callable[[Any], Receipt]:
-    from melmill.workers.checker import Checker
-
-    return Checker(settings)
-
-
-class UnitWorker:
-    """In the helper process."""
-
-    def __init__(self, settings: DecodeSettings, make_sink: MakeSink, pulse: Pulse) -> None:
-        self.settings = settings
-        self.pulse = pulse
-        self.sink = make_sink() if make_sink else None
-
-    def __call__(self, unit: pa.Table, first: int, failed_sources: Mapping[Source, Reject]) -> Iterator[Any]:
-        from melmill.workers.unit_decoder import UnitDecoder
-
-        for portion in UnitDecoder(self.settings, unit, failed_sources, self.pulse).portions(first):
-            if not self.sink:
-                yield portion._replace(unit=None, pieces=list(portion.pieces))
-                continue
-            receipt = self.sink(portion)
-            if said := printed():
-                receipt.remarks.append(said)
-            yield receipt
+    def is_the_workers_fault(self, computed_in_last_try: int) -> bool:
+        computed = self.computed_cuts + computed_in_last_try
+        fails_most_cuts = self.failed_cuts >= MOST_FAILURES and self.failed_cuts > computed
+        return fails_most_cuts or self.unexplained >= MOST_FAILURES
 
 
 class Supervisor:
-    """Gives a result for each portion of a unit."""
+    """Yields the results of each task that it is called with."""
 
-    def __init__(self, settings: DecodeSettings, make_sink: MakeSink, paths: SharedPathCheck) -> None:
-        self.settings = settings
+    def __init__(self, start: Callable[[], HelperProcess], patience: float, paths: SharedPathCheck) -> None:
+        self.start = start
+        self.patience = patience
         self.paths = paths
-        folder = settings.root.url if os.path.isdir(settings.root.url) else "/"
-        self.start = partial(start_helper, partial(UnitWorker, settings, make_sink), settings.threads, folder)
-        self.helper = self.start()
+        self.helper = start()
+        self.trouble = Trouble()
         self.is_stopped = False
 
     def stop(self) -> None:
@@ -79,50 +66,110 @@ class Supervisor:
     def close(self) -> None:
         self.helper.close()
 
-    def __call__(self, unit: pa.Table) -> Iterator[Any]:
+    def __call__(self, task: Any) -> Iterator[Any]:
         self.paths.require()
         done = 0
-        count = len(portions(unit, self.settings.shard_seconds))
-        failed_sources: dict[Source, Reject] = {}
-        crashes: Counter[tuple[Source, ...]] = Counter()
-        while done < count and not self.is_stopped:
+        precautions = Precautions()
+        crashes: Counter[object] = Counter()
+        has_failed = False
+        while not self.is_stopped:
             try:
-                for result in self.helper.request(
-                    unit, done, failed_sources, patience=self.settings.patience
-                ):
-                    yield result
+                for result in self.helper.request(task, done, precautions, patience=self.patience):
+                    if has_failed:
+                        self.trouble.computed_cuts += getattr(result, "cuts", 0)
+                    else:
+                        self.trouble = Trouble()
+                    has_failed = False
                     done += 1
-            except (Died, Hung) as error:
-                ending = self.helper.close()
-                suspects = self.suspects(unit)
-                crashes[suspects] += 1
-                self.helper = self.start()
-                if isinstance(error, Hung):
-                    message = f"decoding made no progress for {self.settings.patience:g} s"
-                    failed_sources |= {source: Reject("timeout", message, source.name) for source in suspects}
-                elif suspects and crashes[suspects] >= CRASHES_PER_FILE:
-                    message = f"the decoder's process died on it each time, with {ending}"
-                    failed_sources |= {source: Reject("crashed", message, source.name) for source in suspects}
-                if crashes[suspects] >= CRASHES_ELSEWHERE:
-                    raise Failed(
-                        f"a worker's process keeps dying, with {ending}: is it out of memory?"
-                    ) from None
+                    yield result
+                return
+            except (Died, Hung, DeviceFault) as failure:
+                has_failed = True
+                if not self.is_stopped:
+                    self.recover(task, failure, precautions, crashes)
 
-    def suspects(self, unit: pa.Table) -> tuple[Source, ...]:
-        """The sources of the cut that the helper was decoding."""
-        if self.helper.pulse.item == IDLE:
-            return ()
+    def recover(
+        self, task: Any, failure: Exception, precautions: Precautions, crashes: Counter[object]
+    ) -> None:
+        """Adds to the precautions for the next try, and replaces the helper."""
+        ending = self.helper.close()
+        pulse = self.helper.pulse.read()
+        is_hang = isinstance(failure, Hung)
+        reason = "timeout" if is_hang else "crashed"
+        if is_hang:
+            event = f"made no progress for {self.patience + pulse.extra_seconds:g} s"
+        else:
+            event = f"failed with {failure}" if isinstance(failure, DeviceFault) else f"died with {ending}"
+
+        def is_to_blame(suspect: object) -> bool:
+            crashes[suspect] += 1
+            return is_hang or crashes[suspect] >= CRASHES_TO_BLAME
+
+        self.trouble.unexplained += 1
+        if pulse.activity == Activity.DECODING:
+            sources = self.sources_of(task, pulse.item)
+            if sources and is_to_blame(sources):
+                self.trouble.unexplained = max(0, self.trouble.unexplained - CRASHES_TO_BLAME)
+                for source in sources:
+                    precautions.failed_sources[source] = Reject(reason, f"the decoder {event}", source.name)
+        elif pulse.activity == Activity.EXTRACTING:
+            precautions.one_at_a_time = True
+            if pulse.item != NO_ITEM and is_to_blame(pulse.item):
+                self.trouble.unexplained = 0
+                self.trouble.failed_cuts += 1
+                precautions.failed_cuts[pulse.item] = Reject(reason, f"the extractor {event}")
+        is_stuck_loading = is_hang and pulse.activity == Activity.LOADING
+        if is_stuck_loading or self.trouble.is_the_workers_fault(pulse.finished):
+            raise Failed(self.describe(f"a worker keeps failing: the last time, its process {event}"))
+        self.helper = self.start()
+
+    def sources_of(self, task: Any, row: int) -> tuple[Source, ...]:
+        raise NotImplementedError
+
+    def describe(self, problem: str) -> str:
+        return f"on node {os.uname().nodename}, {problem}. Is it out of memory, or is the extractor broken?"
+
+
+class CpuWorker(Supervisor):
+    """Takes units. Without a sink, it only decodes them, for a `GpuWorker`."""
+
+    def __init__(self, settings: DecodeSettings, make_sink: MakeSink | None, paths: SharedPathCheck) -> None:
+        self.root = settings.root
+        job = partial(CpuJob, settings, make_sink)
+        start = partial(start_helper, job, settings.threads, folder_of(settings))
+        super().__init__(start, settings.patience, paths)
+
+    def sources_of(self, task: pa.Table, row: int) -> tuple[Source, ...]:
         from melmill.audio.loader import sources_of
 
-        return tuple(sources_of(cuts.loads(unit["text"][self.helper.pulse.item].as_py()), self.settings.root))
+        return tuple(sources_of(cuts.loads(task["text"][row].as_py()), self.root))
 
 
-class GpuWorker:
-    """Takes the portions that supervisors without a sink give."""
+class GpuWorker(Supervisor):
+    """Takes what a `CpuWorker` has decoded. `card` is a GPU's number, unless Ray has chosen one."""
 
-    def __init__(self, make_sink: Callable[[], Callable[[Any], Receipt]], paths: SharedPathCheck) -> None:
-        paths.require()
-        self.sink = make_sink()
+    def __init__(
+        self, settings: DecodeSettings, make_sink: MakeSink, paths: SharedPathCheck, card: str | None = None
+    ) -> None:
+        self.card = card or os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+        environment = {"CUDA_VISIBLE_DEVICES": self.card}
+        start = partial(start_helper, partial(GpuJob, make_sink), 1, folder_of(settings), environment)
+        super().__init__(start, settings.patience, paths)
+        self.helper.send_job()  # The extractor loads while the first audio is being decoded.
 
-    def __call__(self, portion: Any) -> Iterator[Receipt]:
-        yield self.sink(portion)
+    def __call__(self, task: Any) -> Iterator[Any]:
+        try:
+            yield from super().__call__(task)
+        except Bug:
+            raise
+        except Failed as error:
+            where = f"on node {os.uname().nodename}, GPU {self.card}"
+            advice = "To do without the GPUs, pass --device cpu."
+            raise type(error)(f"{where}: {str(error).rstrip('.')}. {advice}") from error
+
+    def describe(self, problem: str) -> str:
+        return problem
+
+
+def folder_of(settings: DecodeSettings) -> str:
+    return settings.root.url if os.path.isdir(settings.root.url) else "/"

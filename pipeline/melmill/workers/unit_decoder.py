@@ -17,7 +17,8 @@ from melmill.audio.open_sources import OpenSources
 from melmill.dataset.schema import to_hex
 from melmill.errors import Failed, Reject
 from melmill.extractors.base import Signal
-from melmill.helper_process import Pulse, printed
+from melmill.helper_process.process import printed
+from melmill.helper_process.pulse import Activity, Pulse
 from melmill.lhotse_internals import resampler_in_use
 from melmill.planning.rows import fingerprints_of, origins_of
 from melmill.planning.units import portions
@@ -80,6 +81,8 @@ class UnitDecoder:
     def portions(self, first: int = 0) -> Iterator[Portion]:
         """From the `first`. Each must be used up before the next is taken."""
         ranges = portions(self.unit, self.settings.shard_seconds)[first:]
+        if not ranges:
+            return
         seconds_wanted: dict[Source, float] = {}
         for row in range(ranges[0].start, len(self.unit)):
             for source in self.sources[self.columns["cut"][row]]:
@@ -96,7 +99,7 @@ class UnitDecoder:
             began = time.perf_counter()
             position = self.columns["cut"][row]
             piece = None
-            self.pulse.begin(row)
+            self.pulse.begin(Activity.DECODING, row)
             try:
                 piece = self.piece(row, sources)
             except Reject as reject:

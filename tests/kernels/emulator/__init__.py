@@ -36,6 +36,12 @@ class Card:
         self.device = torch.device("cpu")
         self.launches = 0
 
+    def limit_memory(self, share):
+        pass
+
+    def synchronize(self):
+        pass
+
     def edit(self, source):
         return source
 

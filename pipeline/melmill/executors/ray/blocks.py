@@ -10,9 +10,11 @@ import pyarrow as pa
 import ray.data
 
 from melmill.errors import MelmillError, for_the_user
+from melmill.pickling import pickle_around_buffers
 
 STALL_SECONDS = 4 * 3600
 REST = "rest"
+BUFFER = "buffer"  # This column holds a large array in the value, such as a shard's samples.
 
 
 def to_block(value: Any) -> pa.Table:
@@ -24,10 +26,23 @@ def to_block(value: Any) -> pa.Table:
     elif hasattr(value, "_asdict"):
         tables = {name: member for name, member in value._asdict().items() if isinstance(member, pa.Table)}
         value = value._replace(**dict.fromkeys(tables))
-    rest = pa.py_buffer(pickle.dumps(value, 5))
-    ends = pa.py_buffer(np.array([0, rest.size], np.int64))
-    columns = {name: nested(table) for name, table in tables.items()}
-    return pa.table({REST: pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, rest]), **columns})
+    rest, buffers = pickle_around_buffers(value, most=1)
+    columns = {REST: one_value(rest), BUFFER: one_value(buffers[0] if buffers else b"")}
+    return pa.table(columns | {name: nested(table) for name, table in tables.items()})
+
+
+def one_value(content: bytes | memoryview) -> pa.Array:
+    """Wraps bytes as an Arrow array of one value, without copying them."""
+    ends = pa.py_buffer(np.array([0, len(content)], np.int64))
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(content)])
+
+
+def bytes_in(column: pa.ChunkedArray) -> pa.Buffer:
+    """Returns the first value as a view. Arrow's scalars would copy it."""
+    array = column.chunk(0)
+    _, ends, content = array.buffers()
+    start, stop = np.frombuffer(ends, np.int64)[array.offset : array.offset + 2].tolist()
+    return content[start:stop] if stop > start else pa.py_buffer(b"")
 
 
 def nested(table: pa.Table) -> pa.Array:
@@ -38,8 +53,8 @@ def nested(table: pa.Table) -> pa.Array:
 
 
 def from_block(block: pa.Table) -> Any:
-    value = pickle.loads(block[REST][0].as_buffer())
-    names = [name for name in block.column_names if name != REST]
+    value = pickle.loads(bytes_in(block[REST]), buffers=[bytes_in(block[BUFFER])])
+    names = [name for name in block.column_names if name not in (REST, BUFFER)]
     tables = {name: pa.Table.from_struct_array(block[name][0].values) for name in names}
     if value is None:
         return tables["table"]

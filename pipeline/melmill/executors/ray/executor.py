@@ -87,6 +87,7 @@ class RayExecutor:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
+        self.is_this_machine = cluster.is_embedded
         self.settings = driver_settings()
 
     @property

@@ -4,7 +4,7 @@ Padding with zeros is not enough: a normalization over time counts them, and eac
 kind of padding right after the cut's end. So the layers that would see the padding are told the lengths.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -12,44 +12,49 @@ from torch import Tensor, nn
 
 Run = Callable[[list[Tensor]], list[Tensor]]  # from inputs to outputs, time first
 LEAST_SHARE = 0.6  # of a batch's longest input, that the others have
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+# After this many batches in a row have fitted, a budget that a lack of memory had lowered is doubled.
+BATCHES_BEFORE_GROWING = 8
 
 
 class Batcher:
-    def __init__(self, run: Run, budget: int, pads: bool, shortest: int = 0) -> None:
-        """A batch holds at most `budget` steps of time, padding included, unless it is one input."""
-        self.run = run
-        self.budget = budget
+    """Groups inputs of similar length, within a budget that follows the memory that there is."""
+
+    def __init__(self, budget: int, pads: bool, shortest: int = 0) -> None:
+        """A batch holds at most `budget` samples, padding included, unless it is one input.
+
+        Without `pads`, and below the length `shortest`, only inputs of equal length share a batch.
+        """
+        self.full_budget = self.budget = budget
         self.pads = pads
-        self.shortest = shortest  # that is padded
+        self.shortest = shortest
+        self.fitted = 0
 
-    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor | None]:
-        """None for an input that alone is too much for the memory."""
-        outputs: list[Tensor | None] = [None] * len(inputs)
-        waiting = sorted(range(len(inputs)), key=lambda number: -len(inputs[number]))
+    def run(self, lengths: Sequence[int], attempt: Callable[[list[int]], bool]) -> None:
+        """Calls `attempt` with the numbers of each batch's inputs. It returns False if memory ran out.
+
+        Such a batch is tried again at half the size. An input that does not fit alone is left out.
+        """
+        waiting = sorted(range(len(lengths)), key=lambda number: -lengths[number])
         while waiting:
-            batch = list(self.next_batch(inputs, waiting))
-            try:
-                for number, output in zip(batch, self.run([inputs[number] for number in batch])):
-                    outputs[number] = output
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if len(batch) > 1:
-                    self.budget = len(batch) // 2 * len(inputs[batch[0]])
-                    continue
+            batch = self.next_batch(lengths, waiting)
+            if attempt(batch):
+                self.grow()
+            elif len(batch) > 1:
+                self.budget = len(batch) // 2 * lengths[batch[0]]
+                self.fitted = 0
+                continue
             del waiting[: len(batch)]
-        return outputs
 
-    def next_batch(self, inputs: Sequence[Tensor], waiting: list[int]) -> Iterator[int]:
-        longest = len(inputs[waiting[0]])
+    def next_batch(self, lengths: Sequence[int], waiting: list[int]) -> list[int]:
+        longest = lengths[waiting[0]]
         least = min(longest, max(self.shortest, LEAST_SHARE * longest)) if self.pads else longest
-        return (
-            number for number in waiting[: max(1, self.budget // longest)] if len(inputs[number]) >= least
-        )
+        return [number for number in waiting[: max(1, self.budget // longest)] if lengths[number] >= least]
+
+    def grow(self) -> None:
+        self.fitted += 1
+        if self.fitted >= BATCHES_BEFORE_GROWING:
+            self.budget = min(self.full_budget, 2 * self.budget)
+            self.fitted = 0
 
 
 class Lengths:

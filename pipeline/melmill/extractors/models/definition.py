@@ -11,13 +11,15 @@ import numpy as np
 from melmill import hub
 from melmill.errors import Refused, Reject, explain
 from melmill.extractors.base import DERIVED, Computer, Extractor, Output, Placement, Read, require
+from melmill.extractors.front_end import FrontEnd
 from melmill.extractors.models import files
 from melmill.extractors.models.families import ON_MELS, Family, family_of
 
 # Measured on wav2vec2-base and Mimi: seconds of one core, for a second of audio and a byte of weights.
 COST_PER_BYTE = 7e-10
 WHISPER_SLOWDOWN = 3  # it takes 30 s, however short the cut
-GPU_SPEED = 100  # at least, against one core
+# A card's speed against one core's, from their matrix speeds: about 20 TFLOP/s in float32 against 0.1.
+GPU_SPEED = {"float32": 200, "float16": 600, "bfloat16": 600}
 WORKING_BYTES = 3 << 29
 ONE_ROW = 2**30
 # Of the largest value, between devices and between batches.
@@ -138,7 +140,10 @@ class Model(Extractor):
 
     @property
     def gpu_cost(self) -> float:
-        return self.cost / GPU_SPEED
+        return self.cost / GPU_SPEED[self.precision]
+
+    def why_a_gpu_does_not_pay(self, backend: str) -> None:
+        return None
 
     @property
     def memory(self) -> int:
@@ -179,7 +184,7 @@ class Model(Extractor):
     def fetch(self) -> None:
         files.fetch(self.source, self.commit)
 
-    def front_end(self) -> Extractor:
+    def front_end(self) -> FrontEnd:
         from melmill.extractors import processors
 
         return processors.from_saved(hub.saved_processor(self.source, self.commit))
@@ -187,7 +192,10 @@ class Model(Extractor):
     def load(self, placement: Placement) -> Computer:
         from melmill.extractors.models.running import ModelComputer
 
-        return ModelComputer(self, placement.device)
+        return ModelComputer(self, placement)
 
     def tolerance(self, values: np.ndarray) -> float:
         return TOLERANCES[self.precision] * float(np.abs(values).max())
+
+    def float32_tolerance(self, values: np.ndarray) -> float:
+        return TOLERANCES["float32"] * float(np.abs(values).max())

@@ -1,7 +1,8 @@
 """A model on a device: from signals to its inputs, through its network, to what is stored."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from torch import Tensor
 
 from melmill import hub
 from melmill.errors import Failed, Reject, explain
-from melmill.extractors.base import Computer, Features, Wait
+from melmill.extractors import devices, kernel_check
+from melmill.extractors.base import Computer, Features, Placement, Wait, join_features
 from melmill.extractors.batch_kernel import BatchKernel
 from melmill.extractors.models import files
 from melmill.extractors.models.batching import Batcher, Run, is_exact_when_padded
@@ -26,24 +28,29 @@ TRAINING_ONLY = ("masked_spec_embed", "objective.", "decoder.")
 
 
 class ModelComputer(Computer):
-    def __init__(self, model: Model, device: str) -> None:
+    advice_on_memory = "divide it, or pass --set window"
+
+    def __init__(self, model: Model, placement: Placement) -> None:
         transformers = hub.import_transformers("model:")
         found = files.fetch(model.source, model.commit)
         if model.digest_with(found) != model.digest:
             raise Failed(f"{model.source} has changed since the run began, or differs between nodes")
+        device = placement.device
         self.name = f"transformers {transformers.__version__} ({device}, {model.precision})"
+        self.width = model.output.width
         self.model = model
         self.family = family = model.family
-        self.device = torch.device(device)
-        torch.backends.cudnn.allow_tf32 = False  # it would round the convolutions to 10 bits
+        self.precision: str = model.precision
         try:
+            self.card = devices.open_card(placement.memory_share) if device == "cuda" else None
+            self.device = self.card.device if self.card else torch.device("cpu")
             network = load_network(transformers, found.folder, family.is_speaker_model).to(self.device)
             self.processor = transformers.AutoFeatureExtractor.from_pretrained(
                 found.folder, trust_remote_code=False
             )
         except Exception as error:
             raise Failed(f"a worker cannot load {model.source} on {device}: {explain(error)}") from error
-        self.kernel = self.make_kernel() if family.model_type in ON_MELS else None
+        self.kernel = self.make_kernel(device) if family.model_type in ON_MELS else None
         self.network: Run
         if model.codebooks:
             self.network = Codec(network, family, model.codebooks)
@@ -54,56 +61,89 @@ class ModelComputer(Computer):
             self.centroids = torch.from_numpy(files.read_centroids(model.centroids)).to(self.device)
         self.batcher = self.make_batcher(BATCH_SECONDS[device])
 
-    def make_kernel(self) -> BatchKernel:
-        spec = self.model.front_end().spec  # type: ignore[attr-defined]
-        return BatchKernel(replace(spec, min_samples=spec.silence_until, silence_until=0), self.device)
+    def make_kernel(self, device: str) -> BatchKernel:
+        front_end = self.model.front_end()
+        spec = replace(front_end.spec, min_samples=front_end.spec.silence_until, silence_until=0)
+        if self.card:
+            kernel_check.check_model_input(spec, front_end.allowed_error)
+        return BatchKernel(spec, device)
 
     @torch.inference_mode()
     def make_batcher(self, seconds: int) -> Batcher:
         if not seconds:
-            return Batcher(self.run, 0, pads=False)
+            return Batcher(0, pads=False)
         family = self.family
         least = family.first_samples + family.least_frames * family.hop
-        lengths = (least + round(hops * family.hop) for hops in (13.4, 9.1, 8.7))
+        lengths = [least + round(hops * family.hop) for hops in (13.4, 9.1, 8.7)]
         noise = np.random.default_rng(0).normal
         inputs = self.inputs([noise(0, 0.1, length).astype(np.float32) for length in lengths])
-        steps = seconds * (
-            self.kernel.spec.frames_in(family.sampling_rate) if self.kernel else family.sampling_rate
+        # Shorter cuts are not padded: their reflect padding would read the batch's zeros.
+        return Batcher(
+            seconds * family.sampling_rate, is_exact_when_padded(self.network, inputs), min(lengths)
         )
-        # In a still shorter cut, the padding at its start may reflect what lies past its end.
-        return Batcher(self.run, steps, is_exact_when_padded(self.network, inputs), min(map(len, inputs)))
+
+    @contextmanager
+    def in_full_precision(self) -> Iterator[None]:
+        self.precision = "float32"
+        try:
+            yield
+        finally:
+            self.precision = self.model.precision
+
+    def __call__(self, signals: Sequence[Excerpt], step: float = 0.0) -> Wait:
+        """Runs the signals in batches of similar length. Only the batch at hand is on the device."""
+        results = [self.no_room()] * len(signals)
+
+        def attempt(numbers: list[int]) -> bool:
+            batch = [signals[number] for number in numbers]
+            wait = self.launch_if_it_fits(batch, step)
+            if not wait and len(batch) == 1:  # This second try has the memory that the failure released.
+                wait = self.launch_if_it_fits(batch, step)
+            if not wait:
+                return False
+            values, frames, _ = wait()
+            for number, own in zip(numbers, np.split(values, np.cumsum(frames)[:-1])):
+                results[number] = self.checked(own)
+            return True
+
+        shortest = self.kernel.spec.min_samples if self.kernel else 0  # Whisper pads every cut to 30 s.
+        self.batcher.run([max(shortest, len(signal.samples)) for signal in signals], attempt)
+        return lambda: join_features(results)
+
+    def checked(self, values: np.ndarray) -> Features:
+        if np.isfinite(values).all():
+            return Features(values, [len(values)])
+        return self.rejected(
+            Reject("extractor_failed", f"the model gave NaN or infinity in {self.precision}")
+        )
+
+    @torch.inference_mode()
+    def launch(self, signals: Sequence[Excerpt], step: float) -> Wait:
+        is_half = self.precision != "float32"
+        with warnings.catch_warnings(action="ignore"):
+            inputs = self.inputs([as_float(signal.samples) for signal in signals])
+            with torch.autocast(self.device.type, getattr(torch, self.precision), enabled=is_half):
+                outputs = self.network(inputs)
+        rows = list(map(self.row, outputs, signals))
+        features = Features(torch.cat(rows).cpu().numpy(), list(map(len, rows)))
+        return lambda: features
 
     def inputs(self, signals: list[np.ndarray]) -> list[Tensor]:
         if self.kernel:
             return self.kernel(signals)
         processed = (self.processor(signal, sampling_rate=self.family.sampling_rate) for signal in signals)
-        return [torch.tensor(np.ravel(one["input_values"][0]), device=self.device) for one in processed]
-
-    def run(self, inputs: list[Tensor]) -> list[Tensor]:
-        precision = self.model.precision
-        with torch.autocast(self.device.type, getattr(torch, precision), enabled=precision != "float32"):
-            return self.network(inputs)
-
-    @torch.inference_mode()
-    def launch(self, signals: Sequence[Excerpt], step: float) -> Wait:
-        with warnings.catch_warnings(action="ignore"):
-            outputs = self.batcher(self.inputs([as_float(signal.samples) for signal in signals]))
-        too_long = Reject(
-            "too_long", "the model runs out of memory on it alone: divide it, or pass --set window"
-        )
-        rejects = {number: too_long for number, output in enumerate(outputs) if output is None}
-        rows = [
-            torch.empty(0) if output is None else self.row(output, signal)
-            for output, signal in zip(outputs, signals)
-        ]
-        kept = [row for row in rows if len(row)]
-        values = torch.cat(kept).cpu().numpy() if kept else np.empty((0, self.model.output.width))
-        return lambda: Features(values, list(map(len, rows)), rejects)
+        arrays = [np.ravel(one["input_values"][0]) for one in processed]
+        if not self.card:
+            return list(map(torch.tensor, arrays))
+        lengths = list(map(len, arrays))
+        staged = self.card.staging(sum(lengths), torch.float32)
+        np.concatenate(arrays, out=staged.numpy())
+        return list(staged.to(self.device, non_blocking=True).split(lengths))
 
     def row(self, output: Tensor, signal: Excerpt) -> Tensor:
+        output = output[: self.family.count_frames(len(signal.samples))][signal.skipped :][: signal.frames]
         if output.is_floating_point():
             output = output.float()
-        output = output[: self.family.count_frames(len(signal.samples))][signal.skipped :][: signal.frames]
         if self.centroids is not None:
             distances = self.centroids.square().sum(1) - 2 * output @ self.centroids.T
             return distances.argmin(1, keepdim=True)

@@ -1,7 +1,6 @@
-"""The CUDA kernel against torch on the same card. Needs only torch, NumPy, pytest and cuda-bindings."""
+"""The CUDA kernel against torch on the same card."""
 
 import statistics
-import sys
 import time
 
 import numpy as np
@@ -9,7 +8,6 @@ import torch
 
 from melmill.extractors import EXTRACTORS
 from melmill_kernels import reference
-from melmill_kernels.cuda.card import Card
 from melmill_kernels.cuda.kernel import CudaKernel
 from tests.material import assert_close, babble
 
@@ -56,14 +54,3 @@ def compare(card, wait, name, cuts=100, length=12 * 16000, repeats=20):
         title: [cuts * length / 16000 / seconds(a, wait, repeats) for a in pair]
         for title, pair in pairs.items()
     }
-
-
-if __name__ == "__main__":
-    if not torch.cuda.is_available():
-        sys.exit("this benchmark needs a GPU")
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; times real time; aim: 5, kernel alone")
-    for name in NAMES:
-        for title, (ours, theirs) in compare(Card(), torch.cuda.synchronize, name).items():
-            print(
-                f"{name:8}{title:14}melmill {ours:12,.0f}   torch {theirs:12,.0f}   ratio {ours / theirs:.1f}"
-            )

@@ -1,4 +1,4 @@
-"""A Python process that works for this one, and that can be watched and killed without harm to it.
+"""Starts, watches and ends a helper process, and holds the loop that the helper runs.
 
 Unlike one from `multiprocessing`, it never imports the caller's main module, so a script needs no guard.
 """
@@ -12,17 +12,25 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple
 
 from melmill.errors import MelmillError, for_the_user, using_temporary_folder
+from melmill.helper_process import channel
+from melmill.helper_process.pulse import SIZE, Activity, Pulse
 
-IDLE = -1
 THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # Keeps freed buffers for the next batch. Mapping fresh pages each time costs as much as the kernel.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+# These libraries round float32 products to 10 or 7 bits if the environment says so, as NVIDIA's and Arm's
+# containers do. The stored numbers must not depend on that.
+FULL_PRECISION = {
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
+    "NVIDIA_TF32_OVERRIDE": "0",
+    "ONEDNN_DEFAULT_FPMATH_MODE": "STRICT",
+}
 # Ends the helper's whole process group once the parent is gone. It is a process of its own, because Ray
 # kills the helper outright, which would leave the helper's children behind.
 WATCHER = "read line; kill -KILL 0"
@@ -38,27 +46,6 @@ class Hung(Exception):
     pass
 
 
-class Pulse:
-    """Shows another process which item this one is at, or IDLE, and a count that rises while it gets on."""
-
-    def __init__(self, memory: Any = None) -> None:
-        self.numbers = memoryview(memory or bytearray(16)).cast("q")
-
-    @property
-    def item(self) -> int:
-        return self.numbers[0]
-
-    def begin(self, item: int) -> None:
-        self.numbers[0] = item
-        self.beat()
-
-    def rest(self) -> None:
-        self.numbers[0] = IDLE
-
-    def beat(self) -> None:
-        self.numbers[1] += 1
-
-
 # Made once in the helper. It answers each request with any number of results.
 MakeWorker = Callable[[Pulse], Callable[..., Iterator[Any]]]
 
@@ -69,18 +56,19 @@ class Job(NamedTuple):
 
 
 class HelperProcess:
-    def __init__(self, threads: int = 1) -> None:
+    def __init__(self, threads: int = 1, environment: Mapping[str, str] | None = None) -> None:
         self.job: Job | None = None  # until it has been sent
+        self.is_loading = False
         self.connection, theirs = Pipe()
         self.output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with using_temporary_folder(), tempfile.TemporaryFile(buffering=0) as file, theirs:
-            file.write(bytes(16))
+            file.write(bytes(SIZE))
             self.pulse = Pulse(mmap.mmap(file.fileno(), 0))
-            self.pulse.rest()
             descriptors = [theirs.fileno(), file.fileno()]
-            settings = dict.fromkeys(THREAD_SETTINGS, str(threads)) | ALLOCATOR
+            settings = dict.fromkeys(THREAD_SETTINGS, str(threads)) | ALLOCATOR | FULL_PRECISION
+            settings |= environment or {}
             settings["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-            program = "from melmill.helper_process import serve; serve()"
+            program = "from melmill.helper_process.process import serve; serve()"
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", program, *map(str, descriptors)],
                 stdin=subprocess.PIPE,
@@ -91,30 +79,44 @@ class HelperProcess:
                 start_new_session=True,
             )
 
+    def send_job(self) -> None:
+        """Lets the helper make its worker now. Otherwise the first request does that."""
+        if self.job:
+            with suppress(OSError):  # If the helper has died, the next request finds out.
+                channel.send(self.connection, self.job)
+            self.job = None
+            self.is_loading = True
+
     def request(self, *arguments: Any, patience: float = float("inf")) -> Iterator[Any]:
-        """Raises `Hung` if the pulse stands still on an item for `patience` seconds."""
+        """Yields the worker's results. Raises `Hung` if an activity stands still for `patience` seconds."""
         try:
-            if self.job:
-                self.connection.send(self.job)
-                self.job = None
-            self.connection.send(arguments)
+            self.send_job()
+            self.wait_for_worker(patience)
+            channel.send(self.connection, arguments)
             while (answer := self.receive(patience)) is not None:
-                if isinstance(answer, MelmillError):
-                    raise answer
                 yield answer
         except (EOFError, OSError) as error:
             raise Died from error
 
+    def wait_for_worker(self, patience: float) -> None:
+        """Sending a large request would block for as long as the helper is loading, even if that hangs."""
+        if self.is_loading:
+            self.is_loading = False
+            self.receive(patience)
+
     def receive(self, patience: float) -> Any:
-        seen = self.pulse.numbers.tolist()
+        seen = self.pulse.read()
         since = time.monotonic()
         while not self.connection.poll(min(1, patience / 4)):
-            if self.pulse.item == IDLE or self.pulse.numbers.tolist() != seen:
-                seen = self.pulse.numbers.tolist()
+            now = self.pulse.read()
+            if now.activity == Activity.IDLE or now != seen:
+                seen = now
                 since = time.monotonic()
-            elif time.monotonic() - since > patience:
+            elif time.monotonic() - since > patience + now.extra_seconds:
                 raise Hung
-        return self.connection.recv()
+        if isinstance(answer := channel.receive(self.connection), MelmillError):
+            raise answer
+        return answer
 
     def kill(self) -> None:
         if self.process.returncode is None:
@@ -163,8 +165,11 @@ class Spares(list[HelperProcess]):
 SPARES = Spares()
 
 
-def start_helper(make_worker: MakeWorker, threads: int = 1, folder: str = ".") -> HelperProcess:
-    helper = SPARES.pop() if SPARES and threads == 1 else HelperProcess(threads)
+def start_helper(
+    make_worker: MakeWorker, threads: int = 1, folder: str = ".", environment: Mapping[str, str] | None = None
+) -> HelperProcess:
+    can_use_spare = SPARES and threads == 1 and not environment
+    helper = SPARES.pop() if can_use_spare else HelperProcess(threads, environment)
     helper.job = Job(make_worker, os.path.abspath(folder))
     return helper
 
@@ -197,14 +202,15 @@ def serve() -> None:
         importlib.import_module("melmill.tables").do_without_pandas()
         importlib.import_module(EARLY_IMPORT)
         while True:
-            message = connection.recv()
+            message = channel.receive(connection)
             if isinstance(message, Job):
                 os.chdir(message.folder)
                 worker = message.make_worker(pulse)
-                continue
-            for result in worker(*message):
-                connection.send(result)
-                del result
-            connection.send(None)
+            else:
+                for result in worker(*message):
+                    channel.send(connection, result)
+                    del result
+            channel.send(connection, None)
     except Exception as error:
-        connection.send(for_the_user(error, "finish a worker's task"))
+        channel.send(connection, for_the_user(error, "finish a worker's task"))
+        os._exit(1)  # The libraries' exit handlers can hang on a broken GPU.
