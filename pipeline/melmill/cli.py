@@ -1,5 +1,9 @@
 """The `melmill` command: parse, call one command, and print."""
 
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 import importlib
 import json
 import signal
@@ -50,13 +54,29 @@ def execute(command: str, given: dict[str, Any]) -> Result:
     return Result(values, module.describe(values), OK if values.get("ok", True) else FAILED)
 
 
+@contextmanager
+def printing_to_stderr() -> Iterator[None]:
+    """Keeps stdout for the result alone, whatever a library or a user's extractor prints meanwhile."""
+    sys.stdout.flush()
+    descriptor = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        ctypes.CDLL(None).fflush(None)  # Native code has buffers of its own.
+        sys.stdout.flush()
+        os.dup2(descriptor, 1)
+        os.close(descriptor)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     as_json = "--json" in arguments
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         command, given = parse(arguments)
-        with explained(f"finish `melmill {command}`"):
+        with explained(f"finish `melmill {command}`"), printing_to_stderr():
             result = execute(command, given)
     except MelmillError as error:
         if "--debug" in arguments:

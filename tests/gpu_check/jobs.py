@@ -106,7 +106,7 @@ def gpu_actor():
 
 
 def kill_workers(material):
-    """Kills first the GPU worker's helper process, and then its actor. Gates hold the audio back meanwhile."""
+    """Kills the GPU worker's helper process, and then its actor. Gates hold the audio back meanwhile."""
     gates = [material.new_path(".gate") for _ in range(2)]
     plain = [material.speech[0] | {"id": f"cut{n}", "start": n, "duration": 1.0} for n in range(6)]
     cuts = copy.deepcopy(plain[:2]) + [copy.deepcopy(cut) for cut in plain[2:]]

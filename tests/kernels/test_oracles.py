@@ -141,10 +141,10 @@ def test_mel_on_speech(compute):
 @pytest.mark.parametrize("kind", [Fbank, Mfcc])
 def test_lhotse_alone(card, kind):
     lhotse = pytest.importorskip("lhotse")
-    signal = read(SPEECH[0])
+    signal, rate = read(f"speech/{SPEECH[0]}")
     spec = kind().spec
     actual = card.fetch(CudaKernel(spec, card)([spec.whole(signal)]))()
-    assert_close(actual, getattr(lhotse, kind.__name__)().extract(signal, 16000), kind.name)
+    assert_close(actual, getattr(lhotse, kind.__name__)().extract(signal, rate), kind.name)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in TABLE if issubclass(kind, FrontEnd)], ids=lambda k: k.name)
