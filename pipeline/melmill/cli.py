@@ -1,15 +1,14 @@
 """The `melmill` command: parse, call one command, and print."""
 
 import ctypes
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 import importlib
 import json
+import os
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
