@@ -30,11 +30,14 @@ def run(
         return run(resolve({"inputs": inputs, "output": output, **options}))
 
 
-def open(dataset: _Path) -> "Dataset":
-    """A mapping from cut id to features, `[frames, dim]`."""
+def open(dataset: _Path, *, allow_commands: bool = False) -> "Dataset":
+    """Returns a mapping from cut id to features, `[frames, dim]`.
+
+    Its cuts load audio or arrays through shell commands only with `allow_commands`.
+    """
     from melmill.training.dataset import Dataset
 
-    return Dataset(dataset)
+    return Dataset(dataset, allow_commands=allow_commands)
 
 
 def __getattr__(name: str) -> Any:

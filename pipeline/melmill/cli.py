@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 
 from melmill.errors import MelmillError, Refused, explained
 from melmill.flags import make_parsers
+from melmill.secret_urls import public_copy
 from melmill.validation import unknown
+from melmill.words import for_terminal
 
 OK, FAILED, REFUSED, REJECTS, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -47,8 +49,13 @@ def execute(command: str, given: dict[str, Any]) -> Result:
         from melmill.config.options import resolve
 
         summary = module.run(options := resolve(given))
-        has_too_many = summary.rejected > options.allowed_rejects(summary.cuts) and not options.dry_run
+        has_too_many = (
+            summary.rejected + summary.unreachable > options.allowed_rejects(summary.cuts)
+            and not options.dry_run
+        )
         return Result(asdict(summary), str(summary), REJECTS if has_too_many else OK)
+    if "dataset" in given:
+        importlib.import_module("melmill.storage").choose_endpoint(given["dataset"])
     values = getattr(module, command)(**given)
     return Result(values, module.describe(values), OK if values.get("ok", True) else FAILED)
 
@@ -79,8 +86,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             result = execute(command, given)
     except MelmillError as error:
         if "--debug" in arguments:
-            traceback.print_exception(error)
-        print(f"melmill: {error}", file=sys.stderr)
+            print(for_terminal("".join(traceback.format_exception(error))), file=sys.stderr)
+        print(for_terminal(f"melmill: {error}"), file=sys.stderr)
         if as_json:
             print(json.dumps({"error": str(error)}))
         return REFUSED if isinstance(error, Refused) else FAILED
@@ -92,7 +99,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, before)
     stream = sys.stderr if as_json else sys.stdout
-    print(result.words.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
+    print(
+        for_terminal(result.words).encode(stream.encoding, "backslashreplace").decode(stream.encoding),
+        file=stream,
+    )
     if as_json:
-        print(json.dumps(result.values))
+        print(json.dumps(public_copy(result.values)))
     return result.status

@@ -67,11 +67,6 @@ def fields_of(cut: Cut, supervision: dict[str, Any]) -> dict[str, Any]:
     return (supervision.get("custom") or {}) | supervision | (cut.get("custom") or {}) | cut
 
 
-def transcript(cut: Cut) -> str:
-    texts = [supervision.get("text") for supervision in supervisions_of(cut)]
-    return " ".join(str(text) for text in texts if text is not None)
-
-
 def audio_only(cut: Cut) -> Cut:
     """Without the fields that play no part in loading its audio."""
     slim = cut.copy()

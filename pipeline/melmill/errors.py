@@ -8,9 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from melmill.secret_urls import without_secrets
+
 
 class MelmillError(Exception):
     """Its message says all that the user needs."""
+
+    def __init__(self, *details: object) -> None:
+        super().__init__(*(without_secrets(one) if isinstance(one, str) else one for one in details))
 
 
 class Refused(MelmillError):
@@ -46,7 +51,7 @@ class Bug(Failed):
             f"this is a bug in melmill, not a fault of your data: {type(error).__name__}: {explain(error)}. "
             "What was stored is intact. Please report it, with the traceback that --debug shows."
         )
-        bug.add_note("".join(traceback.format_exception(error)))
+        bug.add_note(without_secrets("".join(traceback.format_exception(error))))
         return bug
 
 
@@ -91,10 +96,10 @@ class Reject(Exception):
     """One cut cannot be stored. The run goes on."""
 
     def __init__(self, reason: str, message: str, source: str = "") -> None:
-        super().__init__(reason, message, source)
         self.reason = reason
-        self.message = message
-        self.source = source
+        self.message = without_secrets(message)
+        self.source = without_secrets(source)
+        super().__init__(reason, self.message, self.source)
 
     def naming(self, source: str) -> "Reject":
         return Reject(self.reason, self.message, self.source or source)
@@ -124,8 +129,8 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 def explain(error: BaseException) -> str:
     """One line, without the call stacks that Lhotse and Arrow append."""
     if isinstance(error, OSError) and error.errno and error.errno > 0:
-        return os.strerror(error.errno) + (f": {error.filename}" if error.filename else "")
-    return str(error).strip().partition("\n")[0][:400] or type(error).__name__
+        return os.strerror(error.errno) + (without_secrets(f": {error.filename}") if error.filename else "")
+    return without_secrets(str(error)).strip().partition("\n")[0][:400] or type(error).__name__
 
 
 def io_failure(doing: str, error: OSError) -> Failed:

@@ -46,7 +46,9 @@ RUN_FLAGS = {
         Flag("--encoding", "NAME", "compact, float16 or float32 (default: what suits the features)"),
         Flag("--field", "NAME", "attach the result as this custom field, and keep the cuts' features"),
         Flag("--allow-code", None, "run the python: extractor that a config or a file names"),
-        Flag("--replace", None, "allow other features or another encoding than the dataset has"),
+        Flag(
+            "--replace", None, "allow other features, another encoding or another corpus than the dataset has"
+        ),
     ],
     "audio": [
         Flag("--audio-root", "DIR", "where relative audio paths start (default: the current directory)"),
@@ -84,6 +86,7 @@ RUN_FLAGS = {
             "NAME|FILE",
             "any of these options, as YAML, or a recipe such as librispeech; flags override it",
         ),
+        Flag("--leave-shards", None, "rewrite no shard, although shards/ then holds unpublished rows too"),
         Flag("--dry-run", None, "say what would be computed and why, and write nothing"),
         Flag("--quiet", None, "show no progress"),
     ],

@@ -5,7 +5,7 @@ Lhotse is imported only when one is called, as that takes seconds.
 
 import os
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, wraps
 from importlib.util import find_spec
 from typing import IO, Any
 
@@ -81,3 +81,15 @@ def read_from_memory(storage_type: str, data: bytes, start: int, stop: int | Non
     from lhotse.features.io import get_reader
 
     return get_reader(storage_type)().read(data, start, stop)
+
+
+def wrap_cut_methods(count_frames: Callable, load_features: Callable, load_mixed_features: Callable) -> None:
+    """Lets three functions answer in place of Lhotse's cuts. Each gets Lhotse's own method as an argument."""
+    from lhotse.cut import MixedCut, MonoCut
+
+    count, load, load_mixed = MonoCut.num_frames.fget, MonoCut.load_features, MixedCut.load_features
+    MonoCut.num_frames = property(lambda cut: count_frames(cut, count))
+    MonoCut.load_features = wraps(load)(lambda cut: load_features(cut, load))
+    MixedCut.load_features = wraps(load_mixed)(
+        lambda cut, mixed=True: load_mixed_features(cut, mixed, load_mixed)
+    )

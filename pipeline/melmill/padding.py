@@ -12,11 +12,14 @@ class Padding(NamedTuple):
     input_name: str = "input_features"
     time_last: bool = False
 
+    def value_for(self, features: np.ndarray) -> float:
+        if self.below_maximum is None or not features.size:
+            return self.value
+        return max(self.value, float(features.max()) - self.below_maximum)
+
     def pad(self, features: np.ndarray, frames: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Frames `start:stop` of a whole cut's features, and as many more as make `frames`."""
-        value = self.value
-        if self.below_maximum is not None and features.size:
-            value = max(value, float(features.max()) - self.below_maximum)
+        value = self.value_for(features)
         features = features[start:stop]
         if len(features) > frames:
             raise ValueError(f"a cut of {len(features):,} frames cannot be padded to {frames:,}")

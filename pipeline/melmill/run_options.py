@@ -58,6 +58,7 @@ class RunOptions(TypedDict, total=False):
     batch_seconds: float
     chunk_size: int
     shard_hours: float
+    leave_shards: bool
 
     dry_run: bool
     quiet: bool

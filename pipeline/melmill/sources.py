@@ -10,13 +10,14 @@ Published cuts hold links as sources of type `url`, and `import melmill.lhotse` 
 """
 
 import os
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 from urllib.parse import quote, unquote
 
-from melmill.errors import Reject
+from melmill.errors import Refused, Reject
 from melmill.storage import StoragePath, is_url
 
 LINK = "melmill://"
+WITHHELD = f"{LINK}withheld"  # It stands for a shell command that the reader of a dataset has not allowed.
 BYTES = "$base64"  # the key under which JSON holds what YAML and Python hold as bytes
 DETAILS = {"range": 2, "cell": 3, "bytes": 0, "cut": 1, "field": 1}
 IN_A_FILE = ("file", "range", "cell")
@@ -44,6 +45,8 @@ class Source(NamedTuple):
 
     @staticmethod
     def from_link(link: str) -> "Source":
+        if link == WITHHELD:
+            refuse_withheld()
         kind, _, rest = link.removeprefix(LINK).partition("/")
         *details, target = rest.split("/", DETAILS.get(kind, 0))
         numbers = details[:2] if kind != "field" else []
@@ -104,3 +107,7 @@ def split_archive(path: str) -> tuple[str, str]:
     if found and os.path.isfile(f"{archive}.tar"):
         return f"{archive}.tar", member
     return path, ""
+
+
+def refuse_withheld() -> NoReturn:
+    raise Refused("a shell command was withheld: pass allow_commands=True to melmill.open if you trust it")

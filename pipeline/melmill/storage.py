@@ -1,8 +1,10 @@
 """Files on a local disk or in an object store, behind one small class."""
 
 import io
+import json
 import os
 import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -16,14 +18,20 @@ import pyarrow as pa
 import xxhash
 from pyarrow import fs
 
-from melmill.errors import Refused, explain
+from melmill.errors import Refused, explain, using_temporary_folder
+from melmill.secret_urls import public_url
 
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "abfs", "abfss")
 # Arrow empties a file there as it opens it. So we write under another name, and rename.
 NOT_ATOMIC = ("abfs://", "abfss://", "hdfs://")
 SCRATCH = re.compile(r"\.melmill-[0-9a-f]{32}\.tmp")
+# This variable lists the endpoints in the URLs that the user has typed. Workers inherit it.
+CHOSEN_ENDPOINTS = "MELMILL_CHOSEN_ENDPOINTS"
+HARMLESS_OPTION = re.compile(r"(region=[a-z0-9-]+)?")
+AZURE_HOST = re.compile(r"[a-z0-9-]+(\.(dfs|blob)\.core\.windows\.net)?")
 BLOCK = 4 << 20
+DOWNLOAD_BLOCK = 64 << 20
 
 
 def is_url(path: str) -> bool:
@@ -33,7 +41,39 @@ def is_url(path: str) -> bool:
 def store_settings() -> dict[str, str]:
     """The variables that let a worker reach the stores that the driver reaches."""
     names = "ENDPOINT_URL ENDPOINT_URL_S3 REGION DEFAULT_REGION ACCESS_KEY_ID SECRET_ACCESS_KEY SESSION_TOKEN"
-    return {key: os.environ[key] for name in names.split() if (key := f"AWS_{name}") in os.environ}
+    keys = [*(f"AWS_{name}" for name in names.split()), CHOSEN_ENDPOINTS]
+    return {key: os.environ[key] for key in keys if key in os.environ}
+
+
+def endpoint_in(url: str) -> str:
+    """Returns the part of a URL that would send the user's credentials to an unusual host, if it has one."""
+    scheme, _, rest = url.lower().partition("://")
+    if scheme not in ARROW_SCHEMES:
+        return ""
+    host = re.split("[/?]", rest)[0].rpartition("@")[2]
+    is_odd_host = scheme.startswith("abfs") and not AZURE_HOST.fullmatch(host)
+    options = [
+        one for one in public_url(url).partition("?")[2].split("&") if not HARMLESS_OPTION.fullmatch(one)
+    ]
+    return "&".join([host] * is_odd_host + sorted(options))
+
+
+def chosen_endpoints() -> list[str]:
+    return json.loads(os.environ.get(CHOSEN_ENDPOINTS, "[]"))
+
+
+def choose_endpoint(path: str | os.PathLike[str]) -> None:
+    """Notes that the user has typed this path. A file may then name the same endpoint, and no other."""
+    if (endpoint := endpoint_in(os.fspath(path))) and endpoint not in chosen_endpoints():
+        os.environ[CHOSEN_ENDPOINTS] = json.dumps([*chosen_endpoints(), endpoint])
+
+
+def require_chosen_endpoint(url: str) -> None:
+    if (endpoint := endpoint_in(url)) and endpoint not in chosen_endpoints():
+        raise Refused(
+            f"{url} chooses its own endpoint, which would be sent your credentials. Only you may choose one: "
+            "take it out of the URL, and set AWS_ENDPOINT_URL if you trust it."
+        )
 
 
 @cache
@@ -76,8 +116,14 @@ class StoragePath:
     url: str
 
     @staticmethod
+    def typed(path: str | os.PathLike[str]) -> "StoragePath":
+        """From what the user has passed to a command or a function, which may choose an endpoint."""
+        choose_endpoint(path)
+        return StoragePath.of(path)
+
+    @staticmethod
     def of(path: str | os.PathLike[str]) -> "StoragePath":
-        """From what a user typed."""
+        """From a path or URL in any of the forms that people write."""
         text = os.fspath(path).removeprefix("file://")
         if not is_url(text):
             return StoragePath(os.path.abspath(os.path.expanduser(text)))
@@ -87,7 +133,10 @@ class StoragePath:
         return StoragePath(f"{scheme.lower()}://{rest.rstrip('/')}")
 
     def __str__(self) -> str:
-        return self.url
+        return public_url(self.url) if self.remote else self.url
+
+    def __repr__(self) -> str:
+        return f"StoragePath({str(self)!r})"
 
     def __truediv__(self, name: str) -> "StoragePath":
         base, mark, query = self.url.partition("?") if self.remote else (self.url, "", "")
@@ -114,8 +163,9 @@ class StoragePath:
     def locate(self) -> tuple[fs.FileSystem, str]:
         if not self.remote:
             return fs.LocalFileSystem(), self.url
+        require_chosen_endpoint(self.url)
         parts = urlsplit(self.url)
-        settings = tuple(store_settings().items())
+        settings = tuple(item for item in store_settings().items() if item[0] != CHOSEN_ENDPOINTS)
         if parts.scheme not in ARROW_SCHEMES:
             return filesystem(parts.scheme, "", "", os.getpid(), ()), self.url
         path = self.url.partition("://")[2].partition("?")[0]
@@ -170,6 +220,39 @@ class StoragePath:
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(path)
+
+    @contextmanager
+    def local_copy(self) -> Iterator[str]:
+        """Yields a local path with this file's bytes. An object is downloaded in a few large requests."""
+        if not self.remote:
+            yield self.url
+            return
+        with self.scratch() as path:
+            with using_temporary_folder(), self.random_access() as source, open(path, "wb") as copy:
+                for offset in range(0, source.size(), DOWNLOAD_BLOCK):
+                    copy.write(source.read_at(DOWNLOAD_BLOCK, offset))
+            yield path
+
+    def copy_to(self, target: "StoragePath") -> None:
+        """Copies a file within one store. The copy appears whole."""
+        if self.is_object_store and not self.url.startswith(NOT_ATOMIC):
+            system, path = self.locate()
+            system.copy_file(path, target.locate()[1])
+            return
+        with target.parent.scratch() as scratch, self.open() as source:
+            with open(scratch, "wb") as copy:
+                shutil.copyfileobj(source, copy, DOWNLOAD_BLOCK)
+            target.take(scratch)
+
+    def move_to(self, target: "StoragePath") -> None:
+        """Moves a file within one store. After a kill, it is whole in at least one of the two places."""
+        if self.remote:
+            self.copy_to(target)
+            self.delete()
+        else:
+            os.makedirs(target.parent.url, exist_ok=True)
+            os.replace(self.url, target.url)
+            sync(target.parent.url)
 
     def take(self, scratch: str) -> None:
         """Makes a finished scratch file appear here whole: by one rename, or by one upload."""

@@ -111,3 +111,8 @@ def numbered(keys: np.ndarray) -> np.ndarray:
     ranks = np.empty(len(keys), np.uint64)
     ranks[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
     return mixed(keys, ranks)
+
+
+def pair_off(wanted: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """For each wanted key, a position at which it is held, or -1. Equal keys pair off in their order."""
+    return look_up(numbered(wanted), numbered(held))

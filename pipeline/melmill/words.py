@@ -1,4 +1,10 @@
-"""Numbers as people read them."""
+"""Numbers and text as people read them."""
+
+import re
+
+from melmill.secret_urls import without_secrets
+
+CONTROL = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def clock(seconds: float) -> str:
@@ -23,5 +29,10 @@ def counted(count: int, noun: str) -> str:
 
 
 def printable(text: object) -> str:
-    """Arrow takes only valid Unicode, and file names need not be that."""
-    return str(text).encode(errors="backslashreplace").decode()
+    """Returns text that may be stored: it has no secrets, and is valid Unicode, unlike some file names."""
+    return without_secrets(str(text)).encode(errors="backslashreplace").decode()
+
+
+def for_terminal(text: str) -> str:
+    """Returns text without secrets, in which control characters are spelled out, so that they do nothing."""
+    return CONTROL.sub(lambda found: ascii(found[0])[1:-1], without_secrets(text))

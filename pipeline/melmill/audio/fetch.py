@@ -34,7 +34,7 @@ def fetch(source: Source) -> Content:
     if not member:
         return LocalFile(source.target)
     status = os.stat(archive)
-    members = tar_members(archive, status.st_size, status.st_mtime_ns)
+    members = tar_members(archive, status.st_size, status.st_ctime_ns)
     if member not in members:
         raise Reject("missing", "the archive has no such member")
     return fetch_range(archive, *members[member])

@@ -1,11 +1,15 @@
-"""The size and time of audio files, which stand for their content in a fingerprint."""
+"""The size and times of audio files, which stand for their content until one of them changes."""
 
 import os
 import stat
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from functools import lru_cache
+from typing import NamedTuple
 
 from pyarrow import fs
 
@@ -15,10 +19,19 @@ from melmill.errors import Reject, explain
 from melmill.sources import Source, split_archive
 from melmill.storage import StoragePath
 
-Stamp = tuple[int, object]
+
+class Stamp(NamedTuple):
+    size: int
+    modified: object  # A time or an ETag. The fingerprint covers this and the size.
+    # The change time and the inode, which `rsync -t` and `tar` cannot preserve. Git watches the same two.
+    changed: tuple[int, ...] = ()
+    second: int = 0  # When the file last changed, if its store counts time in whole seconds.
+
+
 # One listing request answers for a thousand objects, and a folder's size is not known beforehand.
 LIST_FROM = 16
 REQUESTS = 32
+CLOCK_SKEW_SECONDS = 2
 
 
 def stamp_all(paths: Iterable[str], scan: str) -> dict[str, Stamp | Reject]:
@@ -41,7 +54,18 @@ def stamp_all(paths: Iterable[str], scan: str) -> dict[str, Stamp | Reject]:
                 }
             rest = [path for members in folders.values() for path in members if path not in stamps]
             stamps |= zip(rest, pool.map(stamp, rest))
+    outwait_second(stamps.values())
     return stamps
+
+
+def outwait_second(stamps: Iterable[Stamp | Reject]) -> None:
+    """Waits until the second in which these files changed has ended.
+
+    A file that is replaced within that second keeps its stamp. So it may be read only after that second.
+    """
+    newest = max((found.second for found in stamps if isinstance(found, Stamp)), default=0)
+    if time.time() < newest + 1 + CLOCK_SKEW_SECONDS:
+        time.sleep(1)
 
 
 @lru_cache(256)
@@ -54,7 +78,8 @@ def listing(folder: StoragePath, scan: str) -> dict[str, Stamp]:
 
 def object_stamp(info: fs.FileInfo) -> Stamp:
     """In whole seconds, as a listing can be more exact than a request for one object."""
-    return info.size, info.mtime_ns // 10**9
+    second = info.mtime_ns // 10**9
+    return Stamp(info.size, second, second=second)
 
 
 def stamp(path: str) -> Stamp | Reject:
@@ -74,7 +99,9 @@ def local_stamp(path: str) -> Stamp:
     status = os.stat(split_archive(path)[0])
     if not stat.S_ISREG(status.st_mode):
         raise OSError("not a regular file")
-    return status.st_size, status.st_mtime_ns
+    second, fraction = divmod(status.st_ctime_ns, 10**9)
+    changed = status.st_ctime_ns, status.st_ino
+    return Stamp(status.st_size, status.st_mtime_ns, changed, 0 if fraction else second)
 
 
 def remote_stamp(place: StoragePath) -> Stamp:
@@ -84,4 +111,8 @@ def remote_stamp(place: StoragePath) -> Stamp:
         return object_stamp(info)
     details = describe(place)
     marks = [details.get(key) for key in ("ETag", "Last-Modified", "mtime", "created", "blob_id")]
-    return details["size"], str(next(filter(None, marks), ""))
+    second = 0
+    if details.get("Last-Modified") and not details.get("ETag"):
+        with suppress(ValueError):
+            second = int(parsedate_to_datetime(details["Last-Modified"]).timestamp())
+    return Stamp(details["size"], str(next(filter(None, marks), "")), second=second)

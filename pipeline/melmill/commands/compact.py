@@ -37,6 +37,7 @@ class Remains(NamedTuple):
     shards: list[Listed]
     kept_rows: int
     unfinished: list[str]
+    unread: list[str]
 
 
 def compact(
@@ -49,7 +50,7 @@ def compact(
     shard_hours = convert(shard_hours, ShardHours, "shard_hours")
     folder = Folder.published(dataset)
     with claim(folder.place) as held, Executors(executor, address) as executors:
-        folder.sweep()
+        held.sweep()
         info = folder.info() or {}
         before = folder.shards()
         runner = executor_for(executors, folder)
@@ -72,7 +73,9 @@ def compact(
         staying = [listed for part in remains for listed in part.shards]
         # A run may have been killed between publishing its cuts and its dataset.json.
         if first := next((listed for listed in staying if listed.folder == SHARDS), None):
-            header = Header.from_mapping(read_notes(folder.place / SHARDS / first.name))
+            header = Header.from_mapping(
+                read_notes(folder.place / SHARDS / first.name) | {"field": header.field}
+            )
 
         outcomes = runner.map(in_order, runner.exchange(route_placements, len(sections), compacted))
         totals = {key: info["totals"][key] for key in TOTALS} | {
@@ -84,7 +87,8 @@ def compact(
         )
 
         unfinished = {name for part in remains for name in part.unfinished}
-        delete_others(folder, staying, unfinished)
+        unread = {name for part in remains for name in part.unread} - folder.damaged()
+        delete_others(folder, listing, staying, unfinished | unread)
         started = datetime.now(UTC).isoformat(timespec="seconds")
         folder.save(f"runs/{run:06d}.json", {"run": run, "started": started, "outcome": "compacted"})
         after = folder.shards()
@@ -94,6 +98,7 @@ def compact(
         "bytes_before": sum(before.values()),
         "bytes": sum(after.values()),
         "unpublished_shards": len(unfinished),
+        "unread_shards": sorted(unread),
         "kept_rows": sum(part.kept_rows for part in remains),
         "kept_bytes": sum(listed.size for listed in staying if listed.folder == KEPT),
     }
@@ -122,13 +127,19 @@ def part_of(compacted: Compacted) -> CatalogPart:
 
 
 def remains_of(compacted: Compacted) -> Remains:
-    return Remains([listed for listed, _ in compacted.part.shards], compacted.kept_rows, compacted.unfinished)
+    return Remains(
+        [listed for listed, _ in compacted.part.shards],
+        compacted.kept_rows,
+        compacted.unfinished,
+        compacted.unread,
+    )
 
 
-def delete_others(folder: Folder, staying: list[Listed], unfinished: set[str]) -> None:
+def delete_others(folder: Folder, before: list[Listed], staying: list[Listed], spared: set[str]) -> None:
+    """Deletes only shards that were there when the compaction began."""
     for subfolder in SHARDS, KEPT:
-        wanted = {listed.name for listed in staying if listed.folder == subfolder} | unfinished
-        for name in folder.shards(subfolder).keys() - wanted:
+        wanted = {listed.name for listed in staying if listed.folder == subfolder} | spared
+        for name in folder.shards(subfolder).keys() & {listed.name for listed in before} - wanted:
             (folder.place / subfolder / name).delete()
     folder.mark_damaged(set())
     folder.mark_wrong_rows({})
@@ -139,6 +150,11 @@ def describe(result: dict[str, Any]) -> str:
     text = f"From {before} to {counted(result['shards'], 'shard')}, {amount(result['bytes'])}."
     if waiting := result["unpublished_shards"]:
         text += f" Kept {counted(waiting, 'shard')} of an unfinished run: finish it, then compact again."
+    if unread := result["unread_shards"]:
+        text += (
+            f" Kept {counted(len(unread), 'shard')} that could not be read, such as {unread[0]}. "
+            "If `melmill verify` finds damage there, the next compaction deletes it."
+        )
     if kept := result["kept_rows"]:
         text += (
             f" Kept {counted(kept, 'row')}, {amount(result['kept_bytes'])}, in kept/, as a step filters "

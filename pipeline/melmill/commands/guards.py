@@ -4,8 +4,13 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from melmill.errors import REASONS, Failed, Refused, Reject
+from melmill.errors import AUDIO_IS_AWAY, REASONS, Failed, Refused, Reject
+from melmill.partitions import Executor
 from melmill.planning.outcomes import Tally
+from melmill.planning.overlap import shares_ids_or_audio
+from melmill.planning.plan import Plan
+from melmill.storage import StoragePath
+from melmill.words import counted
 
 NEARLY_ALL = 0.9
 FEW_REJECTS = 20  # fewer are published anyway, unless that would shrink a publication
@@ -18,14 +23,31 @@ class Guard:
     allowed_rejects: float
     earlier_cuts: int  # in the publication that this run replaces
 
-    def check_plan(self, tally: Tally) -> None:
+    def check_same_corpus(self, executor: Executor, dataset: StoragePath, plan: Plan) -> None:
+        if self.earlier_cuts and plan.tally.kept and not shares_ids_or_audio(executor, dataset, plan):
+            raise Refused(
+                f"the inputs share neither an id nor any audio with what {dataset} holds. "
+                "Name another dataset with -o, or pass --replace to publish these in its place."
+            )
+
+    def check_plan(self, plan: Plan) -> None:
+        tally = plan.tally
         if self.earlier_cuts and not tally.kept + tally.rejected:
             cause = "the steps filter out every cut" if tally.filtered else "the inputs hold no cuts"
             raise Refused(f"{cause}, so the {self.earlier_cuts:,} that are published were left in place")
-        if self.is_hopeless(tally.rejected, tally.kept):
-            reason = tally.rejects.most_common(1)[0][0]
+        faults = tally.rejects + tally.unreachable
+        successes = tally.kept - tally.unreachable.total()
+        if self.is_hopeless(faults.total(), successes):
+            reason = faults.most_common(1)[0][0]
             cut_id, source, message = tally.examples[reason]
-            raise stop(tally.rejected, tally.kept, Reject(reason, message, source), f"cut {cut_id}: ")
+            raise stop(faults.total(), successes, Reject(reason, message, source), f"cut {cut_id}: ")
+        if plan.audit.lost > self.allowed_rejects:
+            cut_id, source, message = next(tally.examples[r] for r in AUDIO_IS_AWAY if r in tally.examples)
+            raise Failed(
+                f"the audio of {counted(plan.audit.lost, 'published cut')} cannot be reached, "
+                f"so the publication was left in place.\n  cut {cut_id}: {source}: {message}\n"
+                "Restore the audio, or pass --max-rejects to publish without those cuts."
+            )
 
     def check_progress(self, tally: Tally, stored: int, failures: Mapping[int, Reject]) -> None:
         """`tally` is the plan's. A bad stretch at the start of a good corpus must not end the run."""
@@ -52,3 +74,9 @@ def stop(rejected: int, successes: int, example: Reject, naming: str = "") -> Fa
         f"{REASONS[example.reason].remedy} Any earlier publication is left in place. "
         "To publish despite the rejects, pass --max-rejects 100%."
     )
+
+
+def unreachable_example(tally: Tally) -> str | None:
+    for reason, _ in tally.unreachable.most_common(1):
+        return f"{reason}: {tally.examples[reason].source}: {tally.examples[reason].message}"
+    return None

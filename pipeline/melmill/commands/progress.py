@@ -7,7 +7,7 @@ import time
 
 from tqdm import tqdm
 
-from melmill.words import clock, in_hours
+from melmill.words import clock, for_terminal, in_hours
 
 LINE_SECONDS = 10
 BAR = "[{bar:24}] {percentage:3.0f}%  {desc}"
@@ -34,7 +34,7 @@ class Progress:
     def say(self, text: str) -> None:
         log.info(text)
         if not self.quiet:
-            print(text, file=sys.stderr, flush=True)
+            print(for_terminal(text), file=sys.stderr, flush=True)
 
     def start(self, seconds: float) -> None:
         """Of audio."""

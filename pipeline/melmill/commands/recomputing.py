@@ -8,44 +8,36 @@ import random
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from melmill import cuts
-from melmill.commands.reading import audio_check, read_manifest, require_shared
+from melmill import cuts, untrusted
+from melmill.commands.comparing import ComparingPool
+from melmill.commands.reading import read_manifest
+from melmill.commands.revisions import Revisions
 from melmill.config.features import from_mapping
 from melmill.dataset import catalog, keys
 from melmill.dataset.folder import Folder
-from melmill.dataset.schema import ADDRESS_NUMBERS, Header
+from melmill.dataset.schema import Header
 from melmill.errors import Reject
 from melmill.executors.choice import Executors
-from melmill.executors.pools import PoolRequest
-from melmill.extractors.base import Placement
 from melmill.inputs.base import Chunk, Item, ReadSettings, no_cut
 from melmill.inputs.probes import Prober
 from melmill.lhotse_internals import resampler_in_use
-from melmill.partitions import Routed
 from melmill.planning import stored as stored_rows
-from melmill.planning import units
-from melmill.planning.join import by_column
-from melmill.planning.outcomes import is_published
+from melmill.planning.outcomes import is_published, only_addresses
 from melmill.planning.plan import make_plan
 from melmill.planning.scan import scan
-from melmill.planning.settings import ScanSettings
+from melmill.planning.settings import Marks, ScanSettings
 from melmill.publishing import published
-from melmill.sources import Source
 from melmill.storage import StoragePath
-from melmill.tables import Packed, with_columns
-from melmill.workers.jobs import make_checker
-from melmill.workers.settings import DecodeSettings, StoreSettings
-from melmill.workers.supervisor import CpuWorker
+from melmill.tables import Packed
+from melmill.workers.checker import Verifier
 
-UNIT_SECONDS = 1800
-PATIENCE = 120
+OTHER_NUMBERS = "the extractor now gives other numbers; `melmill run --replace` computes them"
 CHANGED = "the audio, the resampler or the model has changed since; `melmill run` computes them"
 WHY_NOT = {
     "no_audio": "they are published without audio; `melmill run` adds it where it can",
@@ -75,9 +67,14 @@ def compare_with_audio(
     """`count` random cuts, or all."""
     info = folder.info() or {}
     header = Header.from_mapping(info)
-    extractor = from_mapping(header.features, allows_code=allow_code or allow_commands).extractor
+    chosen_extractor = from_mapping(header.features, allows_code=allow_code or allow_commands).extractor
+    extractor = chosen_extractor.continuing(header.features)
+    if Revisions(folder, extractor, header).change_since(header.revision):
+        return Comparison(not_compared=Counter({OTHER_NUMBERS: info["totals"]["cuts"]}))
     reading = ReadSettings(StoragePath(info["audio_root"]), folder.place, uuid.uuid4().hex, allow_commands)
-    settings = ScanSettings(reading, extractor, header, resampler_in_use(), channels=info.get("channels"))
+    settings = ScanSettings(
+        reading, extractor, header, resampler_in_use(), channels=info.get("channels"), marks=Marks.IGNORED
+    )
     total = info["totals"]["cuts"]
     chosen = None if count is None or count >= total else np.sort(random.sample(range(1, total + 1), count))
     part = partial(chosen_chunks, folder.place, chosen)
@@ -89,26 +86,12 @@ def compare_with_audio(
     )
     comparison = Comparison(not_compared=+Counter({CHANGED: plan.tally.missing}))
     comparison.skip(plan.tally.rejects)
-    if plan.tally.kept == plan.tally.missing:
-        return comparison
-
-    work_seconds = plan.tally.kept_seconds * (extractor.cost + 5e-4)
-    executor = executors.for_units(work_seconds, planner)
-    pools = executor.size_pools(PoolRequest(memory_each=extractor.memory))._replace(work_seconds=work_seconds)
-    require_shared(executor, paths := audio_check(planner, manifest))
-    decoding = DecodeSettings(
-        extractor, reading.root, settings.resampler, UNIT_SECONDS, PATIENCE, pools.cpus_each
-    )
-    checking = StoreSettings(extractor, Placement(), header, folder.place, 0, settings.resampler)
-    partitions = len(manifest.sections)
-    stored = planner.exchange(partial(route_stored, partitions), partitions, manifest.sections, plan.outcomes)
-    handles = units.divide_all(planner, units.UnitSize(UNIT_SECONDS, pools.cpu.initial), stored)
-    make_worker = partial(CpuWorker, decoding, partial(make_checker, checking), paths)
-    with closing(executor.run_units(handles, pools, make_worker, None)) as receipts:
-        for receipt in receipts:
-            comparison.compared += receipt.cuts
-            comparison.wrong_rows += receipt.wrong_rows
-            comparison.skip(Counter(reject.reason for reject in receipt.rejects.values()))
+    pool = ComparingPool(executors, planner, settings)
+    addresses = planner.map(published_addresses, plan.outcomes)
+    for receipt in pool.compare(manifest, addresses, pool.load_of(manifest, addresses), Verifier):
+        comparison.compared += receipt.cuts
+        comparison.wrong_rows += receipt.wrong_rows
+        comparison.skip(Counter(reject.reason for reject in receipt.rejects.values()))
     return comparison
 
 
@@ -128,26 +111,12 @@ def chosen_chunks(dataset: StoragePath, lines: np.ndarray | None) -> Iterator[Ch
 
 def as_inputs(field: str | None, items: Iterable[Item], prober: Prober) -> Iterator[Item]:
     for number, cut, text in items:
-        if not prober.settings.allow_commands and uses_commands(cut):
+        if not prober.settings.allow_commands and untrusted.has_commands(cut):
             yield Item(number, no_cut(cut["id"], Reject("needs_commands", "")))
         else:
             detached = keys.detach(text or b"", field)
             yield Item(number, cuts.loads(detached), detached)
 
 
-def uses_commands(cut: cuts.Cut) -> bool:
-    sources = [
-        Source.parse(source) for recording in cuts.recordings_in(cut) for source in recording["sources"]
-    ]
-    return any(
-        s.kind == "command" or (s.kind == "cut" and uses_commands(cuts.cut_in_link(s))) for s in sources
-    )
-
-
-def route_stored(count: int, section: pa.Table, outcome: pa.Table) -> Routed:
-    chosen = is_published(outcome)
-    addresses = with_columns(outcome.select(["shard", *ADDRESS_NUMBERS]), id=section["id"]).filter(chosen)
-    rows = with_columns(
-        units.unit_rows(section, chosen), **dict(zip(addresses.column_names, addresses.columns))
-    )
-    return by_column("file", count, rows)
+def published_addresses(outcome: pa.Table) -> pa.Table:
+    return only_addresses(outcome, is_published(outcome))

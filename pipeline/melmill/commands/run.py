@@ -3,11 +3,15 @@
 import logging
 import time
 import uuid
+from dataclasses import replace
 from functools import partial
 
+from melmill.commands.comparing import ComparingPool
 from melmill.commands.computing import Computation, Work
-from melmill.commands.guards import Guard
+from melmill.commands.guards import Guard, unreachable_example
 from melmill.commands.reading import audio_check, read_manifest, require_shared, size_of
+from melmill.commands.reusing import plan_by_stamps, reuse_equal_audio
+from melmill.commands.revisions import Revisions, change_in_stored_rows, new_revision
 from melmill.commands.run_session import RunSession
 from melmill.commands.sizing import pool_request
 from melmill.commands.summary import Summary
@@ -15,19 +19,19 @@ from melmill.config.options import Options
 from melmill.dataset import catalog
 from melmill.dataset.folder import Folder
 from melmill.executors.choice import Executors
-from melmill.executors.pools import PoolExecutor
-from melmill.extractors.probe_signal import probe_here
 from melmill.inputs import find, probe_file
-from melmill.inputs.base import Columns, ReadSettings
+from melmill.inputs.base import Columns, Part, ReadSettings
+from melmill.inputs.lazy_files import files_behind
 from melmill.lhotse_internals import resampler_in_use
 from melmill.planning import stored as stored_rows
 from melmill.planning.late_steps import reorder
 from melmill.planning.moved_rows import follow_moves
-from melmill.planning.plan import Plan, make_plan
+from melmill.planning.plan import Plan
 from melmill.planning.scan import scan
-from melmill.planning.settings import ScanSettings
+from melmill.planning.settings import Marks, ScanSettings
 from melmill.planning.trust import trust_stored
 from melmill.publishing.publish import publish_if_changed
+from melmill.publishing.tidying import TidySettings
 from melmill.steps.base import OrderingStep, StoredStep
 from melmill.storage import StoragePath
 from melmill.version import VERSION
@@ -47,46 +51,79 @@ def run(options: Options) -> Summary:
     began = time.monotonic()
     folder = Folder(StoragePath.of(options.output))
     inputs = find.expand(options.inputs)
-    manifest_bytes = size_of(inputs)
-    settings = scan_settings(options, folder, manifest_bytes)
+    if earlier := folder.header():
+        options = replace(options, extractor=options.extractor.continuing(earlier.features))
+    revisions = Revisions(folder, options.extractor, options.header())
     with (
-        RunSession(folder, settings.header, type(options.extractor), options.replace) as session,
+        RunSession(folder, options.header(), type(options.extractor), options.replace) as session,
         Executors(options.executor, options.address, pool_request(options).device) as executors,
     ):
-        session.open(inputs, options.dry_run)
+        session.open([*inputs, *files_behind(options.cuts)], options.dry_run)
         executors.keep_helpers(starts_now=not options.dry_run and not session.earlier_cuts)
         log.info("melmill %s: %s", VERSION, options)
         if options.device == "cuda" and not options.dry_run:
             executors.require_gpus(pool_request(options))
-
-        planner, first = read_and_plan(
-            options, settings, inputs, manifest_bytes, executors, session.earlier_cuts
-        )
+        pool, first = plan_one_revision(options, inputs, executors, revisions, session.earlier_cuts)
+        planner, settings = pool.planner, pool.scan
         guard = Guard(options.allowed_rejects(first.tally.kept + first.tally.rejected), session.earlier_cuts)
+        if not options.replace:
+            guard.check_same_corpus(planner, folder.place, first)
         if options.dry_run:
             return summarize(settings, first, first, Work(), began, is_dry_run=True)
-        guard.check_plan(first.tally)
+        guard.check_plan(first)
         if first.tally.missing:
             options.extractor.prepare()
-
+        probe_result = revisions.probe_result
         claim = session.begin()
+        revisions.record(settings.header.revision)
         require_shared(planner, audio_check(planner, first.manifest, session.record))
         if first.manifest.probes:
             probe_file.save(planner, folder.place, first.manifest.probes)
         final = first
         work = Work()
         if first.tally.missing:
-            probe_result = probe_here(options.extractor)
             final = Computation(
                 options, settings, session, executors, planner, guard, probe_result, work
             ).complete(first)
-            guard.check_plan(final.tally)
-
-        notes = {"run": session.number, "audio_root": settings.reading.root.url, "channels": options.channels}
-        publish_if_changed(planner, claim, settings.header, final, notes)
+            guard.check_plan(final)
+        notes = {
+            "run": session.number,
+            "audio_root": str(settings.reading.root),
+            "channels": options.channels,
+        }
+        tidying = TidySettings(folder.place, session.number, copies=not options.leave_shards)
+        publish_if_changed(planner, claim, settings.header, tidying, final, notes)
         summary = summarize(settings, first, final, work, began)
+        summary.stray_rows = (folder.info() or {})["totals"]["stray_rows"]
         session.finish(summary)
         return summary
+
+
+def plan_one_revision(
+    options: Options, inputs: list[StoragePath], executors: Executors, revisions: Revisions, earlier_cuts: int
+) -> tuple[ComparingPool, Plan]:
+    """Returns a plan that reuses only rows with the numbers that the extractor gives now."""
+    manifest_bytes = size_of(inputs)
+    revision = revisions.choose(options.replace)
+    settings = replace(
+        scan_settings(options, revisions.folder, manifest_bytes), header=revisions.header_of(revision)
+    )
+    if options.cuts is None:
+        parts = find.parts_of(inputs, settings.reading)
+    else:
+        parts = find.parts_of_cuts(options.cuts, settings.reading)
+    plan_with = partial(read_and_plan, options, inputs, parts, manifest_bytes, executors, earlier_cuts)
+    pool, by_stamps = plan_with(settings)
+    if options.dry_run:
+        return pool, by_stamps
+    plan = reuse_equal_audio(pool, by_stamps, options.quiet)
+    takes_up_old_rows = plan.tally.old_rows > by_stamps.tally.old_rows
+    is_unproven = takes_up_old_rows or revision not in revisions.recorded()
+    if plan.stored.bytes and is_unproven and (change := change_in_stored_rows(pool, plan)):
+        if not options.replace:
+            raise revisions.refusal(change)
+        return plan_with(replace(settings, header=revisions.header_of(new_revision())))
+    return pool, plan
 
 
 def scan_settings(options: Options, folder: Folder, manifest_bytes: int = 0) -> ScanSettings:
@@ -113,6 +150,7 @@ def scan_settings(options: Options, folder: Folder, manifest_bytes: int = 0) -> 
         moved_audio=options.moved_audio,
         publishes_absolute_paths=bool(options.audio_root),
         keeps_text=options.trust_stored or not options.dry_run,
+        marks=Marks.MAY_BE_ABSENT if options.dry_run else Marks.MUST_MATCH,
     )
 
 
@@ -122,17 +160,14 @@ def slowdown_of(options: Options) -> int:
 
 def read_and_plan(
     options: Options,
-    settings: ScanSettings,
     inputs: list[StoragePath],
+    parts: list[Part],
     manifest_bytes: int,
     executors: Executors,
     earlier_cuts: int,
-) -> tuple[PoolExecutor, Plan]:
+    settings: ScanSettings,
+) -> tuple[ComparingPool, Plan]:
     dataset = settings.reading.dataset
-    if options.cuts is None:
-        parts = find.parts_of(inputs, settings.reading)
-    else:
-        parts = find.parts_of_cuts(options.cuts, settings.reading)
     planner, manifest = read_manifest(
         executors,
         inputs,
@@ -151,7 +186,8 @@ def read_and_plan(
         manifest = trust_stored(planner, settings, manifest, stored)
     if options.moved_audio:
         stored = follow_moves(planner, dataset, manifest, stored)
-    return planner, make_plan(planner, settings, manifest, stored)
+    pool = ComparingPool(executors, planner, settings, pool_request(options).workers)
+    return pool, plan_by_stamps(pool, manifest, stored)
 
 
 def summarize(
@@ -161,7 +197,7 @@ def summarize(
     header = settings.header
     frames = tally.computed_seconds / header.frame_shift if header.frame_shift else tally.computed
     return Summary(
-        dataset=settings.reading.dataset.url,
+        dataset=str(settings.reading.dataset),
         cuts=tally.kept + tally.rejected,
         computed=tally.computed,
         reused=tally.kept - tally.computed,
@@ -176,6 +212,8 @@ def summarize(
         rejects=dict(tally.rejects.most_common()),
         stage_seconds=dict(work.stage_seconds),
         backends=sorted(work.backends),
+        unreachable=tally.unreachable.total(),
+        unreachable_example=unreachable_example(tally),
         removed=final.audit.removed,
         filters=dict(tally.filtered),
         warnings=dict(tally.warnings),

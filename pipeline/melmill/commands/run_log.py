@@ -6,6 +6,7 @@ from collections import deque
 from contextlib import suppress
 
 from melmill.storage import StoragePath
+from melmill.words import for_terminal
 
 FIRST_LINES = 5000
 LAST_LINES = 5000
@@ -34,7 +35,7 @@ class RunLog(logging.Handler):
         self.save()
 
     def emit(self, record: logging.LogRecord) -> None:
-        (self.first if self.count < FIRST_LINES else self.last).append(self.format(record))
+        (self.first if self.count < FIRST_LINES else self.last).append(for_terminal(self.format(record)))
         self.count += 1
         if time.monotonic() - self.saved > SAVE_SECONDS:
             self.save()

@@ -50,7 +50,7 @@ class RunSession(ExitStack):
         self.earlier_cuts = info.get("totals", {}).get("cuts", 0)
         if self.may_replace:
             return
-        earlier = Header.from_mapping(info) if info else self.folder.header_of_shards()
+        earlier = self.folder.header()
         if earlier and (changes := differences(earlier, self.header, self.kind)) and self.folder.has_shards():
             listed = "".join(f"  {change}\n" for change in changes)
             raise Refused(
@@ -61,7 +61,7 @@ class RunSession(ExitStack):
     def lock(self) -> Claim:
         self.claim = self.enter_context(claim(self.folder.place))
         self.admit()
-        self.folder.sweep()
+        self.claim.sweep()
         return self.claim
 
     def begin(self) -> Claim:
@@ -100,12 +100,16 @@ class RunSession(ExitStack):
             outcome = "failed" if isinstance(error, Exception) else "stopped"
             log.error(outcome, exc_info=error)
             with suppress(OSError):
-                self.folder.sweep()
+                self.sweep()
                 self.note(outcome, error=explain(error))
+
+    def sweep(self) -> None:
+        if self.claim:
+            self.claim.sweep()
 
     def finish(self, summary: Summary) -> None:
         log.info(summary)
-        self.folder.sweep()
+        self.sweep()
         self.note("published", **asdict(summary))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from melmill.commands.summary import reject_lines
+from melmill.commands.summary import reject_lines, stray_rows_note
 from melmill.dataset.folder import KEPT, Folder
 from melmill.errors import Damaged, Refused, explain
 from melmill.storage import StoragePath
@@ -25,6 +25,16 @@ def rejects_by_reason(folder: Folder) -> dict[str, int]:
     return dict(counts.most_common())
 
 
+def published_shards(folder: Folder) -> set[str]:
+    place = folder.place / "index.parquet"
+    try:
+        with place.random_access() as source:
+            batches = pq.ParquetFile(source, read_dictionary=["shard"]).iter_batches(columns=["shard"])
+            return {name for batch in batches for name in batch["shard"].unique().to_pylist()}
+    except (OSError, ValueError) as error:
+        raise Damaged(f"cannot read {place}: {explain(error)}. `melmill run` rebuilds it.") from error
+
+
 def status(dataset: str) -> dict[str, Any]:
     folder = Folder(StoragePath.of(dataset))
     info = folder.info()
@@ -33,8 +43,10 @@ def status(dataset: str) -> dict[str, Any]:
         raise Refused(f"{folder.place} is not a melmill dataset: it has no readable dataset.json")
     published = "totals" in info
     unpublished = [size for name, size in shards.items() if folder.is_unpublished(name, info)]
+    missing = sorted(published_shards(folder) - shards.keys()) if published else []
     return {
-        "dataset": folder.place.url,
+        "ok": not missing and not folder.damaged() & shards.keys(),
+        "dataset": str(folder.place),
         "published": published,
         **{key: info[key] for key in ("features", "encoding", "num_features", "frame_shift")},
         **info.get("totals", {}),
@@ -43,6 +55,7 @@ def status(dataset: str) -> dict[str, Any]:
         "unpublished_bytes": sum(unpublished),
         "kept_bytes": sum(folder.shards(KEPT).values()),
         "damaged_shards": len(folder.damaged() & shards.keys()),
+        "missing_shards": missing,
         "rejects": rejects_by_reason(folder) if published else {},
         "runs": folder.runs(RUNS_SHOWN),
     }
@@ -54,6 +67,7 @@ def describe(state: dict[str, Any]) -> str:
     storage = f"{counted(state['shards'], 'shard')}, {amount(state['bytes'])}"
     if state["published"]:
         lines[1] = f"{counted(state['cuts'], 'cut')}, {in_hours(state['audio_hours'])}"
+    if state.get("superseded_bytes"):
         storage += f"; {amount(state['superseded_bytes'])} superseded"
     if state["unpublished_bytes"]:
         storage += f"; {amount(state['unpublished_bytes'])} from an unfinished run"
@@ -62,6 +76,12 @@ def describe(state: dict[str, Any]) -> str:
     if state["damaged_shards"]:
         storage += f"; {state['damaged_shards']:,} damaged"
     lines += [*reject_lines(state["rejects"]), storage]
+    if state.get("stray_rows") or state.get("superseded_bytes"):
+        lines.append(stray_rows_note(state.get("stray_rows")))
+    if missing := state["missing_shards"]:
+        lines.append(
+            f"Missing: {counted(len(missing), 'shard')}, such as {missing[0]}. `melmill run` heals that."
+        )
     for run in state["runs"]:
         line = f"run {run['run']}, {run['started']}: {run['outcome']}"
         if "computed" in run:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from melmill.errors import REASONS
 from melmill.words import amount, clock, counted, in_hours
 
+EQUAL_AUDIO = "A run first decodes the changed files, and reuses the cuts whose samples are the same."
 HOW_TO_LOAD = (
     "To train with Lhotse: melmill.open(DATASET).cuts(), "
     "or `import melmill.lhotse` before loading cuts.jsonl.gz."
@@ -35,6 +36,9 @@ class Summary:
     warnings: dict[str, int] = field(default_factory=dict)  # about cuts that are stored
     executor: str | None = None  # that computed them
     device: str | None = None  # "cpu" or "cuda", if anything was computed
+    unreachable: int = 0  # These are among `reused`: their audio is missing or unreadable.
+    unreachable_example: str | None = None  # The reason, the file and the message for one of them.
+    stray_rows: int = 0  # With `leave_shards`, so many rows in shards/ are unpublished or under old ids.
 
     def __str__(self) -> str:
         counts = f"{self.computed:,} {'to compute' if self.dry_run else 'computed'}"
@@ -46,16 +50,28 @@ class Summary:
             for cause, part in self.why.items():
                 lines.append(f"  {cause}: {counted(int(part['cuts']), 'cut')}, {in_hours(part['hours'])}")
         lines += reject_lines(self.rejects)
+        if self.unreachable:
+            lines.append(
+                f"  unreachable: the audio of {counted(self.unreachable, 'cut')} cannot be reached "
+                f"({self.unreachable_example}). Those stay published with their stored features. "
+                "Restore the audio, or pass --trust-stored."
+            )
         lines += [f"  filtered, {step}: {count:,}" for step, count in self.filters.items()]
         lines += [f"  warning, {counted(count, 'cut')}: {text}" for text, count in self.warnings.items()]
         if self.removed:
             verb = "would remove" if self.dry_run else "removed"
             lines.append(f"  {verb} {counted(self.removed, 'cut')} published before")
+        if self.stray_rows:
+            lines.append(f"  {stray_rows_note(self.stray_rows)}")
         return "\n".join([*lines, *self.ending()])
 
     def ending(self) -> list[str]:
         if self.dry_run:
-            return [f"Would add about {amount(self.expected_bytes)} to {self.dataset}. Nothing was written."]
+            may_be_less = self.why.keys() & {"audio changed", "source changed"}
+            return [
+                *([EQUAL_AUDIO] if may_be_less else []),
+                f"Would add about {amount(self.expected_bytes)} to {self.dataset}. Nothing was written.",
+            ]
         text = f"Published {self.dataset} in {clock(self.seconds)}"
         text += f", {self.computed_hours * 3600 / self.seconds:,.0f}x real time." if self.computed else "."
         if self.rejected:
@@ -71,3 +87,11 @@ def reject_lines(rejects: dict[str, int]) -> list[str]:
 
 def remedy(reason: str) -> str:
     return REASONS[reason].remedy if reason in REASONS else ""
+
+
+def stray_rows_note(count: int | None) -> str:
+    how_many = f" ({count:,})" if count else ""
+    return (
+        f"shards/ holds unpublished rows or old ids{how_many}, which a plain Parquet reader would see. "
+        "A run without --leave-shards sorts them out."
+    )

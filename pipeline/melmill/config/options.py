@@ -18,7 +18,7 @@ from melmill.executors.pools import Bounds
 from melmill.extractors.base import DERIVED, Extractor, Placement
 from melmill.extractors.kaldi import Fbank
 from melmill.steps.base import Step
-from melmill.storage import StoragePath
+from melmill.storage import StoragePath, choose_endpoint
 from melmill.validation import convert, flatten, option_types, plain, unknown, updated
 
 
@@ -70,6 +70,7 @@ class Options:
     allow_code: bool = False
     max_rejects: Annotated[str, like(r"\d{1,12}|\d{1,3}(\.\d+)?%", "a count, or a share such as 0.1%")] = "0"
     replace: bool = False
+    leave_shards: bool = False
     dry_run: bool = False
     quiet: bool = False
     chunk_size: Annotated[int, Meta(ge=1, description="1 or more")] | None = None
@@ -112,8 +113,11 @@ def resolve(given: Mapping[str, Any]) -> Options:
         plain(key): value for key, value in given.items() if value is not None and not is_empty_list(value)
     }
     cuts = given.pop("inputs") if is_cuts(given.get("inputs")) else None
+    for key in "inputs", "output", "audio_root", "config", "features", "drop_overlap":
+        for path in given[key] if isinstance(given.get(key), list | tuple) else [given.get(key)]:
+            if isinstance(path, str):
+                choose_endpoint(path)
     layers = [given]
-    # A config cannot allow itself to run code.
     flags = [convert(given.get(key, False), bool, key) for key in ("allow_code", "allow_commands")]
     allows_code = any(flags) or features.names_code(given.get("features"))
     if "config" in given:
@@ -165,6 +169,10 @@ def read_config(place: StoragePath) -> dict[str, Any]:
     saved = {plain(key): value for key, value in mapping.items() if value is not None}
     if "type" in saved or "feature_type" in saved:  # a definition alone
         return {"features": place.url}
+    # A config may come from a stranger. It cannot allow itself to run code, or send the keys to a cluster.
+    saved = {key: value for key, value in saved.items() if key not in ("allow_code", "allow_commands")}
+    if plain(saved.get("address", "auto")) not in ("auto", "local"):
+        raise Refused(f"{place}: a config cannot name a cluster. Pass --address, or set RAY_ADDRESS.")
     # A definition file lies beside its config. Corpus paths start from where the command is run.
     name = saved.get("features")
     if isinstance(name, str) and "." in name and "\0" not in name and (place.parent / name).exists():

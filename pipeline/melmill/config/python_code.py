@@ -33,8 +33,10 @@ def from_options(options: dict[str, Any]) -> Python:
     with users_code(f"load python:{target}", Refused):
         kind = find_class(target)
         saved = json.loads(options.pop("config", "null"))
-        rate = options.pop("sampling_rate", None) if saved is not None else None
-        options.pop("digest", None)
+        rate = None
+        if saved is not None:
+            rate = options.pop("sampling_rate", None)
+            options = {key: value for key, value in options.items() if key not in ("digest", "code")}
         if issubclass(kind, Extractor):
             return of_ours(updated(kind(), dict(flatten(saved or {})) | options))
         config = saved or default_config(kind)
@@ -159,11 +161,13 @@ def definition(
     inner: Extractor, kind: type, config: dict[str, Any], attributes: dict | None = None
 ) -> Python:
     """Without a config, an instance's plain attributes are its options."""
+    digest = source_digest(kind, {} if config else attributes or {})
     return Python(
         target=f"{kind.__module__}:{kind.__qualname__}",
         config=json.dumps(config, sort_keys=True, default=spell),
         sampling_rate=inner.output.sampling_rate,
-        digest=source_digest(kind, {} if config else attributes or {}),
+        digest=digest,
+        code=digest,
         pickled=cloudpickle.dumps(inner),
         search_path=tuple(map(os.path.abspath, sys.path)),
     )

@@ -1,5 +1,6 @@
 """A hash of a class's code, with its bases and with what it uses of their own modules."""
 
+import ast
 import hashlib
 import inspect
 from collections.abc import Iterator
@@ -25,12 +26,14 @@ def collect(member: Any, parts: dict[str, str]) -> None:
         return
     functions = list(functions_of(member))
     try:
-        parts[name] = inspect.getsource(member)
-    except (OSError, TypeError):  # typed in a notebook or at a prompt
+        parts[name] = without_comments(inspect.getsource(member))
+    except (OSError, TypeError, SyntaxError):  # typed in a notebook or at a prompt
         constants = [
             (key, value) for key, value in vars(member).items() if is_constant(value) and key[:2] != "__"
         ]
-        parts[name] = repr([constants, [(one.__defaults__, *bytecode(one.__code__)) for one in functions]])
+        parts[name] = repr(
+            [constants, [(one.__defaults__, *bytecode(one.__code__, one.__doc__)) for one in functions]]
+        )
     for function in functions:
         for used in names_in(function.__code__) & function.__globals__.keys():
             value = function.__globals__[used]
@@ -38,6 +41,15 @@ def collect(member: Any, parts: dict[str, str]) -> None:
                 collect(value, parts)
             elif is_constant(value) and not used.startswith("__"):
                 parts[f"{member.__module__}.{used}"] = f"{used} = {value!r}"
+
+
+def without_comments(source: str) -> str:
+    """Returns the code in a standard layout, without its comments and docstrings."""
+    tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return ast.unparse(tree)
 
 
 def is_constant(value: Any) -> bool:
@@ -59,10 +71,10 @@ def names_in(code: CodeType) -> set[str]:
     )
 
 
-def bytecode(code: CodeType) -> Iterator[Any]:
+def bytecode(code: CodeType, docstring: str | None = None) -> Iterator[Any]:
     yield code.co_code, code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from bytecode(constant)
-        else:
+        elif constant not in (None, docstring):
             yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant

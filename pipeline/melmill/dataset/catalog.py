@@ -10,13 +10,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from melmill.dataset.folder import KEPT, SHARDS, Folder
-from melmill.dataset.schema import ENTRY, FIRST_ENTRY, FIRST_STATS
+from melmill.dataset.schema import ENTRY, FIRST_ENTRY, SECOND_ENTRY
 from melmill.dataset.shard import Shard, survey
 from melmill.errors import SHORTAGES
 from melmill.partitions import runs_of
 from melmill.storage import StoragePath
 
-SCHEMA = pa.schema({"name": pa.string(), "size": pa.int64(), "rows": pa.binary(), "sums": pa.binary()})
+SCHEMA = pa.schema({"name": pa.string(), "size": pa.int64(), "stored": pa.binary(), "sums": pa.binary()})
+# Each release has its own name for the column of a shard's entries.
+ENTRY_COLUMNS = {"entries": FIRST_ENTRY, "rows": SECOND_ENTRY, "stored": ENTRY}
 SHARDS_PER_GROUP = 32
 UNREADABLE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
 
@@ -38,13 +40,13 @@ class CatalogPart:
     unusable: list[Listed] = field(default_factory=list)
 
 
-def list_shards(folder: Folder) -> list[Listed]:
+def list_shards(folder: Folder, subfolders: Iterable[str] = (KEPT, SHARDS)) -> list[Listed]:
     """Oldest first."""
     damaged = folder.damaged()
     wrong = folder.wrong_rows()
     cached = cached_shards(folder.place)
     found = {}
-    for subfolder in KEPT, SHARDS:  # a shard that has been published again is in both
+    for subfolder in subfolders:  # A kill can leave a shard in both.
         for name, size in folder.shards(subfolder).items():
             group, cached_size = cached.get(name, (None, size))
             is_damaged = name in damaged or size != cached_size
@@ -108,14 +110,15 @@ def read_cache(dataset: StoragePath, groups: list[int]) -> Iterator[Shard]:
 
 
 def entries_in(row: dict[str, bytes]) -> np.ndarray:
-    if "rows" in row:
-        return np.frombuffer(row["rows"], ENTRY)
-    older = np.frombuffer(row["entries"], FIRST_ENTRY)
-    entries = np.zeros(len(older), ENTRY)
-    for name, *_ in FIRST_ENTRY.descr[:-1]:
-        entries[name] = older[name]
+    (column,) = row.keys() & ENTRY_COLUMNS.keys()
+    saved = np.frombuffer(row[column], ENTRY_COLUMNS[column])
+    if saved.dtype == ENTRY:
+        return saved
+    entries = np.zeros(len(saved), ENTRY)
+    for name in set(saved.dtype.names or ()) - {"audio_stats"}:
+        entries[name] = saved[name]
     entries["audio_stats"] = np.nan
-    entries["audio_stats"][:, : len(FIRST_STATS)] = older["audio_stats"]
+    entries["audio_stats"][:, : saved["audio_stats"].shape[1]] = saved["audio_stats"]
     return entries
 
 

@@ -15,7 +15,7 @@ from melmill.storage import NOT_ATOMIC, SCRATCH, StoragePath
 SHARD = re.compile(r"(\d{6,})(c?)-[0-9a-f]{16}\.parquet")
 RUN = re.compile(r"(\d{6,})\.json")
 SHARDS = "shards"
-KEPT = "kept"  # shards of rows that are not published, and that `compact` did not drop
+KEPT = "kept"  # It has the rows that are not published, until `compact` drops them.
 HARMLESS = {".lock", "locks", ".DS_Store", "lost+found"}
 
 
@@ -62,6 +62,10 @@ class Folder:
         """The size of each shard, oldest first. Other files there are not ours to read or delete."""
         listing = (self.place / folder).children()
         return {name: info.size for name, info in listing.items() if SHARD.fullmatch(name)}
+
+    def header(self) -> Header | None:
+        info = self.info()
+        return Header.from_mapping(info) if info else self.header_of_shards()
 
     def header_of_shards(self) -> Header | None:
         """That of the newest shard that can be read, for when dataset.json is lost."""
@@ -122,7 +126,7 @@ class Folder:
     def sweep(self) -> None:
         """Removes the scratch files of runs that were killed. Call it under the lock."""
         if not self.place.remote or self.place.url.startswith(NOT_ATOMIC):
-            for folder in self.place, *(self.place / name for name in (SHARDS, KEPT, "runs", "probes")):
+            for folder in self.place, *(self.place / name for name in (SHARDS, KEPT, "runs")):
                 for name in filter(SCRATCH.fullmatch, folder.children()):
                     (folder / name).delete()
 

@@ -1,18 +1,17 @@
-"""Finds rows through index.parquet: by cut id, or by checksum once `compact` has moved them."""
+"""Finds rows through index.parquet: by cut id, or by checksum."""
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from melmill.dataset import rows
 from melmill.dataset.rows import Address
-from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, Header, Layout, hash_id, read_columns
-from melmill.errors import Damaged, Outdated, Refused, explain
+from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, Header, hash_id, read_columns
+from melmill.errors import Damaged, Refused, explain
 from melmill.storage import StoragePath
 
 
@@ -88,46 +87,3 @@ def in_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def matches(lookup: tuple[np.ndarray, np.ndarray], key: int) -> np.ndarray:
     keys, order = lookup
     return order[keys.searchsorted(np.uint64(key)) : keys.searchsorted(np.uint64(key), "right")]
-
-
-@lru_cache(4)
-def current_index(dataset: StoragePath, stamp: tuple) -> Index:
-    return Index.load(dataset)
-
-
-def read_row(dataset: StoragePath, layout: Layout, address: Address) -> np.ndarray:
-    try:
-        return rows.read_stored(dataset, layout, address)
-    except Damaged:
-        info = (dataset / "index.parquet").info()
-        if not info.is_file:
-            raise
-        index = current_index(dataset, (info.size, info.mtime_ns))
-        for row in matches(index.by_checksum, address.checksum)[:1]:
-            return rows.read_stored(dataset, layout, index.address(row))
-        if address.shard not in index.shard_names and not (dataset / f"shards/{address.shard}").exists():
-            raise Outdated(
-                f"{dataset} has been compacted since it was opened, and no longer holds this version of the "
-                "cut. Reopen the dataset, or load its cuts.jsonl.gz again."
-            ) from None
-        raise
-
-
-def read_frames(
-    dataset: StoragePath,
-    layout: Layout,
-    addresses: Sequence[Address],
-    start: int = 0,
-    stop: int | None = None,
-) -> np.ndarray:
-    """Frames `start:stop` of one cut, decoding only the rows that hold them."""
-    start, stop, _ = slice(start, stop).indices(sum(address.frames for address in addresses))
-    parts = []
-    first = 0
-    for address in addresses:
-        if first < stop and start < first + address.frames:
-            parts.append(read_row(dataset, layout, address)[max(0, start - first) : stop - first])
-        first += address.frames
-    if len(parts) != 1:
-        parts = [np.concatenate([np.empty((0, layout.dim), layout.dtype), *parts])]
-    return rows.to_features(parts[0], layout)

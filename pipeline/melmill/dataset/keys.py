@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from melmill.cuts import Cut, count_samples, dumps
-from melmill.dataset.index import read_frames
+from melmill.dataset.frames import read_frames
 from melmill.dataset.rows import Address
 from melmill.dataset.schema import Header, Layout
 from melmill.storage import StoragePath
@@ -21,6 +21,11 @@ class Key(NamedTuple):
     layout: Layout
     frames: int  # that Lhotse expects
     addresses: list[Address]
+
+
+def keeps_own_frames(lhotse_type: str) -> bool:
+    """Returns whether no extractor of Lhotse's sets the rule for how many frames such features have."""
+    return lhotse_type in ("melmill-log-magnitude", "melmill-linear", "melmill-unmixable")
 
 
 def format_key(layout: Layout, frames: int, addresses: Iterable[tuple]) -> str:

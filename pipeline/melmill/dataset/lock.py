@@ -7,6 +7,7 @@ lease from this same machine is a dead one's, which spares the wait after a kill
 
 import fcntl
 import os
+import re
 import socket
 import threading
 import time
@@ -17,11 +18,14 @@ from dataclasses import dataclass
 
 import xxhash
 
+from melmill.dataset.folder import KEPT, SHARDS, Folder
 from melmill.errors import Failed, Refused
 from melmill.storage import StoragePath
 
 RENEWAL_SECONDS = 3.0
 LEASE_SECONDS = 20.0
+LEASE = re.compile(r"([0-9a-f]{8}-)?[0-9a-f]{32}")  # Other files in locks/ are not ours.
+WRITTEN_THROUGH = (SHARDS, KEPT, "runs", "locks", ".lock")
 
 
 @dataclass(frozen=True)
@@ -34,14 +38,29 @@ class Claim:
         if not self.lease.exists():
             raise Failed(f"this command stalled, and another took over {self.dataset}: nothing was published")
 
+    def sweep(self) -> None:
+        """Removes the scratch files of killed runs. Once the lease is lost, they may be another run's."""
+        if self.lease.exists():
+            Folder(self.dataset).sweep()
+
 
 def busy(dataset: StoragePath) -> Refused:
     return Refused(f"another melmill command is writing to {dataset}: wait for it to end")
 
 
+def refuse_links(dataset: StoragePath) -> None:
+    for place in (dataset / name for name in WRITTEN_THROUGH):
+        if not dataset.remote and os.path.islink(place.url):
+            raise Refused(
+                f"{place} is a link, so melmill would change files outside the dataset. Replace it with a "
+                "copy. To keep a dataset on another disk, move all of it, and link to its folder."
+            )
+
+
 @contextmanager
 def claim(dataset: StoragePath) -> Iterator[Claim]:
     """Write a lease, then look for others. Of two that start together, at least one sees the other."""
+    refuse_links(dataset)
     with ExitStack() as stack:
         machine = "" if dataset.remote else stack.enter_context(local_lock(dataset))
         lease = dataset / f"locks/{machine}{uuid.uuid4().hex}"
@@ -102,7 +121,9 @@ def outwait_others(dataset: StoragePath, mine: StoragePath, machine: str) -> Non
     """Times are the store's own, so the machines' clocks need not agree."""
     first_seen: dict[str, int] = {}
     while True:
-        others = {name: info.mtime_ns for name, info in mine.parent.children().items() if name[0] != "."}
+        others = {
+            name: info.mtime_ns for name, info in mine.parent.children().items() if LEASE.fullmatch(name)
+        }
         now = others.pop(mine.name, None)
         if now is None and mine.exists():
             raise Failed(f"the listing of {mine.parent} lags behind its files, so it cannot be locked")

@@ -31,13 +31,16 @@ class ColumnChunk(NamedTuple):
     values: int
 
 
-def page(values: np.ndarray) -> tuple[bytes, bytes]:
-    """The head and the values. Floats stay plain, as DuckDB cannot read float16 byte-split."""
-    encoding = DELTA_BINARY_PACKED if values.dtype == np.int16 else PLAIN
-    body = delta(values) if encoding == DELTA_BINARY_PACKED else values.tobytes()
-    details, levels = description(values.size, encoding)
-    size = NEXT_I32 + encode(I32, len(levels) + len(body))
-    return b"".join((PAGE_TYPE, size, size, details, levels)), body
+def encode_values(values: np.ndarray) -> bytes:
+    """Returns a page's body. Floats stay plain, as DuckDB cannot read float16 byte-split."""
+    return delta(values) if values.dtype == np.int16 else values.tobytes()
+
+
+def head(dtype: np.dtype, count: int, body_size: int) -> bytes:
+    """Returns what precedes the body of a page with `count` values."""
+    details, levels = description(count, DELTA_BINARY_PACKED if dtype == np.int16 else PLAIN)
+    size = NEXT_I32 + encode(I32, len(levels) + body_size)
+    return b"".join((PAGE_TYPE, size, size, details, levels))
 
 
 @lru_cache(4096)

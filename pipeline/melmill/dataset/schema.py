@@ -40,7 +40,7 @@ FIRST_ENTRY = np.dtype(
         ("audio_stats", "<f4", len(FIRST_STATS)),
     ]
 )
-ENTRY = np.dtype(
+SECOND_ENTRY = np.dtype(
     [
         *FIRST_ENTRY.descr[:-1],
         ("audio_stats", "<f4", len(AUDIO_STATS)),
@@ -48,6 +48,10 @@ ENTRY = np.dtype(
         ("has_all_columns", "?"),
     ]
 )
+# These tell whether a row's audio is still the same. Both are 0 in the rows of melmill 0.1 and 0.2.
+# They lie in a shard's footer, so that old and new shards have the same columns.
+EVIDENCE = np.dtype([("change_mark", "<u8"), ("samples_hash", "<u8")])
+ENTRY = np.dtype([*SECOND_ENTRY.descr, *EVIDENCE.descr])
 COLUMNS = {
     "id": pa.string(),
     "fingerprint": pa.string(),
@@ -126,6 +130,7 @@ class Header:
     lhotse_type: str = ""  # the extractor with which Lhotse mixes them
     padding: Padding = Padding()
     field: str | None = None  # the custom field that the rows are attached as, in place of the features
+    revision: str = ""  # It is set when the same definition has come to give other numbers.
 
     @property
     def layout(self) -> Layout:

@@ -7,6 +7,7 @@ reader that kept that place fetches one cut with one ranged read, and never open
 import base64
 import json
 import os
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -16,12 +17,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from melmill.dataset import pages, schema
-from melmill.dataset.schema import AUDIO_STATS, COLUMNS, ENTRY, METADATA, ORIGIN, PAGE, Header
+from melmill.dataset import cmvn, pages, schema
+from melmill.dataset.schema import AUDIO_STATS, COLUMNS, ENTRY, EVIDENCE, METADATA, ORIGIN, PAGE, Header
 from melmill.storage import StoragePath
 
 GROUP_VALUES = 4_000_000
-PAGES, SUMS = "melmill.pages", "melmill.sums"
+PAGES, SUMS, EVIDENCE_KEY = "melmill.pages", "melmill.sums", "melmill.evidence"
 LEAF = "features.list.element"
 
 
@@ -31,6 +32,18 @@ class Shard:
     size: int
     entries: np.ndarray
     sums: np.ndarray  # [2, dim]: of all its values, and of their squares
+
+    def sums_of(
+        self, is_chosen: np.ndarray, read: Callable[[np.void], np.ndarray], step: float
+    ) -> np.ndarray:
+        """Returns the sums of some rows. It reads those rows or, if they are fewer, the others."""
+        frames = self.entries["frames"]
+        subtracts = frames[~is_chosen].sum() < frames[is_chosen].sum()
+        total = np.zeros_like(self.sums)
+        for entry in self.entries[~is_chosen if subtracts else is_chosen]:
+            total += cmvn.sums_of(read(entry))
+        total *= [[step], [step**2]]
+        return self.sums - total if subtracts else total
 
 
 class ShardWriter:
@@ -43,7 +56,7 @@ class ShardWriter:
         self.schema = schema.shard_schema(self.layout)
         self.metadata = {METADATA.decode(): json.dumps(header.to_mapping() | notes)}
         self.sums = np.zeros((2, self.layout.dim))
-        self.pages: list[bytes] = []  # each row's head, then its values
+        self.pages: list[bytes | memoryview] = []  # each row's head, then its values
         self.chunks: list[pages.ColumnChunk] = []
         self.rows: list[dict[str, Any]] = []
         self.entries: list[np.ndarray] = []
@@ -80,10 +93,15 @@ class ShardWriter:
         row["num_frames"], row["num_features"] = values.shape
         row["step"] = self.layout.step
         row["checksum"] = schema.checksum(values)
-        self.rows.append(row)
-        self.pages += pages.page(values)
         self.sums += sums
-        self.waiting += values.size
+        self.add_page(row, pages.encode_values(values))
+
+    def add_page(self, row: dict[str, Any], body: bytes | memoryview) -> None:
+        """Adds a row whose values are encoded already. The caller adds their sums to `self.sums`."""
+        count = row["num_frames"] * self.layout.dim
+        self.rows.append(row)
+        self.pages += pages.head(self.layout.dtype, count, len(body)), body
+        self.waiting += count
         if self.waiting >= GROUP_VALUES:
             self.flush()
 
@@ -100,7 +118,8 @@ class ShardWriter:
         table = pa.Table.from_pylist(self.rows, pa.schema(COLUMNS))
         empty = pa.array([[]] * len(table), self.schema[0].type)
         self.writer.write_table(table.add_column(0, self.schema[0], empty))
-        self.entries.append(to_entries(table, len(self.entries), places))
+        evidence = np.array([(row["change_mark"], row["samples_hash"]) for row in self.rows], EVIDENCE)
+        self.entries.append(to_entries(table, len(self.entries), places, evidence))
         if self.waiting >= GROUP_VALUES and not self.folder.remote:  # the disk works while we compute
             self.syncs.append(self.syncer.submit(os.fsync, self.file.fileno()))
         self.rows = []
@@ -123,7 +142,8 @@ class ShardWriter:
             return None
         entries = np.concatenate(self.entries)
         sums = self.sums * [[self.layout.step], [self.layout.step**2]]
-        packed = {PAGES: entries["page"].tobytes(), SUMS: sums.tobytes()}
+        evidence = entries[["change_mark", "samples_hash"]].astype(EVIDENCE)
+        packed = {PAGES: entries["page"].tobytes(), SUMS: sums.tobytes(), EVIDENCE_KEY: evidence.tobytes()}
         self.writer.add_key_value_metadata(
             self.metadata | {k: base64.b64encode(v) for k, v in packed.items()}
         )
@@ -139,7 +159,7 @@ class ShardWriter:
         return Shard(name, size, entries, sums)
 
 
-def to_entries(table: pa.Table, row_group: int, places: np.ndarray) -> np.ndarray:
+def to_entries(table: pa.Table, row_group: int, places: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     entries = np.zeros(len(table), ENTRY)
     entries["fingerprint"] = schema.from_hex(table["fingerprint"].to_pylist())
     entries["id"] = list(map(schema.hash_id, table["id"].to_pylist()))
@@ -152,6 +172,8 @@ def to_entries(table: pa.Table, row_group: int, places: np.ndarray) -> np.ndarra
     entries["audio_stats"] = np.column_stack([table[name].to_numpy() for name in AUDIO_STATS])
     entries["audio_hash"] = table["audio_hash"].to_numpy()
     entries["has_all_columns"] = True
+    if len(evidence):
+        entries[["change_mark", "samples_hash"]] = evidence
     return entries
 
 
@@ -162,7 +184,9 @@ def survey(place: StoragePath) -> Shard:
         metadata = file.metadata.metadata
         table = schema.read_columns(file, list(COLUMNS))
         Header.from_mapping(json.loads(metadata[METADATA]))
-        entries = to_entries(table, 0, np.frombuffer(base64.b64decode(metadata[PAGES.encode()]), PAGE))
+        places = np.frombuffer(base64.b64decode(metadata[PAGES.encode()]), PAGE)
+        evidence = np.frombuffer(base64.b64decode(metadata.get(EVIDENCE_KEY.encode(), b"")), EVIDENCE)
+        entries = to_entries(table, 0, places, evidence)
         entries["has_all_columns"] = COLUMNS.keys() <= set(file.schema_arrow.names)
         sizes = np.array([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
         entries["row_group"] = np.repeat(np.arange(len(sizes)), sizes)

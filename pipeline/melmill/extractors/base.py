@@ -137,6 +137,10 @@ class Extractor:
         """With what it learns from the files that its options name."""
         return self
 
+    def continuing(self, earlier: Mapping[str, Any]) -> "Extractor":
+        """Returns this definition as it must be written to go on with a dataset that has these options."""
+        return self
+
     def __getstate__(self) -> dict[str, Any]:
         """Without cached tables, which are large and quick to make."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

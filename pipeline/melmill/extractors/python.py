@@ -2,9 +2,9 @@
 
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,20 +31,28 @@ class Python(Extractor):
 
     name = "python"
     about = ""
-    unhashed = ("target",)
+    unhashed = ("target", "code")
 
     target: str = ""  # MODULE:CLASS
     config: str = "{}"  # as JSON
     sampling_rate: int = 0
-    digest: str = ""  # of the class's source
+    digest: str = ""  # It stands for the class's code in the fingerprint.
+    code: str = ""  # The hash of that code without its comments. In a new dataset, the two are equal.
     # These two reach the workers, and not the header.
     pickled: bytes = b""
     search_path: tuple[str, ...] = ()
 
     def options(self) -> dict[str, Any]:
         return {"type": self.name} | {
-            key: getattr(self, key) for key in ("target", "config", "sampling_rate", "digest")
+            key: getattr(self, key) for key in ("target", "config", "sampling_rate", "digest", "code")
         }
+
+    def continuing(self, earlier: Mapping[str, Any]) -> "Python":
+        """Melmill 0.2 hashed the comments too. Its digest is kept, and a few stored rows are checked."""
+        is_same_code = (
+            earlier["code"] == self.code if "code" in earlier else earlier.get("target") == self.target
+        )
+        return replace(self, digest=earlier["digest"]) if is_same_code else self
 
     def __repr__(self) -> str:
         return f"Python({self.options()})"

@@ -5,12 +5,13 @@ import tarfile
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from melmill.audio.stamps import stamp
+from melmill.audio.stamps import outwait_second, stamp
 from melmill.errors import REASONS, Refused, Reject
 from melmill.inputs.audio_files import AUDIO
 from melmill.inputs.base import Input
 from melmill.inputs.probe_file import Probe, remembered
 from melmill.inputs.probes import Prober, Recording, stamp_of, to_recording
+from melmill.secret_urls import without_secrets
 from melmill.sources import Source
 from melmill.storage import StoragePath
 from melmill.words import printable
@@ -45,18 +46,21 @@ def is_audio(name: str) -> bool:
 
 def read_archive(path: str, prober: Prober) -> Archive:
     settings = prober.settings
-    prefix = os.fsencode(path) + b"\0member\0"
+    prefix = os.fsencode(without_secrets(path)) + b"\0member\0"
     known = sorted(remembered(settings.dataset, settings.token, prefix), key=lambda probe: probe.offset)
     # The probe with no name stands for the whole: it counts the members, and says what is wrong at the end.
     whole = next((probe for probe in known if probe.key == prefix), None)
     current = [probe for probe in known if whole and probe.stamp == whole.stamp]
-    if not whole or len(current) != whole.samples + 1 or not settings.trust_stored:
-        if isinstance(found := stamp(path), Reject):
-            return Archive(
-                path, {}, found, tuple(os.fsdecode(one.key[len(prefix) :]) for one in current if one != whole)
-            )
+    is_known = whole is not None and len(current) == whole.samples + 1
+    if not (is_known and settings.trust_stored):
+        found = stamp(path)
+        outwait_second([found])
         has_faults = any(probe.reason for probe in current)
-        if not whole or len(current) != whole.samples + 1 or whole.stamp != stamp_of([found], has_faults):
+        if isinstance(found, Reject):
+            # With its last known members, published cuts can outlast a disk that is not mounted.
+            if not is_known:
+                return Archive(path, {}, found)
+        elif not (whole and is_known) or whole.stamp != stamp_of([found], has_faults):
             current = list(survey(StoragePath(path), prefix))
             has_faults = any(probe.reason for probe in current)
             current = [probe._replace(stamp=stamp_of([found], has_faults)) for probe in current]

@@ -11,6 +11,7 @@ from melmill.inputs import archives, records
 from melmill.inputs.base import BadLine, Format, Input, Item, Part, ReadSettings, skipped
 from melmill.inputs.lines import file_parts
 from melmill.inputs.probes import SECONDS_EACH, Prober, Recording
+from melmill.secret_urls import without_secrets
 from melmill.storage import StoragePath
 
 SPAN_KEYS = ("audio_filepath", "offset", "duration")
@@ -58,7 +59,9 @@ def seconds_in(item: Item, key: str) -> float | None:
 
 
 def name_of(path: str, manifest: StoragePath) -> str:
-    relative = path.replace("\\", "/").removeprefix((manifest.parent / "").url).removeprefix("./")
+    relative = (
+        without_secrets(path).replace("\\", "/").removeprefix(str(manifest.parent / "")).removeprefix("./")
+    )
     return records.without_suffix(relative).lstrip("/")
 
 

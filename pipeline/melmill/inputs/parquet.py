@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from melmill.audio.cells import AudioColumn, audio_column, batches_of, is_bytes, leaf_of, open_parquet
-from melmill.errors import SHORTAGES, Refused, Reject, explain
+from melmill.errors import SHORTAGES, Failed, Refused, Reject, explain
 from melmill.inputs import records
 from melmill.inputs.base import Chunk, Format, Input, Item, Part, ReadSettings, no_cut, to_chunks
 from melmill.inputs.probes import Prober
@@ -41,6 +41,8 @@ def chunks(place: StoragePath, name: str, settings: ReadSettings) -> Iterator[Ch
     except (OSError, ValueError, pa.ArrowException) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None) in SHORTAGES:
             raise
+        if isinstance(error, OSError) and (error.errno or place.remote):  # The file itself may be sound.
+            raise Failed(f"cannot read {place}: {explain(error)}. What was published is intact.") from error
         message = f"the rest of this file cannot be read, so it may be cut off: {explain(error)}"
         yield from to_chunks(label, [(1, no_cut(name, Reject("unreadable", message, place.url)))], 1)
 

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from melmill.dataset.catalog import UNREADABLE
 from melmill.partitions import Executor, Handle, Many, Routed, call, count_partitions
+from melmill.secret_urls import without_secrets
 from melmill.storage import StoragePath
 from melmill.tables import column, joined
 
@@ -150,6 +151,10 @@ def merge(dataset: StoragePath, low: bytes, high: bytes, learned: Iterable[pa.Ta
     keys = table["key"].combine_chunks()
     is_newest = np.ones(len(keys), bool)  # the sort is stable
     is_newest[1:] = pc.not_equal(keys[1:], keys[:-1]).to_numpy(zero_copy_only=False)
+    # Melmill 0.2 kept signed URLs as they were.
+    for row in np.flatnonzero(pc.match_substring_regex(keys, "://.*[?@]").to_numpy(zero_copy_only=False)):
+        path = os.fsdecode(keys[row].as_py().partition(b"\0")[0])
+        is_newest[row] &= without_secrets(path) == path
     return table.filter(is_newest)
 
 

@@ -13,6 +13,7 @@ from melmill.audio.stamps import stamp_all
 from melmill.errors import REASONS, Reject
 from melmill.inputs.base import ReadSettings
 from melmill.inputs.probe_file import SCHEMA, Probe, recall
+from melmill.secret_urls import without_secrets
 from melmill.sources import Source
 from melmill.tables import from_records
 from melmill.version import VERSION
@@ -24,7 +25,7 @@ Recording = dict[str, Any]
 
 
 def key_of(source: Source) -> bytes:
-    return b"\0".join(map(os.fsencode, (source.target, source.kind, *source.details)))
+    return b"\0".join(map(os.fsencode, (without_secrets(source.target), source.kind, *source.details)))
 
 
 def stamp_of(stamps: list[Any], is_reject: bool) -> int:
@@ -56,7 +57,8 @@ class Prober:
             own = [stamps[path] for path in files[source]]
             probe = known.get(key_of(source))
             if failure := next((stamp for stamp in own if isinstance(stamp, Reject)), None):
-                found[source] = failure
+                # With its last known length, a published cut can outlast a disk that is not mounted.
+                found[source] = probe if probe and not probe.reason else failure
             elif probe and probe.stamp == stamp_of(own, probe.reason is not None):
                 found[source] = probe
             else:

@@ -10,6 +10,7 @@ from melmill.cuts import Cut, count_samples
 from melmill.errors import Refused, Reject
 from melmill.inputs.base import Columns, no_cut, whole_cut
 from melmill.inputs.probes import Recording
+from melmill.secret_urls import without_secrets
 from melmill.sources import Source, resolve
 from melmill.storage import StoragePath, is_url
 from melmill.validation import plain
@@ -123,7 +124,8 @@ def to_cut(
 
 
 def without_suffix(path: str) -> str:
-    return posixpath.splitext(path)[0]
+    """Of a URL, the secrets go first, as a dot in one of them would otherwise hide it."""
+    return posixpath.splitext(without_secrets(path))[0]
 
 
 def find_audio(path: str, folders: Sequence[StoragePath]) -> Source:

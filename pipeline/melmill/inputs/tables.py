@@ -14,6 +14,7 @@ from melmill.inputs import audio_files, records, splits
 from melmill.inputs.base import Chunk, Format, Input, Item, Part, ReadSettings, to_chunks
 from melmill.inputs.lines import SUFFIXES, opened, read_items
 from melmill.inputs.probes import SECONDS_EACH, Prober
+from melmill.secret_urls import without_secrets
 from melmill.sources import Source
 from melmill.storage import StoragePath
 
@@ -124,7 +125,7 @@ def chunks(given: Input, settings: ReadSettings) -> Iterator[Chunk]:
             source = records.find_audio(path, [*folders, settings.root]).target if path else ""
             name = path.replace("\\", "/").removeprefix("./")
             if given.root:
-                name = source.removeprefix((given.root / "").url)
+                name = without_secrets(source).removeprefix((given.root / "").url)
                 listed.add(source)
                 if given.audio_split and splits.split_of(name) != given.audio_split:
                     continue

@@ -20,7 +20,7 @@ from melmill.audio.reader import SourceReader
 from melmill.audio.whole import load_link
 from melmill.errors import Reject
 from melmill.lhotse_internals import open_urls_with, read_from_memory
-from melmill.sources import LINK, Source
+from melmill.sources import LINK, WITHHELD, Source, refuse_withheld
 from melmill.storage import StoragePath
 from melmill_kernels.spec import as_float
 
@@ -76,6 +76,8 @@ class ArrayReader(FeaturesReader):
     def read(
         self, key: str, left_offset_frames: int = 0, right_offset_frames: int | None = None
     ) -> np.ndarray:
+        if key == WITHHELD:
+            refuse_withheld()
         kind, name, rest = key.split("/", 2)
         if kind == "field":
             cut = cuts.to_lhotse(json.loads(rest))
@@ -88,6 +90,10 @@ class ArrayReader(FeaturesReader):
             if kind == "bytes"
             else bytes_of(Source("range", self.path, tuple(rest.split("/"))))
         )
+        if name == arrays.PICKLED:
+            return arrays.from_pickle(data)[left_offset_frames:right_offset_frames]
+        if name not in ("memory_npy", "memory_lilcom"):
+            raise ValueError(f"melmill does not read arrays of the type {name!r}")
         return read_from_memory(name, data, left_offset_frames, right_offset_frames)
 
 

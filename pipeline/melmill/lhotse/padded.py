@@ -9,6 +9,7 @@ from lhotse.dataset import PrecomputedFeatures
 
 from melmill.dataset.folder import Folder
 from melmill.dataset.schema import Header
+from melmill.storage import StoragePath
 
 
 class PaddedFeatures(PrecomputedFeatures):
@@ -16,7 +17,9 @@ class PaddedFeatures(PrecomputedFeatures):
 
     def __init__(self, dataset: str | os.PathLike[str], pad_to: int | None = None) -> None:
         super().__init__()
-        self._padding = Header.from_mapping(Folder.published(os.fspath(dataset)).info() or {}).padding
+        self._padding = Header.from_mapping(
+            Folder.published(StoragePath.typed(dataset).url).info() or {}
+        ).padding
         self._pad_to = pad_to
 
     def __call__(self, cuts: Any, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:

@@ -15,14 +15,14 @@ from melmill.partitions import Executor, Handle, Routed, call
 from melmill.planning import stored as stored_rows
 from melmill.planning.join import by_column, is_open, join_partitions, oldest_first
 from melmill.planning.manifest import Manifest
-from melmill.planning.outcomes import is_missing
+from melmill.planning.outcomes import is_away, is_missing
 from melmill.planning.rows import TRAIT_COLUMNS, is_first, per_cut, place_in_section, section_of, where
 from melmill.planning.stored import Stored
 from melmill.storage import StoragePath
 from melmill.tables import column, is_set, joined, look_up, with_columns
 
 Tables = Iterable[pa.Table]
-COMPARED = ("id_hash", "fingerprint_high", *TRAIT_COLUMNS)
+COMPARED = ("id_hash", "fingerprint_high", "change_mark", *TRAIT_COLUMNS)
 
 
 class Cause(IntEnum):
@@ -48,6 +48,8 @@ class Audit:
     cuts: np.ndarray  # missing, by `Cause`
     seconds: np.ndarray
     removed: int  # published now, and not in the next publication
+    shared_ids: int = 0  # They are published now and are in the manifest, whatever becomes of them.
+    lost: int = 0  # They are published now, and nothing is known of them but that their audio is away.
     duplicate_ids: int = 0
     duplicates: list[Duplicate] = field(default_factory=list)  # the first of each partition
 
@@ -79,6 +81,8 @@ def audit(
         cuts=np.sum([part.cuts for part in parts], axis=0),
         seconds=np.sum([part.seconds for part in parts], axis=0),
         removed=sum(part.removed for part in parts),
+        shared_ids=sum(part.shared_ids for part in parts),
+        lost=sum(part.lost for part in parts),
     )
 
 
@@ -87,11 +91,13 @@ def route_cuts(count: int, section: pa.Table, outcome: pa.Table) -> Routed:
     missing = is_missing(outcome)
     cuts = with_columns(
         section.select(["position", "id", *COMPARED]).filter(firsts),
+        is_filtered=is_set(section, "filtered_by")[firsts],
+        is_lost=(is_away(outcome) & (column(section, "content") == 0))[firsts],
         is_kept=is_open(outcome)[firsts],
         is_missing=per_cut(section, missing) > 0,
         missing_seconds=per_cut(section, missing * column(section, "seconds")),
     )
-    return by_column("id_hash", count, cuts.filter(~is_set(section, "filtered_by")[firsts]))
+    return by_column("id_hash", count, cuts)
 
 
 def route_held(count: int, number: int, part: CatalogPart) -> Routed:
@@ -111,12 +117,15 @@ def audit_ids(cut_tables: Tables, held_tables: Tables, published_tables: Tables)
     )
     missing = cuts.filter(cuts["is_missing"])
     found = causes(missing, oldest_first(held_tables))
+    was_published = look_up(column(cuts, "id_hash"), published) >= 0
     result = Audit(
         cuts=np.bincount(found, minlength=len(Cause)),
         seconds=np.bincount(found, column(missing, "missing_seconds"), len(Cause)),
         removed=int((look_up(published, kept) < 0).sum()),
+        shared_ids=int(was_published.sum()),
+        lost=int((was_published & column(cuts, "is_lost")).sum()),
     )
-    find_duplicates(cuts, result)
+    find_duplicates(cuts.filter(~column(cuts, "is_filtered")), result)
     return result
 
 
@@ -130,6 +139,7 @@ def causes(missing: pa.Table, held: pa.Table) -> np.ndarray:
 
     found = np.full(len(missing), Cause.NEW, np.int64)
     found[known] = Cause.PARTLY_STORED
+    found[differ("change_mark")] = Cause.AUDIO_CHANGED
     found[differ("fingerprint_high")] = Cause.DEFINITION_CHANGED
     for cause, name in reversed(list(enumerate(TRAIT_COLUMNS, Cause.SOURCE_CHANGED))):  # the first one counts
         found[differ(name)] = cause

@@ -70,8 +70,6 @@ def stamp(settings: ScanSettings, fingerprinter: Fingerprinter, all_audio: set[A
 def tabulate(settings: ScanSettings, candidate: Candidate) -> list[Row]:
     line, name, shown, audio, span, start, length, text, is_streamable = candidate
     hashes = audio.hasher(span)
-    if audio.failure:
-        return [rejected(line, name, audio.failure)._replace(**hashes._asdict())]
     row = Row(
         id=name,
         id_hash=hash_id(name),
@@ -89,6 +87,7 @@ def tabulate(settings: ScanSettings, candidate: Candidate) -> list[Row]:
         span_trait=hashes.span_trait,
         channel_trait=hashes.channel_trait,
         transforms_trait=hashes.transforms_trait,
+        change_mark=hashes.change_mark,
         former_content=hashes.former_content,
         seconds=length.seconds,
         cost=audio.cost.per_cut + length.seconds * audio.cost.per_second,
@@ -98,6 +97,10 @@ def tabulate(settings: ScanSettings, candidate: Candidate) -> list[Row]:
         boundary=audio.boundary,
         is_piped=audio.is_piped,
     )
+    if failure := audio.failure:  # The rest of the row lets a cut that is published stay so.
+        row = row._replace(
+            reason=failure.reason, message=printable(failure.message), source=printable(failure.source)
+        )
     is_one_row = length.frames <= settings.extractor.row_frames
     return [row] if is_one_row else divided(settings, row, length.frames, is_streamable)
 

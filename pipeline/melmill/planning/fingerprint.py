@@ -16,6 +16,7 @@ from melmill.errors import Refused, Reject
 from melmill.extractors.base import Extractor, as_json
 from melmill.planning.moves import Moves
 from melmill.planning.settings import ScanSettings
+from melmill.secret_urls import without_secrets
 from melmill.sources import IN_A_FILE, Source
 from melmill.validation import flatten
 
@@ -49,6 +50,16 @@ def identity(kind: type[Extractor], options: dict[str, Any]) -> dict[str, Any]:
         return found
 
     return telling({key: options[key] for key in options if key not in kind.unhashed}, as_json(kind()))
+
+
+def definition_hash(extractor: Extractor, header: Header) -> str:
+    kind = [
+        identity(type(extractor), extractor.options()),
+        header.encoding,
+        header.step,
+        extractor.row_frames,
+    ]
+    return xxhash.xxh3_128_hexdigest(json.dumps(kind, sort_keys=True).encode())
 
 
 def differences(earlier: Header, now: Header, kind: type[Extractor]) -> list[str]:
@@ -85,6 +96,7 @@ class Hashes(NamedTuple):
     span_trait: int
     channel_trait: int
     transforms_trait: int
+    change_mark: int
     former_content: int
 
 
@@ -94,17 +106,14 @@ class Fingerprinter:
         self.root = settings.reading.root
         self.moves = Moves(settings.moved_audio)
         self.rate = settings.header.sampling_rate
-        extractor = settings.extractor
-        self.is_seeded = extractor.is_seeded
-        definition = identity(type(extractor), extractor.options())
-        kind = [definition, settings.header.encoding, settings.header.step, extractor.row_frames]
-        self.salt = xxhash.xxh3_128_hexdigest(json.dumps(kind, sort_keys=True).encode())
+        self.is_seeded = settings.extractor.is_seeded
+        self.salt = definition_hash(settings.extractor, settings.header) + settings.header.revision
 
     def ingredients(self, cut: Cut) -> Ingredients:
         found = Ingredients()
         self.add_cut(cut, found, 0)
         if self.is_seeded:
-            found.transforms.append(["dither", str(cut["id"])])
+            found.transforms.append(["dither", without_secrets(str(cut["id"]))])
         return found
 
     def add_cut(self, cut: Cut, found: Ingredients, depth: int) -> None:
@@ -173,12 +182,12 @@ class Fingerprinter:
             if path.startswith("/") and ("/." in path or "//" in path):
                 path = os.path.normpath(path)
             tag = {"file": "", "range": "/tar:", "cell": "/cell:"}[source.kind]
-            found.sources.append(path + tag + ":".join(source.details))
+            found.sources.append(without_secrets(path) + tag + ":".join(source.details))
         elif source.kind == "command":
             if not self.settings.reading.allow_commands:
                 raise Refused("its audio comes from a shell command: pass --allow-commands if you trust it")
             found.files += files_in_command(source.target, self.root)
-            found.sources.append(f"command {source.target}")
+            found.sources.append(f"command {without_secrets(source.target)}")
         elif source.kind == "bytes":
             found.sources.append(f"memory {xxhash.xxh3_128_hexdigest(source.target.encode())}")
         elif source.kind == "cut":
@@ -197,14 +206,15 @@ class Hasher:
 
     def __init__(self, found: Ingredients, stamps: list[Stamp], salt: str, moves: Moves) -> None:
         sources = ascii(found.sources).encode()
-        audio = ascii(stamps).encode()
-        sizes = ascii([size for size, _ in stamps]).encode()
+        audio = ascii([(stamp.size, stamp.modified) for stamp in stamps]).encode()
+        sizes = ascii([stamp.size for stamp in stamps]).encode()
         channels = ascii(found.channels).encode()
         transforms = ascii(found.transforms).encode()
         self.source_trait = xxhash.xxh32_intdigest(sources)
         self.audio_trait = xxhash.xxh32_intdigest(audio)
         self.channel_trait = xxhash.xxh32_intdigest(channels)
         self.transforms_trait = xxhash.xxh32_intdigest(transforms)
+        self.change_mark = xxhash.xxh3_64_intdigest(ascii([stamp.changed for stamp in stamps]).encode()) or 1
         # Each long hash is of its own head, the span and the tail.
         self.whole_head = sources + audio + sizes
         self.content_head = sources + sizes
@@ -227,10 +237,11 @@ class Hasher:
             span_trait=xxhash.xxh32_intdigest(span_text),
             channel_trait=self.channel_trait,
             transforms_trait=self.transforms_trait,
+            change_mark=self.change_mark,
             former_content=xxhash.xxh3_64_intdigest(self.former_head + rest) if self.former_head else content,
         )
 
 
 def source_trait(path: str) -> int:
     """Of a cut that is made from just this file."""
-    return xxhash.xxh32_intdigest(ascii([path]).encode())
+    return xxhash.xxh32_intdigest(ascii([without_secrets(path)]).encode())

@@ -12,8 +12,9 @@ from melmill.partitions import Executor, Many, Routed, count_partitions
 from melmill.planning import stored as stored_rows
 from melmill.planning.manifest import Manifest
 from melmill.planning.rows import FINGERPRINT, IDENTITY, section_of
+from melmill.planning.settings import Marks
 from melmill.planning.stored import ADDRESS, BYTES_PER_ROW, Stored
-from melmill.tables import column, hash_ranges, is_set, joined, key_of, look_up, mixed, numbered, with_columns
+from melmill.tables import column, hash_ranges, is_set, joined, key_of, pair_off, with_columns
 
 WANTED = ("position", "id_hash", "first_frame", "former_content", *IDENTITY)
 
@@ -57,41 +58,47 @@ def oldest_first(tables: Iterable[pa.Table]) -> pa.Table:
     return held.take(np.argsort(column(held, "age"), kind="stable"))
 
 
-def pair(wanted: pa.Table, held: pa.Table) -> np.ndarray:
+def pair(wanted: pa.Table, held: pa.Table, marks: Marks = Marks.MUST_MATCH) -> np.ndarray:
     """For each wanted row, the number of a held one, or -1. No two get the same one."""
-    wanted_keys = key_of(wanted, *FINGERPRINT, "first_frame")
-    held_keys = key_of(held, *FINGERPRINT, "first_frame")
-    # A cut's own row first.
-    paired = look_up(mixed(wanted_keys, column(wanted, "id_hash")), mixed(held_keys, column(held, "id_hash")))
-    # Then, for a cut that was renamed, any row with its fingerprint.
-    waiting = np.flatnonzero(paired < 0)
-    free = unclaimed(paired, len(held))
-    found = look_up(numbered(wanted_keys[waiting]), numbered(held_keys[free]))
-    paired[waiting[found >= 0]] = free[found[found >= 0]]
+    paired = np.full(len(wanted), -1)
+
+    def pair_on(names: tuple[str, ...], among: np.ndarray | bool = True) -> None:
+        # A cut's own row comes first. A cut that was renamed then takes any row that fits.
+        for key_names in (*names, "id_hash"), names:
+            if len(waiting := np.flatnonzero(paired < 0)):
+                newest_first = np.flatnonzero(is_unclaimed(paired, len(held)) & among)[::-1]
+                found = pair_off(key_of(wanted, *key_names)[waiting], key_of(held, *key_names)[newest_first])
+                paired[waiting[found >= 0]] = newest_first[found[found >= 0]]
+
+    pair_on((*FINGERPRINT, "first_frame", "change_mark"))
+    if marks != Marks.MUST_MATCH:
+        pair_on((*FINGERPRINT, "first_frame"), marks == Marks.IGNORED or column(held, "change_mark") == 0)
     for half in FINGERPRINT:  # the keys have 64 bits, and a fingerprint 128
         rows = np.flatnonzero(paired >= 0)
         paired[rows[column(held, half)[paired[rows]] != column(wanted, half)[rows]]] = -1
     return paired
 
 
-def unclaimed(paired: np.ndarray, count: int) -> np.ndarray:
+def is_unclaimed(paired: np.ndarray, count: int) -> np.ndarray:
     is_free = np.ones(count, bool)
     is_free[paired[paired >= 0]] = False
-    return np.flatnonzero(is_free)
+    return is_free
 
 
-def route_placements(wanted_tables: Iterable[pa.Table], held_tables: Iterable[pa.Table]) -> Routed:
+def route_placements(
+    marks: Marks, wanted_tables: Iterable[pa.Table], held_tables: Iterable[pa.Table]
+) -> Routed:
     wanted = joined(wanted_tables)
     held = oldest_first(held_tables)
-    paired = pair(wanted, held)
+    paired = pair(wanted, held, marks)
     positions = column(wanted, "position")[paired >= 0]
     return with_columns(held.select(ADDRESS).take(paired[paired >= 0]), position=positions), section_of(
         positions
     )
 
 
-def place(executor: Executor, manifest: Manifest, stored: Stored) -> list[Many]:
+def place(executor: Executor, manifest: Manifest, stored: Stored, marks: Marks) -> list[Many]:
     """For each section, the `position` and stored `ADDRESS` of those of its rows that have one."""
     return executor.exchange(
-        route_placements, len(manifest.sections), *by_content(executor, manifest, stored)
+        partial(route_placements, marks), len(manifest.sections), *by_content(executor, manifest, stored)
     )

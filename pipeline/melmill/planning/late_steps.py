@@ -16,7 +16,7 @@ from melmill.planning.rows import cut_numbers, is_first, per_cut, place_in_secti
 from melmill.steps.base import OrderingStep, StoredStep
 from melmill.tables import column, hash_ranges, joined, with_columns
 
-UNMEASURED = "stored by melmill 0.1, so judged by its simpler measures, and matched by its features"
+UNMEASURED = "stored by melmill 0.1 and not measured since, as the audio was not read"
 
 
 def reorder(executor: Executor, manifest: Manifest, step: OrderingStep) -> Manifest:

@@ -1,7 +1,6 @@
 """`--moved-audio`: gives stored rows the fingerprints that their cuts have at the audio's new place."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,12 +9,12 @@ import pyarrow as pa
 from melmill.dataset.catalog import CatalogPart
 from melmill.partitions import Executor, Routed
 from melmill.planning import stored as stored_rows
-from melmill.planning.join import by_column, join_partitions, oldest_first, pair, route_wanted, unclaimed
+from melmill.planning.join import by_column, is_unclaimed, join_partitions, oldest_first, pair, route_wanted
 from melmill.planning.manifest import Manifest
-from melmill.planning.rows import IDENTITY, fingerprints_of, origins_of
+from melmill.planning.rows import IDENTITY
 from melmill.planning.stored import Stored
 from melmill.storage import StoragePath
-from melmill.tables import column, joined, key_of, look_up, numbered, with_columns
+from melmill.tables import column, joined, key_of, look_up, pair_off, with_columns
 
 Tables = Iterable[pa.Table]
 
@@ -28,7 +27,7 @@ def follow_moves(executor: Executor, dataset: StoragePath, manifest: Manifest, s
     moved = executor.exchange(partial(route_moved, count), count, wanted, held)
     free = executor.exchange(partial(route_free, count), count, wanted, held)
     changes = executor.exchange(route_changes, len(stored.parts), moved, free)
-    return stored._replace(parts=executor.map(relabel, stored.parts, changes))
+    return stored._replace(parts=executor.map(stored_rows.relabel, stored.parts, changes))
 
 
 def route_held(count: int, number: int, part: CatalogPart, published: Tables) -> Routed:
@@ -48,7 +47,9 @@ def route_moved(count: int, wanted_tables: Tables, held_tables: Tables) -> Route
 
 def route_free(count: int, wanted_tables: Tables, held_tables: Tables) -> Routed:
     held = oldest_first(held_tables)
-    return by_column("content", count, held.take(unclaimed(pair(joined(wanted_tables), held), len(held))))
+    return by_column(
+        "content", count, held.filter(is_unclaimed(pair(joined(wanted_tables), held), len(held)))
+    )
 
 
 def route_changes(moved_tables: Tables, free_tables: Tables) -> Routed:
@@ -56,26 +57,9 @@ def route_changes(moved_tables: Tables, free_tables: Tables) -> Routed:
     free = joined(free_tables)
     # Of a file's versions, the published one was the last to be seen under the old path.
     free = free.take(np.lexsort((column(free, "age"), column(free, "is_published")))[::-1])
-    found = look_up(
-        numbered(key_of(moved, "former_content", "first_frame")),
-        numbered(key_of(free, "content", "first_frame")),
-    )
+    found = pair_off(key_of(moved, "former_content", "first_frame"), key_of(free, "content", "first_frame"))
     taken = free.take(found[found >= 0])
     changes = with_columns(
         moved.select(IDENTITY).filter(found >= 0), shard=taken["shard"], offset=taken["offset"]
     )
     return changes, column(taken, "part")
-
-
-def relabel(part: CatalogPart, change_tables: Tables) -> CatalogPart:
-    by_shard = stored_rows.group_by_shard(joined(change_tables))
-    shards = []
-    for listed, shard in part.shards:
-        if (changes := by_shard.get(shard.name)) is not None:
-            entries = shard.entries.copy()
-            rows = entries["page"]["offset"].searchsorted(column(changes, "offset"))
-            entries["fingerprint"][rows] = fingerprints_of(changes)
-            entries["origin"][rows] = origins_of(changes)
-            shard = replace(shard, entries=entries)
-        shards.append((listed, shard))
-    return replace(part, shards=shards)

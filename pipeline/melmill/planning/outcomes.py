@@ -7,14 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from melmill.dataset import schema
 from melmill.dataset.catalog import UNREADABLE
-from melmill.errors import REASONS, Reject
+from melmill.errors import AUDIO_IS_AWAY, REASONS, Reject
+from melmill.partitions import Routed
 from melmill.planning.join import is_open
-from melmill.planning.rows import FINGERPRINT, cut_numbers, is_first, per_cut, place_in_section
-from melmill.planning.stored import address_keys
+from melmill.planning.rows import (
+    FINGERPRINT,
+    cut_numbers,
+    is_first,
+    per_cut,
+    place_in_section,
+    reject_fingerprints,
+)
+from melmill.planning.stored import ADDRESS, address_keys
 from melmill.storage import StoragePath
 from melmill.tables import column, is_set, joined, key_of, look_up, mixed, with_columns
 from melmill.version import VERSION
@@ -40,13 +49,23 @@ def settle(
 
     `failures` are the workers' rejects, by the position of any of a cut's rows.
     """
-    placements = joined(placement_tables)
-    owners = np.full(len(section), -1)
-    owners[place_in_section(column(placements, "position"))] = np.arange(len(placements))
-    addresses = placements.drop_columns("position").take(pa.array(owners, mask=owners < 0))
-    outcome = with_columns(addresses, **{name: section[name] for name in VERDICT})
+    outcome = with_new_addresses(section, placement_tables)
     rejects = recall_rejects(dataset, section, is_missing(outcome))
     rejects |= zip(place_in_section(np.array(list(failures), np.uint64)).tolist(), failures.values())
+    return with_rejects(section, outcome, rejects)
+
+
+def with_new_addresses(verdicts: pa.Table, placement_tables: Iterable[pa.Table]) -> pa.Table:
+    """Returns an outcome with the `VERDICT` of a section or of its earlier outcome."""
+    placements = joined(placement_tables)
+    owners = np.full(len(verdicts), -1)
+    owners[place_in_section(column(placements, "position"))] = np.arange(len(placements))
+    addresses = placements.drop_columns("position").take(pa.array(owners, mask=owners < 0))
+    return with_columns(addresses, **{name: verdicts[name] for name in VERDICT})
+
+
+def with_rejects(section: pa.Table, outcome: pa.Table, rejects: Mapping[int, Reject]) -> pa.Table:
+    """`rejects` are by the places of rows in the section."""
     verdicts = {
         place: {"reason": reject.reason, "message": reject.message, "source": reject.source}
         for place, reject in rejects.items()
@@ -78,6 +97,17 @@ def is_published(outcome: pa.Table) -> np.ndarray:
     return is_open(outcome) & is_set(outcome, "shard")
 
 
+def route_paired(outcome: pa.Table) -> Routed:
+    """Routes the address of each stored row that a cut has claimed to its part of the catalog."""
+    paired = outcome.select(["part", "shard", "offset"]).filter(is_set(outcome, "shard"))
+    return paired, column(paired, "part")
+
+
+def is_away(rows: pa.Table) -> np.ndarray:
+    """Returns whether each row is rejected only because its audio cannot be reached."""
+    return pc.is_in(rows["reason"], pa.array(AUDIO_IS_AWAY, rows["reason"].type)).to_numpy()
+
+
 def recall_rejects(dataset: StoragePath, section: pa.Table, among: np.ndarray) -> dict[int, Reject]:
     """Rejects again, unopened, the unchanged audio that this version found unusable before."""
     places = np.flatnonzero(among & ~column(section, "is_piped"))
@@ -94,7 +124,7 @@ def recall_rejects(dataset: StoragePath, section: pa.Table, among: np.ndarray) -
     lasting = [name for name, reason in REASONS.items() if reason.lasting]
     earlier = table.filter(np.isin(column(table, "reason"), lasting))
     known = schema.from_hex(earlier["fingerprint"].to_pylist())
-    found = look_up(key_of(section, *FINGERPRINT)[places], mixed(*known.T))
+    found = look_up(mixed(*reject_fingerprints(section).T)[places], mixed(*known.T))
     rows = earlier.drop_columns("fingerprint").take(found[found >= 0]).to_pylist()
     return {place: Reject(**row) for place, row in zip(places[found >= 0].tolist(), rows)}
 
@@ -111,8 +141,10 @@ class Tally:
     missing_cost: float = 0.0
     computed: int = 0  # kept, and missing when the run began
     computed_seconds: float = 0.0
+    old_rows: int = 0  # They are reused, and melmill 0.2 stored them.
     digest: int = 0  # of all that the published files take from the rows
     rejects: Counter[str] = field(default_factory=Counter)
+    unreachable: Counter[str] = field(default_factory=Counter)  # They are kept, although their audio is away.
     filtered: Counter[str] = field(default_factory=Counter)
     warnings: Counter[str] = field(default_factory=Counter)
     examples: dict[str, Example] = field(default_factory=dict)  # by reason
@@ -133,11 +165,14 @@ def tally(section: pa.Table, outcome: pa.Table, first_outcome: pa.Table) -> Tall
     kept = is_open(outcome)
     missing = is_missing(outcome)
     computed = kept & is_missing(first_outcome)
-    rejected = with_columns(outcome.select(VERDICT), id=section["id"]).filter(
-        firsts & is_set(outcome, "reason")
+    named = with_columns(outcome.select(VERDICT), id=section["id"])
+    rejected = named.filter(firsts & is_set(outcome, "reason"))
+    unreachable = with_columns(named, reason=section["unreachable"]).filter(
+        firsts & is_published(outcome) & is_set(section, "unreachable")
     )
-    reasons, first_of_each = np.unique(column(rejected, "reason"), return_index=True)
-    examples = rejected.take(first_of_each).to_pylist()
+    faulty = joined([unreachable, rejected])
+    reasons, first_of_each = np.unique(column(faulty, "reason"), return_index=True)
+    examples = faulty.take(first_of_each).to_pylist()
     return Tally(
         kept=int((kept & firsts).sum()),
         kept_seconds=seconds[kept].sum().item(),
@@ -147,8 +182,10 @@ def tally(section: pa.Table, outcome: pa.Table, first_outcome: pa.Table) -> Tall
         missing_cost=column(section, "cost")[missing].sum(dtype=float).item(),
         computed=int(np.count_nonzero(per_cut(section, computed))),
         computed_seconds=seconds[computed].sum().item(),
+        old_rows=int((column(outcome.select(["samples_hash"]).drop_null(), "samples_hash") == 0).sum()),
         digest=digest_of(section, outcome),
         rejects=count_values(rejected["reason"]),
+        unreachable=count_values(unreachable["reason"]),
         filtered=count_values(outcome["filtered_by"].filter(firsts)),
         warnings=count_values(section["warning"].filter(kept)),
         examples={r: Example(row["id"], row["source"], row["message"]) for r, row in zip(reasons, examples)},
@@ -162,7 +199,7 @@ def count_values(values: pa.ChunkedArray) -> Counter[str]:
 def digest_of(section: pa.Table, outcome: pa.Table) -> int:
     """A sum, so that the order in which sections are added does not matter."""
     published = is_published(outcome)
-    own = key_of(section, "position", "shown_hash", "id_hash", *FINGERPRINT)
+    own = key_of(section, "position", "shown_hash", "id_hash", "change_mark", *FINGERPRINT)
     total = int(
         mixed(own[published], address_keys(outcome.select(["shard", "offset"]).filter(published))).sum()
     )
@@ -171,3 +208,8 @@ def digest_of(section: pa.Table, outcome: pa.Table) -> int:
     rows = zip(*others.filter(left_out).to_pydict().values())
     verdicts = np.array([schema.hash_id(str(row)) for row in rows], np.uint64)
     return (total + int(mixed(own[left_out], verdicts).sum())) & LOW_64
+
+
+def only_addresses(outcome: pa.Table, chosen: np.ndarray) -> pa.Table:
+    """Returns the `ADDRESS` of the chosen rows, and nulls for the others."""
+    return outcome.select(ADDRESS).take(pa.array(np.arange(len(outcome)), mask=~chosen))

@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from melmill.secret_urls import may_hold_secrets
 from melmill.sources import BYTES, LINK
+from melmill.untrusted import may_run_code
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 BYTES_MARK = BYTES.encode()
@@ -43,9 +45,13 @@ class PlainCut(msgspec.Struct, forbid_unknown_fields=True):
     custom: Any = None
 
 
+def needs_a_closer_look(text: bytes) -> bool:
+    return may_hold_secrets(text) or may_run_code(text)
+
+
 def as_plain(value: Any, text: bytes, rate: int) -> PlainCut | None:
     """If it is such a cut, at this rate, and can be published as its own line."""
-    if BYTES_MARK in text:
+    if BYTES_MARK in text or needs_a_closer_look(text):
         return None
     try:
         cut = msgspec.convert(value, PlainCut)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from melmill import cuts
+from melmill import cuts, untrusted
 from melmill.cuts import Cut
 from melmill.dataset.keys import STORAGE_TYPE
 from melmill.errors import Refused, Reject
@@ -12,9 +12,10 @@ from melmill.inputs.base import REJECTED, SKIPPED, Item
 from melmill.lhotse_faults import blaming_the_cut
 from melmill.planning import published_form
 from melmill.planning.moves import Moves
-from melmill.planning.plain_cuts import BYTES_MARK
+from melmill.planning.plain_cuts import BYTES_MARK, needs_a_closer_look
 from melmill.planning.recipe import Dropped, apply_steps
 from melmill.planning.settings import ScanSettings
+from melmill.secret_urls import public_copy
 from melmill.sources import Source, holds_a_cut, resolve
 from melmill.steps.base import Unusable
 
@@ -90,6 +91,8 @@ class Preparer:
         """Most cuts are published as their own line, with features added."""
         if self.changes_cuts or cut["type"] != "MonoCut" or "features" in cut:
             return False
+        if needs_a_closer_look(text):
+            return False
         if not (recording := cut.get("recording")) or not isinstance(cut["channel"], int):
             return False
         check_recording(recording)
@@ -150,9 +153,12 @@ class Preparer:
         except Reject as reject:
             return Unusable(cut["id"], reject)
         text = cuts.dumps(shown)
-        if BYTES_MARK in text:
-            text = cuts.dumps(published_form.with_bytes_as_links(shown))
-        return Prepared(loaded, text, is_as_shown=loaded is shown and BYTES_MARK not in text)
+        published = published_form.with_bytes_as_links(shown) if BYTES_MARK in text else shown
+        if published is not shown or needs_a_closer_look(text):
+            published = untrusted.checked(public_copy(published), self.settings.reading.allow_commands)
+            if published != shown:
+                return Prepared(loaded, cuts.dumps(published))
+        return Prepared(loaded, text, is_as_shown=loaded is shown)
 
     def mono(self, cut: Cut) -> tuple[Cut, Cut]:
         """The cut to load, and the cut to publish."""

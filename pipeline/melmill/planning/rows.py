@@ -11,7 +11,7 @@ from melmill.tables import column
 
 TRAIT_COLUMNS = tuple(f"{trait}_trait" for trait in TRAITS)
 FINGERPRINT = ("fingerprint_high", "fingerprint_low")
-IDENTITY = (*FINGERPRINT, "content", *TRAIT_COLUMNS)
+IDENTITY = (*FINGERPRINT, "content", *TRAIT_COLUMNS, "change_mark")
 # What can be known of a cut without looking at its audio.
 BLIND_TRAITS = ("source_trait", "span_trait", "channel_trait", "transforms_trait")
 # A row's position holds the number of its section above these bits, and its place in the section below.
@@ -35,6 +35,7 @@ class Row(NamedTuple):
     filtered_by: str | None = None  # the step that dropped it
     message: str | None = None  # about either
     warning: str | None = None
+    unreachable: str | None = None  # Why its audio cannot be reached, if it stays published all the same.
     shown: bytes | None = None  # the cut as it is to be published, on its first row
     shown_hash: int = 0
     text: bytes | None = None  # the cut as a worker is to load it, unless `shown` will do
@@ -46,6 +47,7 @@ class Row(NamedTuple):
     span_trait: int = 0
     channel_trait: int = 0
     transforms_trait: int = 0
+    change_mark: int = 0  # A hash of the files' change times. If it differs, the samples are compared.
     former_content: int = 0  # under the paths that the audio was moved from
     first_frame: int = 0
     seconds: float = 0.0
@@ -58,7 +60,9 @@ class Row(NamedTuple):
 
 
 TYPES = {
-    **dict.fromkeys(("id", "source", "reason", "filtered_by", "message", "warning"), pa.large_string()),
+    **dict.fromkeys(
+        ("id", "source", "reason", "filtered_by", "message", "warning", "unreachable"), pa.large_string()
+    ),
     **dict.fromkeys(("shown", "text"), pa.large_binary()),
     **dict.fromkeys(("line", "first_frame", *TRAIT_COLUMNS), pa.uint32()),
     **dict.fromkeys(("seconds", "cost", "start"), pa.float32()),
@@ -111,3 +115,8 @@ def blind_fingerprints(rows: pa.Table) -> np.ndarray:
 
 def where(rows: pa.Table) -> list[str]:
     return [f"{label} {line}" for label, line in zip(rows["label"].to_pylist(), rows["line"].to_pylist())]
+
+
+def reject_fingerprints(rows: pa.Table) -> np.ndarray:
+    """`[rows, 2]`. They stand in rejects.parquet, and change with a file's change time too."""
+    return fingerprints_of(rows) ^ column(rows, "change_mark")[:, None]

@@ -144,7 +144,7 @@ class Scanner:
         needs_text = self.settings.keeps_text and not shown_will_do
         return Candidate(
             line=line,
-            id=str(cut["id"]),
+            id=printable(cut["id"]),
             shown=shown,
             audio=audio,
             span=audio.ingredients.span,

@@ -1,6 +1,7 @@
 """The rows that a dataset already holds, as tables to join with the manifest's."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,10 +11,10 @@ import pyarrow.parquet as pq
 
 from melmill.dataset import catalog
 from melmill.dataset.catalog import UNREADABLE, CatalogPart, Listed
-from melmill.dataset.folder import Folder, run_number
+from melmill.dataset.folder import KEPT, Folder, run_number
 from melmill.dataset.schema import AUDIO_STATS, ENTRY, INDEX, hash_id
 from melmill.partitions import Executor, Handle, Many, Routed, count_partitions, runs_of
-from melmill.planning.rows import TRAIT_COLUMNS
+from melmill.planning.rows import TRAIT_COLUMNS, fingerprints_of, origins_of
 from melmill.storage import StoragePath
 from melmill.tables import column, joined, look_up, mixed, split
 
@@ -30,6 +31,9 @@ ADDRESS = (
     "checksum",
     *AUDIO_STATS,
     "audio_hash",
+    "samples_hash",
+    "in_kept",
+    "stored_id_hash",
 )
 
 
@@ -59,19 +63,24 @@ def with_new_shards(executor: Executor, folder: Folder, stored: Stored) -> Store
 
 
 def rows_of(number: int, part: CatalogPart) -> pa.Table:
-    """Those that may be published. `age` orders them by when they were written."""
+    """Those that may be published. `age` orders them by when they were written, with those in kept/ first."""
     shards = [shard for _, shard in part.shards]
     entries = np.concatenate([np.empty(0, ENTRY), *(shard.entries for shard in shards)])
     owners = np.repeat(np.arange(len(shards)), [len(shard.entries) for shard in shards])
     names = [shard.name for shard in shards]
+    in_kept = np.array([listed.folder == KEPT for listed, _ in part.shards], bool)
     ages = np.array([run_number(name) << 32 | int(name[-24:-16], 16) for name in names], np.uint64)
+    ages[~in_kept] |= np.uint64(1 << 63)
     table = pa.table(
         {
             "fingerprint_high": entries["fingerprint"][:, 0],
             "fingerprint_low": entries["fingerprint"][:, 1],
             "content": entries["origin"]["content"],
             **dict(zip(TRAIT_COLUMNS, entries["origin"]["traits"].T)),
+            # A row from melmill 0.1 has no mark until it has been compared with its audio, and measured.
+            "change_mark": entries["change_mark"] * (entries["audio_hash"] != 0),
             "id_hash": entries["id"],
+            "stored_id_hash": entries["id"],
             "first_frame": entries["first_frame"],
             "age": ages[owners],
             "part": np.full(len(entries), number, np.int32),
@@ -83,11 +92,40 @@ def rows_of(number: int, part: CatalogPart) -> pa.Table:
             "num_frames": entries["frames"],
             "checksum": entries["checksum"],
             "audio_hash": entries["audio_hash"],
+            "samples_hash": entries["samples_hash"],
+            "in_kept": in_kept[owners],
             **dict(zip(AUDIO_STATS, entries["audio_stats"].T)),
         }
     )
     wrong = [~np.isin(shard.entries["page"]["offset"], listed.wrong_rows) for listed, shard in part.shards]
     return table if all(map(np.all, wrong)) else table.filter(np.concatenate(wrong))
+
+
+def relabel(part: CatalogPart, change_tables: Iterable[pa.Table]) -> CatalogPart:
+    """Gives the rows at some addresses a new `IDENTITY`, and new measures where `audio_hash` is not 0."""
+    by_shard = group_by_shard(joined(change_tables))
+    shards = []
+    for listed, shard in part.shards:
+        if (changes := by_shard.get(shard.name)) is not None:
+            shard = replace(shard, entries=relabelled(shard.entries.copy(), changes))
+        shards.append((listed, shard))
+    return replace(part, shards=shards)
+
+
+def relabelled(entries: np.ndarray, changes: pa.Table) -> np.ndarray:
+    rows = entries["page"]["offset"].searchsorted(column(changes, "offset"))
+    entries["fingerprint"][rows] = fingerprints_of(changes)
+    entries["origin"][rows] = origins_of(changes)
+    entries["change_mark"][rows] = column(changes, "change_mark")
+    if "audio_hash" in changes.column_names:
+        is_measured = column(changes, "audio_hash") != 0
+        measured = changes.filter(is_measured)
+        rows = rows[is_measured]
+        entries["audio_stats"][rows] = np.column_stack([column(measured, name) for name in AUDIO_STATS])
+        entries["audio_hash"][rows] = column(measured, "audio_hash")
+        entries["samples_hash"][rows] = column(measured, "samples_hash")
+        entries["has_all_columns"][rows] = False  # The shard's own columns lack these, so it is rewritten.
+    return entries
 
 
 def address_keys(table: pa.Table) -> np.ndarray:

@@ -13,6 +13,7 @@ from melmill.planning.join import by_column
 from melmill.planning.outcomes import is_missing
 from melmill.planning.plan import Plan
 from melmill.planning.rows import IDENTITY, Boundary, cut_numbers, is_first
+from melmill.planning.stored import ADDRESS
 from melmill.tables import column, joined, with_columns
 
 MAX_SHARD_ROWS = 10_000
@@ -105,3 +106,11 @@ def portions(unit: pa.Table, shard_seconds: float) -> list[range]:
     ends = set(elapsed.searchsorted(np.arange(1, count) * elapsed[-1] / count, "right").tolist())
     bounds = sorted({0, *ends, *range(MAX_SHARD_ROWS, len(unit), MAX_SHARD_ROWS), len(unit)})
     return [range(first, end) for first, end in zip(bounds, bounds[1:])]
+
+
+def route_with_addresses(count: int, section: pa.Table, addresses: pa.Table, chosen: np.ndarray) -> Routed:
+    """Routes some rows as `route_missing` does, each with the stored row to compare it with."""
+    stored = addresses.select(ADDRESS).filter(chosen)
+    own = {name: section[name].filter(chosen) for name in ("id", "position")}
+    rows = with_columns(unit_rows(section, chosen), **own, **dict(zip(ADDRESS, stored.columns)))
+    return by_column("file", count, rows)

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from melmill.cuts import Cut, dumps, to_lhotse, transcript
-from melmill.dataset.index import read_frames
+from melmill.cuts import Cut, dumps, to_lhotse
+from melmill.dataset.frames import read_frames
 from melmill.dataset.keys import parse_key, read_field, read_for_lhotse, storage_of, stored_by_melmill
 from melmill.dataset.schema import Layout
 from melmill.errors import Refused
 from melmill.publishing.published import field_of
 from melmill.storage import StoragePath
+from melmill.transcripts import transcript
 from melmill.words import printable
 
 Lists = dict[str, bytes]  # what a part adds to the files that all parts share

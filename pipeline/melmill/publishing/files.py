@@ -67,7 +67,7 @@ def write_files(
             if (dataset / name).exists():
                 write(staged[name], (dataset / name).read())
         digests = {name: StoragePath(staged[name]).digest() for name in NAMES}
-        info = contents.header.to_mapping() | contents.info | {"files": digests}
+        info = contents.header.to_mapping() | contents.info | {"version": VERSION, "files": digests}
         write(staged["dataset.json"], json.dumps(info, indent=1).encode() + b"\n")
         claim.check()
         for name, path in staged.items():

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from melmill.dataset import rows, schema
-from melmill.dataset.catalog import CatalogPart, Listed
-from melmill.dataset.cmvn import sums_of
-from melmill.dataset.folder import KEPT, SHARDS, Folder
-from melmill.dataset.schema import COLUMNS, Header
-from melmill.dataset.shard import Shard, ShardWriter, is_intact, read_notes
-from melmill.errors import Damaged
+from melmill.dataset.catalog import UNREADABLE, CatalogPart, Listed
+from melmill.dataset.copying import PROVENANCE, open_shard
+from melmill.dataset.folder import KEPT, SHARDS, Folder, run_number
+from melmill.dataset.schema import Header
+from melmill.dataset.shard import Shard, ShardWriter, read_notes
+from melmill.errors import Damaged, explain
 from melmill.planning.stored import ADDRESS, group_by_shard, is_among, rows_of
 from melmill.planning.units import MAX_SHARD_ROWS
 from melmill.publishing.away import AwayAudio, is_filtered
@@ -22,7 +20,6 @@ from melmill.storage import StoragePath
 from melmill.tables import column, joined, key_of, look_up, with_columns
 
 HEAL = "Run `melmill verify`, then `melmill run`, and then compact."
-PROVENANCE = ("backend", "resampler", "versions")
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,7 @@ class Compacted(NamedTuple):
     placements: pa.Table  # the `position` and new `ADDRESS` of each published row
     kept_rows: int
     unfinished: list[str]
+    unread: list[str]  # These could not be read, so nobody knows what they hold.
 
 
 def compact_part(
@@ -83,7 +81,7 @@ def compact_part(
     result.shards += [
         merged(settings, [selection], KEPT) for selection in select(part, kept, is_published=False)
     ]
-    return Compacted(result, placements, len(kept), unfinished)
+    return Compacted(result, placements, len(kept), unfinished, [listed.name for listed in part.unusable])
 
 
 def worth_keeping(settings: MergeSettings, spare: pa.Table, live: pa.Table) -> pa.Table:
@@ -144,32 +142,31 @@ def merged(settings: MergeSettings, group: list[Selection], folder: str) -> tupl
     first = group[0]
     if len(group) == 1 and is_exact(first) and first.listed.folder == folder:
         return first.listed, first.shard
-    places = [settings.dataset / one.listed.folder / one.shard.name for one in group]
-    for place in places:
-        if not is_intact(place):  # a copy gets a new hash, which would hide the damage
-            raise Damaged(f"{place} is damaged. {HEAL}")
-    notes = list(map(read_notes, places))
-    header = Header.from_mapping(notes[-1])
+    notes = [notes_of(settings.dataset / one.listed.folder / one.shard.name) for one in group]
     backends = sorted({backend for note in notes for backend in note["backend"].split("; ")})
     provenance = {key: notes[-1].get(key) for key in PROVENANCE} | {"backend": "; ".join(backends)}
-    with ShardWriter(settings.dataset / folder, f"{settings.run:06d}c", header, provenance) as writer:
-        for selection, place in zip(group, places):
-            copy_rows(settings.dataset, selection, place, writer)
+    run = settings.run if folder == SHARDS else run_number(first.shard.name)
+    with ShardWriter(
+        settings.dataset / folder, f"{run:06d}c", Header.from_mapping(notes[-1]), provenance
+    ) as writer:
+        for selection in group:
+            copy_rows(settings.dataset, selection, writer)
         shard = writer.finish()
     assert shard
     return Listed(shard.name, folder, shard.size), shard
 
 
-def copy_rows(dataset: StoragePath, selection: Selection, place: StoragePath, writer: ShardWriter) -> None:
-    with place.random_access() as source:
-        table = schema.read_columns(pq.ParquetFile(source), list(COLUMNS)).take(selection.numbers)
-    if selection.cuts is not None:
-        table = with_columns(table, id=selection.cuts["id"], recording_id=selection.cuts["recording_id"])
-    entries = selection.entries
-    for row, entry, digits in zip(table.to_pylist(), entries, schema.to_hex(entries["fingerprint"])):
-        address = rows.address_of(selection.shard.name, entry)
-        values = rows.read_stored(dataset, writer.layout, address, selection.listed.folder)
-        # The catalog's fingerprint is the newer one, once the audio has moved.
-        writer.add(
-            row | {"fingerprint": digits, "origin": entry["origin"].tobytes()}, values, sums_of(values)
-        )
+def notes_of(place: StoragePath) -> dict[str, Any]:
+    try:
+        return read_notes(place)
+    except UNREADABLE as error:
+        raise Damaged(f"{place} is damaged, or cannot be read: {explain(error)}. {HEAL}") from error
+
+
+def copy_rows(dataset: StoragePath, selection: Selection, writer: ShardWriter) -> None:
+    names = [] if selection.cuts is None else selection.cuts.select(["id", "recording_id"]).to_pylist()
+    try:
+        with open_shard(dataset / selection.listed.folder / selection.shard.name, selection.shard) as source:
+            source.copy_rows(selection.numbers, dict(zip(selection.numbers.tolist(), names)), writer)
+    except Damaged as error:
+        raise Damaged(f"{error}. {HEAL}") from error

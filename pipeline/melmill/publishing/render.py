@@ -10,12 +10,12 @@ import pyarrow as pa
 from melmill import cuts
 from melmill.dataset import keys
 from melmill.dataset.schema import ADDRESS_NUMBERS, FILTERED, INDEX, REJECTS, Header, to_hex
-from melmill.errors import AUDIO_IS_AWAY
-from melmill.planning.outcomes import is_published
-from melmill.planning.rows import blind_fingerprints, fingerprints_of, is_first, where
+from melmill.planning.outcomes import is_away, is_published
+from melmill.planning.rows import blind_fingerprints, fingerprints_of, is_first, reject_fingerprints, where
 from melmill.planning.scan import collector_paused
 from melmill.storage import StoragePath
 from melmill.tables import column, is_set, with_columns
+from melmill.transcripts import transcript
 from melmill.words import printable
 
 BLOCK_CUTS = 50_000
@@ -51,18 +51,18 @@ def blocks_of(rows: pa.Table, chosen: np.ndarray) -> Iterator[pa.Table]:
 def render_block(header: Header, dataset: StoragePath, rows: pa.Table) -> tuple[bytes, pa.Table]:
     addresses = list(zip(*(column(rows, name).tolist() for name in ("shard", *ADDRESS_NUMBERS))))
     bounds = [*np.flatnonzero(is_first(rows)).tolist(), len(rows)]
-    attach_features = keys.FeatureAttacher(header, dataset.url)
+    attach_features = keys.FeatureAttacher(header, str(dataset))
     lines = []
     durations = []
     transcripts = []
     for text, start, stop in zip(rows["shown"].drop_null().to_numpy(), bounds, bounds[1:]):
         cut = cuts.loads(text)
         if header.field:
-            lines.append(keys.attach_field(text, header, dataset.url, addresses[start:stop]))
+            lines.append(keys.attach_field(text, header, str(dataset), addresses[start:stop]))
         else:
             lines.append(attach_features(text, cut, addresses[start:stop]))
         durations += [cut["duration"]] * (stop - start)
-        transcripts += [printable(cuts.transcript(cut))] * (stop - start)
+        transcripts += [printable(transcript(cut))] * (stop - start)
     index = with_columns(
         rows, duration=pa.array(durations, pa.float64()), text=pa.array(transcripts, pa.string())
     )
@@ -75,8 +75,8 @@ def left_out(section: pa.Table, outcome: pa.Table, verdict: str) -> pa.Table:
     if not len(verdicts):
         return verdicts
     rows = section.drop_columns(["shown", "text"]).filter(chosen)
-    is_away = np.isin(column(verdicts, "reason"), AUDIO_IS_AWAY)[:, None]
-    fingerprints = np.where(is_away, blind_fingerprints(rows), fingerprints_of(rows))
+    exact = reject_fingerprints(rows) if verdict == "reason" else fingerprints_of(rows)
+    fingerprints = np.where(is_away(verdicts)[:, None], blind_fingerprints(rows), exact)
     return with_columns(verdicts, id=rows["id"], manifest=where(rows), fingerprint=to_hex(fingerprints))
 
 

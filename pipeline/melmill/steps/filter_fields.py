@@ -6,6 +6,7 @@ from melmill import cuts
 from melmill.errors import Refused
 from melmill.steps.base import Filtered, Flag, Step
 from melmill.steps.conditions import parse_all
+from melmill.transcripts import transcript
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Filter(Step):
 
     def apply(self, cut: Any) -> Iterator[Any]:
         """A field of the supervisions must pass in each."""
-        text = cuts.transcript(cut)
+        text = transcript(cut)
         duration = cuts.duration_of(cut)
         derived = {"text": text, "duration": duration, "characters": len(text), "words": len(text.split())}
         derived["chars_per_second"] = derived["characters_per_second"] = (

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from melmill.dataset.frames import read_frames
 from melmill.dataset.ids import IdIndex
-from melmill.dataset.index import Index, read_frames
+from melmill.dataset.index import Index
 from melmill.storage import StoragePath
 
 # From here on, a cut is looked up on disk, and the index is not held in memory.
@@ -17,8 +18,9 @@ MANY_CUTS = 2_000_000
 class Dataset(Mapping[str, np.ndarray]):
     """The cuts that were published when it was opened, in the manifest's order. Safe to fork and pickle."""
 
-    def __init__(self, dataset: str | os.PathLike[str]) -> None:
-        self._place = StoragePath.of(dataset)
+    def __init__(self, dataset: str | os.PathLike[str], *, allow_commands: bool = False) -> None:
+        self._allows_commands = allow_commands
+        self._place = StoragePath.typed(dataset)
         self._index = IdIndex.open(self._place, MANY_CUTS) or Index.load(self._place, "id", "id_hash")
 
     @property
@@ -61,7 +63,7 @@ class Dataset(Mapping[str, np.ndarray]):
         """A lazy Lhotse `CutSet`, whose features load from this copy of the dataset."""
         from melmill.training.lazy_cuts import lazy_cuts
 
-        return lazy_cuts(self._place, len(self))
+        return lazy_cuts(self._place, len(self), self._allows_commands)
 
     def to_torch(
         self,
@@ -71,14 +73,22 @@ class Dataset(Mapping[str, np.ndarray]):
         rank: int | None = None,
         world_size: int | None = None,
         fields: Sequence[str] = (),
+        even_ranks: bool = True,
     ) -> Any:
-        """An `IterableDataset` of `id`, `features`, `text` and `fields`, by torch.distributed's ranks."""
+        """Returns an `IterableDataset` of `id`, `features`, `text` and the `fields`.
+
+        The cuts are divided among torch.distributed's ranks, unless `rank` and `world_size` say otherwise.
+        With `even_ranks`, a few cuts are repeated so that all ranks get the same number.
+        """
+        from melmill.training.fields import read_table
+        from melmill.training.ranks import Ranks
         from melmill.training.stream import Stream
 
-        return Stream(self._place, shuffle, seed, rank, world_size, fields)
+        index = Index(*read_table(self._place, fields, self._allows_commands))
+        return Stream(self._place, index, shuffle, seed, Ranks(rank, world_size), even_ranks)
 
     def to_ray(self, *, fields: Sequence[str] = ()) -> Any:
         """A Ray Dataset of `id`, `features`, `text` and the `fields`."""
         from melmill.training.ray_dataset import ray_dataset
 
-        return ray_dataset(self._place, fields)
+        return ray_dataset(self._place, fields, self._allows_commands)

@@ -5,11 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from melmill import cuts
+from melmill import cuts, untrusted
+from melmill.dataset.folder import Folder
 from melmill.dataset.index import read_index
 from melmill.dataset.schema import ADDRESS_NUMBERS, INDEX, Header
 from melmill.publishing.published import published_cuts
 from melmill.storage import StoragePath
+from melmill.transcripts import transcript
 from melmill.validation import unknown
 from melmill.words import printable
 
@@ -18,18 +20,22 @@ GIVEN_ANYWAY = ("id", "text", "features")
 BATCH_ROWS = 50_000
 
 
-def read_table(dataset: StoragePath, names: Sequence[str]) -> tuple[Header, pa.Table]:
+def read_table(dataset: StoragePath, names: Sequence[str], allows_commands: bool) -> tuple[Header, pa.Table]:
     """The column `fields` holds each cut's as JSON, after its start and its duration."""
     names = [name for name in ([names] if isinstance(names, str) else names) if name not in GIVEN_ANYWAY]
-    header, table = read_index(dataset, [] if names else COLUMNS)
-    if not names:
+    # In the index of melmill 0.1 and 0.2, a window has the whole recording's text.
+    reads_cuts = bool(names) or "version" not in (Folder(dataset).info() or {})
+    header, table = read_index(dataset, [] if reads_cuts else COLUMNS)
+    if not reads_cuts:
         return header, table.append_column("fields", pa.nulls(len(table), pa.large_binary()))
     schema = pa.schema([*map(INDEX.field, COLUMNS), ("fields", pa.large_binary())])
     tables = []
     rows = []
     known: set[str] = set()
     for one in published_cuts(dataset):
-        fields = cuts.fields_of(one.cut, next(cuts.supervisions_of(one.cut), {}))
+        is_safe = allows_commands or not untrusted.may_run_code(one.text)
+        cut = one.cut if is_safe else untrusted.without_commands(one.cut)
+        fields = cuts.fields_of(cut, next(cuts.supervisions_of(cut), {}))
         known |= fields.keys()
         chosen = cuts.dumps(
             [one.cut["start"], one.cut["duration"], {name: fields.get(name) for name in names}]
@@ -40,7 +46,7 @@ def read_table(dataset: StoragePath, names: Sequence[str]) -> tuple[Header, pa.T
                 dict(
                     zip(
                         schema.names,
-                        (str(one.cut["id"]), printable(cuts.transcript(one.cut)), first, *address, chosen),
+                        (str(one.cut["id"]), printable(transcript(one.cut)), first, *address, chosen),
                     )
                 )
             )

@@ -6,6 +6,7 @@ from typing import Any
 from lhotse import CutSet
 
 import melmill.lhotse  # noqa: F401
+from melmill import untrusted
 from melmill.dataset.keys import storage_of
 from melmill.inputs.base import Item
 from melmill.lhotse.reader import DatasetPath
@@ -15,8 +16,10 @@ from melmill.storage import StoragePath
 
 
 class LazyCuts:
-    def __init__(self, dataset: StoragePath, count: int) -> None:
+    def __init__(self, dataset: StoragePath, count: int, allows_commands: bool) -> None:
+        self.allows_commands = allows_commands
         self.dataset = dataset
+        self.path = dataset / "cuts.jsonl.gz"  # A run looks for this, so as not to overwrite its input.
         self.count = count
 
     def __len__(self) -> int:
@@ -26,9 +29,11 @@ class LazyCuts:
         path = DatasetPath(self.dataset.url)
         for one in published_cuts(self.dataset):
             cut = Item(one.line, one.cut, one.text).exact()
+            if not self.allows_commands and untrusted.may_run_code(one.text):
+                cut = untrusted.without_commands(cut)
             storage_of(cut, one.field)["storage_path"] = path
             yield cut_from_dict(cut)
 
 
-def lazy_cuts(dataset: StoragePath, count: int) -> CutSet:
-    return CutSet(LazyCuts(dataset, count))
+def lazy_cuts(dataset: StoragePath, count: int, allows_commands: bool) -> CutSet:
+    return CutSet(LazyCuts(dataset, count, allows_commands))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from melmill.dataset.index import read_frames
+from melmill.dataset.frames import read_frames
 from melmill.dataset.rows import Address
 from melmill.dataset.schema import ADDRESS_NUMBERS, Layout
 from melmill.executors.ray.datasets import map_blocks
@@ -18,8 +18,8 @@ from melmill.training.fields import load_fields, read_table
 BLOCK_VALUES = 16_000_000
 
 
-def ray_dataset(dataset: StoragePath, fields: Sequence[str]) -> Any:
-    header, table = read_table(dataset, fields)
+def ray_dataset(dataset: StoragePath, fields: Sequence[str], allows_commands: bool) -> Any:
+    header, table = read_table(dataset, fields, allows_commands)
     starts = np.flatnonzero(column(table, "first_frame") == 0)
     values = np.cumsum(column(table, "num_frames"), dtype=np.int64)[starts] * header.num_features
     bounds = [*starts[np.diff(values // BLOCK_VALUES, prepend=-1) > 0], len(table)]

@@ -21,12 +21,6 @@ def make_featurizer(settings: StoreSettings, pulse: Pulse) -> Sink:
     return Featurizer(settings, pulse)
 
 
-def make_checker(settings: StoreSettings, pulse: Pulse) -> Sink:
-    from melmill.workers.checker import Checker
-
-    return Checker(settings, pulse)
-
-
 def with_remarks(receipt: Receipt) -> Receipt:
     if said := printed():
         receipt.remarks.append(said)

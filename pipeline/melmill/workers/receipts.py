@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from melmill.errors import Reject
 
@@ -19,6 +20,9 @@ class Receipt:
     needs_whole_card: bool = False  # Some cuts were left out, as they did not fit in a share of a GPU.
     remarks: list[str] = field(default_factory=list)  # what libraries printed, for the log
     wrong_rows: list[tuple[str, int, str]] = field(default_factory=list)  # `verify`'s: shard, offset, cut id
+    # These two are `Findings`, by position: see planning/lookalikes.py.
+    same_rows: list[int] = field(default_factory=list)
+    measured_rows: dict[int, dict[str, Any] | None] = field(default_factory=dict)
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:

@@ -59,7 +59,7 @@ class UnitDecoder:
         self.unit = unit
         self.failed_sources = failed_sources
         self.pulse = pulse
-        self.columns = unit.select(["cut", "first_frame", "id_hash", "seconds"]).to_pydict()
+        self.columns = unit.select(["cut", "first_frame", "id_hash", "seconds", "change_mark"]).to_pydict()
         texts = dict(zip(self.columns["cut"], column(unit, "text")))
         self.cuts = {position: cuts.audio_only(cuts.loads(text)) for position, text in texts.items()}
         self.sources = {
@@ -134,8 +134,9 @@ class UnitDecoder:
         stats = levels(self.samples, self.rate)._asdict()
         if not math.isfinite(stats["rms"]) and not np.isfinite(self.samples).all():
             raise Reject("not_finite", "the audio holds NaN or infinity")
+        audio_hash = hash_of(as_16_bits(self.samples))
         columns = {
-            "id": str(cut["id"]),
+            "id": printable(cut["id"]),
             "fingerprint": self.fingerprints[row],
             "recording_id": printable(cut["recording"]["id"]) if "recording" in cut else None,
             "start": cut.get("start", 0),
@@ -143,10 +144,16 @@ class UnitDecoder:
             "sampling_rate": self.rate,
             "first_frame": first_frame,
             "origin": self.origins[row].tobytes(),
-            "audio_hash": xxhash.xxh3_64_intdigest(as_16_bits(self.samples).data) or 1,
+            "change_mark": self.columns["change_mark"][row],
+            "audio_hash": audio_hash,
+            "samples_hash": audio_hash if self.samples.dtype == np.int16 else hash_of(self.samples),
             **stats,
         }
         return Piece(row, position, columns, signal)
+
+
+def hash_of(samples: np.ndarray) -> int:
+    return xxhash.xxh3_64_intdigest(np.ascontiguousarray(samples).data) or 1
 
 
 def detached(samples: np.ndarray) -> np.ndarray:

@@ -15,7 +15,8 @@ from melmill.commands.status import RUNS_SHOWN, rejects_by_reason
 from melmill.commands.summary import remedy
 from melmill.dataset import cmvn
 from melmill.dataset.folder import Folder
-from melmill.dataset.index import Index, read_frames
+from melmill.dataset.frames import read_frames
+from melmill.dataset.index import Index
 from melmill.errors import Damaged, Refused
 from melmill.words import amount, clock, counted, in_hours
 

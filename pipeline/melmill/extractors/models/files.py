@@ -49,7 +49,7 @@ NO_SETTINGS = ("transformers_version", "_name_or_path")
 
 def digest_of(path: Path) -> str:
     status = path.stat()
-    return hash_file(path, status.st_size, status.st_mtime_ns)
+    return hash_file(path, status.st_size, status.st_ctime_ns)
 
 
 @lru_cache(256)

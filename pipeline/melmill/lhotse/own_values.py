@@ -1,0 +1,120 @@
+"""Has Lhotse give a definition's own frames and its own padding, for the cuts whose features melmill stores.
+
+Lhotse fits all features to `(samples + hop // 2) // hop` frames, and pads them with -23. That suits its own
+extractors. It would add or drop the last frame of a vocoder's mel or a codec's tokens, and ruin Whisper's.
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from math import isclose
+from typing import Any
+
+import numpy as np
+from lhotse.cut import MonoCut, PaddingCut
+from lhotse.utils import LOG_EPSILON, compute_num_frames
+
+from melmill.dataset.folder import Folder
+from melmill.dataset.frames import read_frames
+from melmill.dataset.keys import STORAGE_TYPE, keeps_own_frames, parse_key
+from melmill.dataset.schema import Layout
+from melmill.lhotse_internals import wrap_cut_methods
+from melmill.padding import LHOTSE_PADDING, Padding
+from melmill.storage import StoragePath
+
+
+class FittedCut(MonoCut):
+    """A cut with Lhotse's number of frames, which is what Lhotse's mixer needs."""
+
+
+def is_ours(cut: Any) -> bool:
+    return isinstance(cut, MonoCut) and cut.features is not None and cut.features.storage_type == STORAGE_TYPE
+
+
+def has_own_frames(cut: Any) -> bool:
+    return is_ours(cut) and keeps_own_frames(cut.features.type) and not isinstance(cut, FittedCut)
+
+
+def frames_in(seconds: float, cut: Any) -> int:
+    return compute_num_frames(seconds, cut.frame_shift, cut.sampling_rate)
+
+
+def own_frames(cut: Any) -> range:
+    """A whole cut has all the stored frames. A part of it has those of Lhotse's frames that are stored."""
+    stored = sum(address.frames for address in parse_key(cut.features.storage_key).addresses)
+    first = frames_in(max(0.0, cut.start - cut.features.start), cut)
+    if not first and cut.duration >= cut.features.duration - 1 / cut.sampling_rate:
+        return range(stored)
+    return range(min(first, stored - 1), min(stored, first + frames_in(cut.duration, cut)))
+
+
+def count_frames(cut: Any, original: Callable) -> int | None:
+    return len(own_frames(cut)) if has_own_frames(cut) else original(cut)
+
+
+def load_features(cut: Any, original: Callable) -> np.ndarray | None:
+    if not has_own_frames(cut):
+        return original(cut)
+    key = parse_key(cut.features.storage_key)
+    frames = own_frames(cut)
+    return read_frames(
+        StoragePath.of(cut.features.storage_path), key.layout, key.addresses, frames.start, frames.stop
+    )
+
+
+@lru_cache(64)
+def padding_of(dataset: str, layout: Layout, lhotse_type: str) -> Padding:
+    """The other arguments tell apart the definitions that one folder has had."""
+    header = Folder(StoragePath.of(dataset)).header()
+    if header is None or header.lhotse_type != lhotse_type:
+        return LHOTSE_PADDING
+    is_lhotse_extractor = header.features["type"] == "python" and not header.layout.holds_integers
+    return LHOTSE_PADDING if is_lhotse_extractor else header.padding
+
+
+def load_mixed_features(cut: Any, mixed: bool, original: Callable) -> np.ndarray | None:
+    tracks = [track for track in cut.tracks if not track.mute]
+    sounding = [track for track in tracks if not isinstance(track.cut, PaddingCut)]
+    if not mixed or not sounding or not any(is_ours(track.cut) for track in sounding):
+        return original(fitted(cut), mixed)
+    features = next(track.cut.features for track in sounding if is_ours(track.cut))
+    padding = padding_of(features.storage_path, parse_key(features.storage_key).layout, features.type)
+    named = [track.cut.feat_value for track in tracks if isinstance(track.cut, PaddingCut)]
+    chosen = [value for value in named if not isclose(value, LOG_EPSILON)]
+    if chosen:  # The caller has named a value.
+        padding = Padding(chosen[0])
+    if not keeps_own_frames(features.type) and (chosen or padding == LHOTSE_PADDING):
+        return original(cut, mixed)
+    if is_in_sequence(sounding):
+        parts = [(frames_in(track.offset, cut), track.cut.load_features()) for track in sounding]
+    else:
+        whole = original(fitted(cut), mixed)
+        spans = [(frames_in(t.offset, cut), frames_in(t.offset + t.cut.duration, cut)) for t in sounding]
+        parts = [(start, whole[start:stop]) for start, stop in spans]
+    value = max(padding.value_for(values) for _, values in parts)
+    result = np.full((cut.num_frames, cut.num_features), value, parts[0][1].dtype)
+    for start, values in parts:
+        start = max(0, min(start, len(result) - len(values)))
+        result[start : start + len(values)] = values[: len(result)]
+    return result
+
+
+def is_in_sequence(tracks: list[Any]) -> bool:
+    """Returns whether the tracks follow one another, unscaled, so that nothing has to be mixed."""
+    ends = [track.offset + track.cut.duration for track in tracks]
+    overlaps = any(track.offset < end - 1e-6 for track, end in zip(tracks[1:], ends))
+    return not overlaps and all(track.snr is None for track in tracks)
+
+
+def fitted(cut: Any) -> Any:
+    if not any(has_own_frames(track.cut) for track in cut.tracks):
+        return cut
+    tracks = list(map(copy.copy, cut.tracks))
+    for track in tracks:
+        if has_own_frames(track.cut):
+            track.cut = FittedCut(**vars(track.cut))
+    return replace(cut, tracks=tracks)
+
+
+wrap_cut_methods(count_frames, load_features, load_mixed_features)
