@@ -17,7 +17,8 @@ from melmill.errors import Refused, Reject
 from melmill.storage import StoragePath, is_url
 
 LINK = "melmill://"
-WITHHELD = f"{LINK}withheld"  # It stands for a shell command that the reader of a dataset has not allowed.
+# This stands for a command that a dataset's reader has not allowed. Lhotse's error shows only the URL.
+WITHHELD = f"{LINK}withheld/pass-allow_commands=True-to-melmill.open-to-load-this"
 BYTES = "$base64"  # the key under which JSON holds what YAML and Python hold as bytes
 DETAILS = {"range": 2, "cell": 3, "bytes": 0, "cut": 1, "field": 1}
 IN_A_FILE = ("file", "range", "cell")

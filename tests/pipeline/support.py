@@ -145,6 +145,19 @@ def shard_ids(out):
     return sorted(i for shard in shards(out) for i in pq.read_table(shard, columns=["id"])["id"].to_pylist())
 
 
+def kept_ids(out):
+    kept = (out / "kept").glob("*.parquet")
+    return sorted(i for shard in kept for i in pq.read_table(shard, columns=["id"])["id"].to_pylist())
+
+
+def replace_in_place(path, write):
+    """Has `write` replace a file, which keeps its size and modification time, as under `rsync -t`."""
+    before = os.stat(path)
+    write()
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert os.stat(path).st_size == before.st_size
+
+
 def contents(out):
     return [(cut_id, features.tobytes()) for cut_id, features in melmill.open(out).items()]
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from lhotse import CutSet, Fbank
 from lhotse.dataset import CutMix, DynamicBucketingSampler, GlobalMVN, K2SpeechRecognitionDataset
+from lhotse.dataset.collation import collate_features
 from lhotse.features.io import NumpyFilesWriter
 from torch.utils.data import DataLoader
 
@@ -125,3 +126,36 @@ def test_a_tiny_ctc_model_learns(tmp_path):
             optimizer.step()
             losses.append(loss.item())
     assert np.mean(losses[-5:]) < np.mean(losses[:5]) / 3
+
+
+@pytest.mark.parametrize("direction", ["right", "left"])
+def test_lhotse_s_own_collation_pads_whisper_as_transformers_does(corpus, direction):
+    from transformers import WhisperFeatureExtractor
+
+    corpus.add("long", 2), corpus.add("short", 1)
+    corpus.run(features="whisper", encoding="float32")
+    cuts = melmill.open(corpus.out).cuts().to_eager()
+    theirs = WhisperFeatureExtractor()(cuts[1].load_audio()[0], sampling_rate=16000).input_features[0]
+    batch, _ = collate_features(cuts, pad_direction=direction)
+    padding, own = batch[1].split(100)[:: -1 if direction == "right" else 1]
+    assert_close(padding, theirs.T[-100:], "whisper")
+    assert (own.numpy() == cuts[1].load_features()).all()
+    joined = cuts[1].pad(1.5).append(cuts[1]).mix(cuts[1], snr=20).pad(3).load_features()
+    assert joined.min() > -1.5
+    assert (cuts[1].pad(2, pad_feat_value=7).load_features()[100:] == 7).all()
+
+
+@pytest.mark.parametrize("name", ["hifigan", "vocos"])
+def test_a_vocoder_s_cuts_have_its_own_frames(corpus, name):
+    rate, extra = {"hifigan": (22050, 0), "vocos": (24000, 1)}[name]
+    lengths = [131 * 256 + more for more in (0, 10, 127, 128, 255, -300)]
+    for samples in lengths:
+        corpus.add(f"n{samples}", samples / rate, rate=rate)
+    corpus.run(features=name)
+    dataset = melmill.open(corpus.out)
+    batch, counts = collate_features(cuts := dataset.cuts().to_eager())
+    assert counts.tolist() == [samples // 256 + extra for samples in lengths]
+    for cut, padded, count in zip(cuts, batch.numpy(), counts):
+        assert np.array_equal(cut.load_features(), dataset[cut.id])
+        assert np.array_equal(padded[:count], dataset[cut.id])
+        assert len((mix := cut.mix(cuts[0], offset_other_by=0.31, snr=5)).load_features()) == mix.num_frames

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+import transformers
 from safetensors.numpy import save_file
 
 import melmill
@@ -248,3 +249,26 @@ def test_format_version_2_opens(cli, tmp_path, request):
     before = contents(folder)
     assert [cli(command, folder)[0] for command in ("status", "verify", "report", "compact")] == [0] * 4
     assert (contents(folder), len(published(folder))) == (before, 1)
+
+
+def test_mimi_s_tokens_as_the_features_keep_their_last_frame(corpus, tiny):
+    corpus.add("a", 2.01, rate=24000)
+    corpus.run(features=tiny("mimi"))
+    (cut,) = melmill.open(corpus.out).cuts()
+    expected = Alone(corpus.folder / "model")(audio_of(corpus.cuts[0], 24000))
+    assert cut.num_frames == len(expected) > round(cut.duration / cut.frame_shift)
+    assert_same(cut.load_features(), expected)
+
+
+def test_a_library_that_changes_late_tokens_refuses_the_run(corpus, inline, monkeypatch):
+    """transformers once changed Mimi's sliding window, which shows only after the first 10 s."""
+    corpus.fill(1).run(features="model:kyutai/mimi")
+    construct = transformers.MimiModel.__init__
+
+    def without_the_window(model, config):
+        config.sliding_window = 10_000
+        construct(model, config)
+
+    monkeypatch.setattr(transformers.MimiModel, "__init__", without_the_window)
+    with pytest.raises(melmill.Refused, match="(?s)of the tokens differ.*--replace"):
+        corpus.run(features="model:kyutai/mimi")

@@ -166,7 +166,7 @@ def test_duplicates_and_a_test_set_that_leaks(corpus, partitioned):
         corpus.run(drop_overlap=test.out)
 
 
-def test_rows_of_the_first_release_are_judged_by_their_own_measures(tmp_path, monkeypatch, request, cli):
+def test_rows_of_the_first_release_are_measured_before_they_are_judged(tmp_path, monkeypatch, request, cli):
     folder = shutil.copytree(request.path.parent / "format-1/faults", tmp_path / "faults")
     shutil.copy(folder / "audio/sound.mp3", folder / "twin.mp3")
     os.utime(folder / "audio/sound.mp3", (1, 1))
@@ -175,8 +175,7 @@ def test_rows_of_the_first_release_are_judged_by_their_own_measures(tmp_path, mo
     summary = run(
         [FIXED_FOLDER / "audio", FIXED_FOLDER / "twin.mp3"], out := FIXED_FOLDER / "dataset", **options
     )
-    assert (summary.reused, list(filtered(out)), list(summary.warnings.values())) == (1, ["twin"], [1])
-    assert cli("compact", out)[0] == 0
+    assert (summary.reused, list(filtered(out)), list(summary.warnings.values())) == (1, ["twin"], [])
     assert len({tuple(pq.read_schema(path).names) for path in out.glob("shards/*")}) == 1
 
 

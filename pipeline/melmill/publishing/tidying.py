@@ -174,10 +174,10 @@ def tidy_part(
     def tidy_shard(listed: Listed, shard: Shard) -> list[tuple[Listed, Shard]]:
         sorting = sort_rows(shard, published.get(shard.name), surplus.get(shard.name))
         folder = folder_for(settings, shard, sorting)
-        if folder and (len(sorting.published) or len(sorting.spare)):
+        if folder == SHARDS or (folder == KEPT and shard.name not in surplus):
             return [(moved(listed, folder), shard)]
         try:
-            copies = copy_shard(settings, listed, shard, sorting) if len(sorting.published) else []
+            copies = copy_shard(settings, listed, shard, sorting)
         except Damaged:
             result.damaged.append(shard.name)
             return []
@@ -212,13 +212,13 @@ def copy_shard(
         assert copy
         return Listed(copy.name, folder, copy.size), copy
 
-    with open_shard(
-        settings.dataset / listed.folder / listed.name, without_wrong_rows(listed, shard)
-    ) as source:
-        copies = [write(source, SHARDS, settings.run, sorting.published)]
-        if len(sorting.spare):  # These keep their run's number, by which the latest version of a cut is told.
-            copies.append(write(source, KEPT, run_number(shard.name), sorting.spare))
-    return copies
+    # The spare rows keep their run's number, by which the latest version of a cut is told.
+    wanted = [(SHARDS, settings.run, sorting.published), (KEPT, run_number(shard.name), sorting.spare)]
+    if not (wanted := [(folder, run, numbers) for folder, run, numbers in wanted if len(numbers)]):
+        return []
+    place = settings.dataset / listed.folder / listed.name
+    with open_shard(place, without_wrong_rows(listed, shard)) as source:
+        return [write(source, *one) for one in wanted]
 
 
 def without_wrong_rows(listed: Listed, shard: Shard) -> Shard:
