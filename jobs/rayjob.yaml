@@ -11,7 +11,9 @@ spec:
     python -m melmill run s3://my-bucket/cuts.jsonl.gz -o s3://my-bucket/fbank
     --device cuda --workers 14:112 --gpu-workers 4:32 --gpu-fraction 0.25 --max-rejects 0.01%
   shutdownAfterJobFinishes: true
-  backoffLimit: 2  # a new attempt goes on from the stored shards
+  # KubeRay would also retry a job that has published with rejects. Ray itself replaces lost workers, and
+  # after a failure the same job, applied again, goes on from the stored shards.
+  backoffLimit: 0
   rayClusterSpec:
     rayVersion: "2.61.0"
     authOptions:
@@ -43,7 +45,7 @@ spec:
               - name: worker
                 image: melmill:latest
                 resources:
-                  requests: {cpu: "14", memory: 28Gi}
+                  requests: {cpu: "14", memory: 28Gi, ephemeral-storage: 50Gi}  # for shards and Ray's spilling
                   limits: {cpu: "14", memory: 28Gi}
       - groupName: gpu
         replicas: 0
@@ -57,5 +59,5 @@ spec:
               - name: worker
                 image: melmill:latest
                 resources:
-                  requests: {cpu: "4", memory: 24Gi, nvidia.com/gpu: "1"}
+                  requests: {cpu: "4", memory: 24Gi, ephemeral-storage: 50Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "4", memory: 24Gi, nvidia.com/gpu: "1"}

@@ -3,4 +3,4 @@
 features: fbank
 steps:
   - cut_into_windows: {duration: 10.0}
-  - filter_duration: {min: 5.0}
+  - filter: duration > 5

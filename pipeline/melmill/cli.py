@@ -49,11 +49,9 @@ def execute(command: str, given: dict[str, Any]) -> Result:
         from melmill.config.options import resolve
 
         summary = module.run(options := resolve(given))
-        has_too_many = (
-            summary.rejected + summary.unreachable > options.allowed_rejects(summary.cuts)
-            and not options.dry_run
-        )
-        return Result(asdict(summary), str(summary), REJECTS if has_too_many else OK)
+        has_too_many = summary.rejected + summary.unreachable > options.allowed_rejects(summary.cuts)
+        has_failed = (has_too_many or summary.rejected == summary.cuts) and not options.dry_run
+        return Result(asdict(summary), str(summary), REJECTS if has_failed else OK)
     if "dataset" in given:
         importlib.import_module("melmill.storage").choose_endpoint(given["dataset"])
     values = getattr(module, command)(**given)

@@ -67,6 +67,20 @@ def fields_of(cut: Cut, supervision: dict[str, Any]) -> dict[str, Any]:
     return (supervision.get("custom") or {}) | supervision | (cut.get("custom") or {}) | cut
 
 
+def field_names(cut: Cut) -> set[str]:
+    """Returns the names of a cut's fields and its supervisions'. `a.b` names a field of a field."""
+
+    def names_in(fields: dict[str, Any]) -> Iterator[str]:
+        for name, value in fields.items():
+            if value is not None:
+                yield str(name)
+            if isinstance(value, dict):
+                yield from (f"{name}.{inner}" for inner in names_in(value))
+
+    supervisions = list(supervisions_of(cut)) or [{}]
+    return {name for supervision in supervisions for name in names_in(fields_of(cut, supervision))}
+
+
 def audio_only(cut: Cut) -> Cut:
     """Without the fields that play no part in loading its audio."""
     slim = cut.copy()

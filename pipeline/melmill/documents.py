@@ -88,7 +88,7 @@ def read_text(place: StoragePath) -> str:
     except OSError as error:
         raise Refused(f"cannot read {place}: {explain(error).removesuffix(f': {place}')}") from None
     if len(content) > MAX_CONFIG_BYTES:
-        raise Refused(f"{place}: a config may be at most {MAX_CONFIG_BYTES >> 20} MB")
+        raise Refused(f"{place}: such a file may be at most {MAX_CONFIG_BYTES >> 20} MB")
     return decode(content, place)
 
 

@@ -31,8 +31,14 @@ STEP_FLAGS = [
 RUN_FLAGS = {
     "datasets and tables": [
         Flag("--split", "NAME", "which of the splits in a dataset's folder to take"),
+        Flag("--subset", "NAME|all", "which of its configurations, such as a language"),
+        Flag("--take", "audio|shards|tables", "what to read in a folder that has several of these"),
         Flag("--audio-column", "NAME", "where the audio is, if that is in doubt"),
-        Flag("--text-column", "NAME|none", "where the transcript is"),
+        Flag(
+            "--text-column",
+            "NAME|N|none",
+            "where the transcript is; N counts the columns of a list with no header",
+        ),
         Flag("--id-column", "NAME|none", "where the cut's id is; with none, ids come from the files' names"),
     ],
     "features": [
@@ -101,6 +107,22 @@ class Parser(argparse.ArgumentParser):
         raise Refused(f"{message} (see `{self.prog} --help`)")
 
 
+class OneValue(argparse.Action):
+    """Refuses two different values for a flag that changes the result."""
+
+    def __call__(self, parser: Any, given: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        earlier = getattr(given, self.dest)
+        if earlier is not None and earlier != value:
+            parser.error(f"{flag} is given twice, as {earlier!r} and as {value!r}: give only one")
+        setattr(given, self.dest, value)
+
+
+def action_for(flag: Flag) -> Any:
+    """A flag that only says how the work is done keeps its last value, which overrides a script's."""
+    is_about_the_work = flag in RUN_FLAGS["workers"] or flag.name in ("--max-rejects", "--decode-timeout")
+    return "append" if flag.repeats else "store" if is_about_the_work else OneValue
+
+
 def count(text: str) -> int:
     if int(text) < 0:
         raise ValueError(text)
@@ -112,7 +134,7 @@ def add_run_flags(run: Parser) -> None:
     run.add_argument(
         "inputs", nargs="*", metavar="INPUT", help="manifests, corpus files or folders, or patterns"
     )
-    run.add_argument("-o", "--output", metavar="DATASET", help="a folder or a URL")
+    run.add_argument("-o", "--output", metavar="DATASET", action=OneValue, help="a folder or a URL")
     for title, flags in RUN_FLAGS.items():
         group = run.add_argument_group(title)
         for flag in flags:
@@ -120,7 +142,7 @@ def add_run_flags(run: Parser) -> None:
                 group.add_argument(
                     flag.name,
                     metavar=flag.value,
-                    action="append" if flag.repeats else "store",
+                    action=action_for(flag),
                     help=flag.help,
                 )
             else:
@@ -170,8 +192,10 @@ def make_parsers() -> dict[str, Parser]:
     )
 
     export = command("export", "write a copy that other tools read without melmill")
-    export.add_argument("--to", required=True, type=str.lower, choices=["lilcom", "kaldi", "shar"])
-    export.add_argument("-o", "--output", required=True, metavar="DIR")
+    export.add_argument(
+        "--to", required=True, action=OneValue, type=str.lower, choices=["lilcom", "kaldi", "shar"]
+    )
+    export.add_argument("-o", "--output", required=True, action=OneValue, metavar="DIR")
 
     for parser in verify, compact, export:
         parser.add_argument(

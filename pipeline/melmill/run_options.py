@@ -18,6 +18,8 @@ class RunOptions(TypedDict, total=False):
     allow_code: bool
 
     split: str
+    subset: str
+    take: Literal["audio", "shards", "tables"]
     audio_column: str
     text_column: str
     id_column: str

@@ -19,11 +19,12 @@ import xxhash
 from pyarrow import fs
 
 from melmill.errors import Refused, explain, using_temporary_folder
+from melmill.fsspec_stores import open_store
 from melmill.secret_urls import public_url
 
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "abfs", "abfss")
-# Arrow empties a file there as it opens it. So we write under another name, and rename.
+# Arrow empties a file there as it opens it. So we write under another name, and then rename or copy.
 NOT_ATOMIC = ("abfs://", "abfss://", "hdfs://")
 SCRATCH = re.compile(r"\.melmill-[0-9a-f]{32}\.tmp")
 # This variable lists the endpoints in the URLs that the user has typed. Workers inherit it.
@@ -31,7 +32,9 @@ CHOSEN_ENDPOINTS = "MELMILL_CHOSEN_ENDPOINTS"
 HARMLESS_OPTION = re.compile(r"(region=[a-z0-9-]+)?")
 AZURE_HOST = re.compile(r"[a-z0-9-]+(\.(dfs|blob)\.core\.windows\.net)?")
 BLOCK = 4 << 20
-DOWNLOAD_BLOCK = 64 << 20
+REQUEST_BYTES = (
+    32 << 20
+)  # This is for reading most of a large object, as stores limit the number of requests.
 
 
 def is_url(path: str) -> bool:
@@ -94,11 +97,14 @@ def filesystem(scheme: str, bucket: str, query: str, pid: int, settings: tuple) 
             )
         if scheme in ARROW_SCHEMES:
             return fs.FileSystem.from_uri(f"{scheme}://{bucket}?{query}")[0]
-        import fsspec
-
-        return fs.PyFileSystem(fs.FSSpecHandler(fsspec.filesystem(scheme)))
+        return open_store(scheme)
     except (ValueError, ImportError) as error:
         raise OSError(f"cannot reach {scheme}:// storage: {explain(error)}") from error
+
+
+def forget_listings() -> None:
+    """fsspec keeps listings for as long as its file system lives, and a new run must see what has changed."""
+    filesystem.cache_clear()
 
 
 def region_of(bucket: str) -> str | None:
@@ -195,8 +201,9 @@ class StoragePath:
         system, path = self.locate()
         return system.open_input_file(path)
 
-    def open(self) -> BinaryIO:
-        return io.BufferedReader(self.random_access(), BLOCK) if self.remote else open(self.url, "rb")
+    def open(self, block: int = BLOCK) -> BinaryIO:
+        """`block` is the size of each request to a store."""
+        return io.BufferedReader(self.random_access(), block) if self.remote else open(self.url, "rb")
 
     def read(self) -> bytes:
         with self.random_access() if self.remote else open(self.url, "rb", buffering=0) as file:
@@ -229,8 +236,8 @@ class StoragePath:
             return
         with self.scratch() as path:
             with using_temporary_folder(), self.random_access() as source, open(path, "wb") as copy:
-                for offset in range(0, source.size(), DOWNLOAD_BLOCK):
-                    copy.write(source.read_at(DOWNLOAD_BLOCK, offset))
+                for offset in range(0, source.size(), REQUEST_BYTES):
+                    copy.write(source.read_at(REQUEST_BYTES, offset))
             yield path
 
     def copy_to(self, target: "StoragePath") -> None:
@@ -241,7 +248,7 @@ class StoragePath:
             return
         with target.parent.scratch() as scratch, self.open() as source:
             with open(scratch, "wb") as copy:
-                shutil.copyfileobj(source, copy, DOWNLOAD_BLOCK)
+                shutil.copyfileobj(source, copy, REQUEST_BYTES)
             target.take(scratch)
 
     def move_to(self, target: "StoragePath") -> None:
@@ -260,7 +267,11 @@ class StoragePath:
             draft = self.parent / os.path.basename(scratch)
             draft.upload(scratch)
             system, path = self.locate()
-            system.move(draft.locate()[1], path)
+            try:
+                system.move(draft.locate()[1], path)
+            except NotImplementedError:  # Azure cannot rename without a hierarchical namespace.
+                system.copy_file(draft.locate()[1], path)
+                draft.delete()
         elif self.remote:
             self.upload(scratch)
         else:

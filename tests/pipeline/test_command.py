@@ -83,7 +83,9 @@ def test_killed_workers_are_replaced_with_no_noise_and_no_duplicates(corpus, exe
     assert (driver.returncode, json.loads(out)["computed"]) == (0, 12), err
     for line in err.splitlines():
         assert re.match(
-            r"Computing 12 of| *\d+% .* h .*real time .* left|12 cuts, |Published |To train ", line
+            r"Computing 12 of|Using CPUs|  read as|  12 of 12 cuts have|"
+            r" *\d+% .* h .*real time .* left|12 cuts, |Published |To train ",
+            line,
         ), err
     assert shard_ids(corpus.out) == sorted(cut["id"] for cut in corpus.cuts)
     corpus.check()

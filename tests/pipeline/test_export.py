@@ -3,9 +3,11 @@ import sys
 import kaldiio
 import numpy as np
 import pytest
+from lhotse import CutSet
 
 import melmill
-from tests.pipeline.support import call
+from tests.pipeline.support import as_lhotse, call, run
+from tests.pipeline.test_containers import write_tar
 
 STOCK_LHOTSE = """
 import sys
@@ -54,3 +56,74 @@ def test_refusals(corpus, inline, cli, target, words):
     corpus.run()
     status, _, err = cli("export", corpus.out, "--to", "kaldi", "-o", corpus.folder / target)
     assert (status, words in err, (corpus.folder / "new").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("cut_id", ["./clips/a", "http://host/a", "../../y", "/a"])
+def test_an_id_that_cannot_name_a_member_of_shar(corpus, inline, cli, cut_id):
+    corpus.add("a")["id"] = cut_id
+    corpus.run()
+    status, _, err = cli("export", corpus.out, "--to", "shar", "-o", corpus.folder / "shar")
+    assert (status, cut_id in err, (corpus.folder / "shar").exists()) == (2, True, False)
+
+
+def test_a_lone_surrogate_in_a_transcript(corpus, inline, cli):
+    corpus.add("a")["supervisions"][0]["text"] = "half \ud83d"
+    corpus.run()
+    found = [
+        cli("export", corpus.out, "--to", to, "-o", corpus.folder / to) for to in ("lilcom", "kaldi", "shar")
+    ]
+    assert ([status for status, _, _ in found], "cut 'a': its text holds" in found[2][2]) == ([0, 0, 2], True)
+
+
+def test_kaldi_s_speakers(corpus, inline, cli):
+    (first,) = corpus.fill(3).cuts[1]["supervisions"]
+    corpus.cuts[1]["supervisions"].append(first | {"id": "second", "speaker": "s2"})
+    corpus.run()
+    cli("export", corpus.out, "--to", "kaldi", "-o", folder := corpus.folder / "kaldi")
+    assert (folder / "utt2spk").read_text() == "cut0 s1\ncut1 cut1\ncut2 s1\n"
+    assert (folder / "spk2utt").read_text() == "cut1 cut1\ns1 cut0 cut2\n"
+
+
+@pytest.mark.parametrize("to", ["lilcom", "shar"])
+def test_links_become_files_that_plain_lhotse_loads(corpus, inline, cli, to):
+    cut = as_lhotse(corpus.add("a")).attach_tensor("vector", np.arange(3.0))
+    mix = cut.mix(as_lhotse(corpus.add("b")), snr=5).with_id("mix")
+    write_tar(tar := corpus.folder / "x.tar", {"in-tar.flac": (corpus.audio / "a.flac").read_bytes()})
+    run([*run_and_open(tar, corpus.folder / "tar"), cut, mix], corpus.out)
+    assert cli("export", corpus.out, "--to", to, "-o", folder := corpus.folder / to)[0] == 0
+    cuts = list(load_export(folder, to))
+    assert "melmill" not in str([one.drop_features() for one in cuts]).replace(str(corpus.folder), "")
+    for exported, expected in zip(cuts, (cut, cut, mix), strict=True):
+        np.testing.assert_allclose(exported.load_audio(), expected.load_audio(), atol=1e-6)
+    assert cuts[1].load_vector().tolist() == [0, 1, 2]
+    tar.unlink()
+    assert (
+        "1 cut could not be reached"
+        in cli("export", corpus.out, "--to", to, "-o", corpus.folder / "again")[1]
+    )
+
+
+def run_and_open(inputs, out, **options):
+    run(inputs, out, **options)
+    return list(melmill.open(out).cuts())
+
+
+def load_export(folder, to):
+    return CutSet.from_shar(in_dir=folder) if to == "shar" else CutSet.from_file(folder / "cuts.jsonl.gz")
+
+
+@pytest.mark.parametrize("to", ["lilcom", "shar"])
+def test_crops_of_a_field_and_a_vocoder_s_own_frames(corpus, inline, cli, to):
+    corpus.add("a", (131 * 256 + 10) / 24000, rate=24000)
+    corpus.run(features="vocos")
+    (ours,) = run_and_open(
+        corpus.out / "cuts.jsonl.gz", second := corpus.folder / "second", features="vocos", field="mel"
+    )
+    assert cli("export", second, "--to", to, "-o", corpus.folder / to)[0] == 0
+    (exported,) = load_export(corpus.folder / to, to)
+    assert exported.mel.frame_shift == 256 / 24000
+    for offset in np.arange(0, 0.8, 0.013).round(3).tolist():
+        crops = (cut.truncate(offset=offset, duration=0.5).load_mel() for cut in (exported, ours))
+        np.testing.assert_allclose(*crops, atol=1 / 256)
+    for values in exported.mel.load(), exported.load_own_frames():
+        np.testing.assert_allclose(values, melmill.open(corpus.out)["a"], atol=1 / 256)

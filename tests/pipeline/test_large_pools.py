@@ -1,5 +1,6 @@
 """Units, tasks and pieces keep their sizes in a job of many partitions and workers."""
 
+import heapq
 from functools import partial
 
 import numpy as np
@@ -45,11 +46,15 @@ def pool_of(workers, work_seconds, gpu=None):
 
 @pytest.mark.parametrize("workers", [2, 200, 2000])
 def test_the_driver_keeps_up_with_a_million_hours(workers):
+    """Plays the job through, with the 17 ms that docs/sizing.md gives for each task that the driver sends."""
     count = 500_000
     work_seconds = 380 * HOUR
     per_task = pacing.pace_for(pool_of(workers, work_seconds), count).units_per_task
-    assert count / per_task * pacing.DRIVER_SECONDS_PER_TASK <= work_seconds / workers / 2
-    assert per_task * work_seconds / count < 60
+    tasks = pools.as_tasks(per_task, [work_seconds / count] * count)
+    free_at = [0.0] * workers
+    for number, task in enumerate(tasks):
+        heapq.heapreplace(free_at, max(free_at[0], 0.017 * number) + (sum(task) if per_task > 1 else task))
+    assert max(free_at) <= 1.15 * work_seconds / workers
 
 
 def test_units_go_one_by_one_if_they_are_few_or_long_or_for_a_gpu():

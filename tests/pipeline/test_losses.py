@@ -39,10 +39,20 @@ def test_a_run_says_how_many_cuts_it_removes(done, cli):
     assert done.run().removed == 0
 
 
+def without_the_audio_of_cut1(done):
+    """Takes the cut out of the publication, and then names it again while its file is away."""
+    everything = done.cuts
+    done.cuts = [cut for cut in everything if cut["id"] != "cut1"]
+    done.run()
+    done.cuts = everything
+    (done.audio / "cut1.flac").rename(done.folder / "away")
+    done.run()
+    assert rejects(done.out) == {"cut1": "missing"}
+
+
 def test_compact_keeps_rows_whose_audio_is_gone(done, cli):
     expected = contents(done.out)
-    (done.audio / "cut1.flac").unlink()
-    assert (done.run().removed, rejects(done.out)) == (1, {"cut1": "missing"})
+    without_the_audio_of_cut1(done)
     for _ in range(2):
         assert "Kept 1 row" in cli("compact", done.out)[1]
         assert shard_ids(done.out) == ["cut0", "cut2", "cut3"]
@@ -52,16 +62,14 @@ def test_compact_keeps_rows_whose_audio_is_gone(done, cli):
 
 
 def test_compact_drops_them_when_told_to(done, cli):
-    (done.audio / "cut1.flac").unlink()
-    done.run()
+    without_the_audio_of_cut1(done)
     cli("compact", done.out)
     assert json.loads(cli("compact", done.out, "--drop-missing", "--json")[1])["kept_rows"] == 0
     assert (done.run(trust_stored=True).reused, rejects(done.out)) == (3, {"cut1": "missing"})
 
 
 def test_kept_rows_are_reused_when_the_audio_is_back(done, cli):
-    (done.audio / "cut1.flac").rename(done.folder / "away")
-    done.run()
+    without_the_audio_of_cut1(done)
     cli("compact", done.out)
     (done.folder / "away").rename(done.audio / "cut1.flac")
     assert done.run().reused == 4

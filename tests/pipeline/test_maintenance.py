@@ -1,15 +1,18 @@
 """status, verify and compact."""
 
+import errno
 import json
 import os
 import random
+import shutil
 
 import lhotse
 import pytest
 
 import melmill
 import melmill.lhotse
-from tests.pipeline.support import contents, flip, shard_ids, shards, source_of
+from melmill.dataset.shard import ShardWriter
+from tests.pipeline.support import contents, flip, shard_ids, shards
 
 
 @pytest.fixture
@@ -25,8 +28,8 @@ def test_status(done, cli):
     done.add("short", 0.001)
     done.run()
     state = json.loads(cli("status", done.out, "--json")[1])
-    assert (state["cuts"], state["rejects"], state["bytes"]) == (4, {"too_short": 1}, size)
-    assert state["superseded_bytes"] == pytest.approx(size / 2, 0.1)
+    assert (state["cuts"], state["rejects"], state["superseded_bytes"]) == (4, {"too_short": 1}, 0)
+    assert state["bytes"] == size - state["kept_bytes"] == pytest.approx(size / 2, 0.1)
     assert [(run["outcome"], run["computed"]) for run in state["runs"]] == [
         ("published", 8),
         ("published", 0),
@@ -85,16 +88,16 @@ def test_verify_sees_an_altered_index(done, cli):
     assert (done.run().computed, cli("verify", done.out)[0]) == (0, 0)
 
 
-def test_recomputing_finds_audio_that_changed_behind_the_fingerprint(corpus, inline, cli):
+def test_recomputing_finds_a_row_that_was_stored_wrongly(corpus, inline, cli, monkeypatch):
     corpus.add("resampled", rate=8000)
-    path = source_of(corpus.add("wav", suffix="wav"))["source"]
     corpus.run()
-    result = json.loads(cli("verify", corpus.out, "--recompute", 5, "--json")[1])
-    assert (result["ok"], result["recomputed"]) == (True, 2)
-    before = os.stat(path)
-    os.utime(corpus.write("wav.wav"), ns=(before.st_atime_ns, before.st_mtime_ns))
+    corpus.add("wav", suffix="wav")
+    with monkeypatch.context() as patch:
+        patch.setattr("melmill.workers.unit_decoder.detached", lambda samples: samples[::-1].copy())
+        corpus.run()
     assert corpus.run().computed == 0
-    assert "cut wav differs from its audio" in cli("verify", corpus.out, "--recompute", 5)[1]
+    result = json.loads(cli("verify", corpus.out, "--recompute", 5, "--json")[1])
+    assert (result["problems"], result["recomputed"]) == ({"cut wav": "differs from its audio"}, 2)
     corpus.run()
     corpus.check()
 
@@ -128,8 +131,69 @@ def test_compact_keeps_the_work_of_an_unfinished_run(done, cli, monkeypatch):
     assert done.run().reused == 10
 
 
-def test_an_empty_dataset(corpus, inline, cli):
-    corpus.run()
+def test_an_empty_dataset_is_no_success(corpus, inline, cli):
+    assert (cli("run", corpus.save(), "-o", corpus.out)[0], corpus.out.exists()) == (2, False)
+    corpus.add("short", 0.001)
+    assert cli("run", corpus.save(), "-o", corpus.out, "--max-rejects", "100%")[0] == 3
     for command in "status", "verify", "compact", "report":
         assert cli(command, corpus.out)[0] == 0
     assert list(melmill.open(corpus.out)) == []
+
+
+def test_status_fails_when_a_shard_is_missing(done, cli):
+    (victim := shards(done.out)[1]).unlink()
+    status, output, _ = cli("status", done.out)
+    assert (status, victim.name in output) == (1, True)
+
+
+def test_compact_keeps_a_shard_that_it_could_not_read(done, cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("melmill.commands.run.publish_if_changed", None)
+        with pytest.raises(melmill.Failed):
+            done.fill(2).run()
+
+    def fail(_):
+        raise OSError(errno.EIO, "the disk has a bad minute")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("melmill.dataset.catalog.survey", fail)
+        assert "Kept 1 shard that could not be read" in cli("compact", done.out)[1]
+    assert done.run().reused == 10
+
+
+@pytest.mark.parametrize("command", ["run", "compact"])
+def test_a_command_that_lost_its_lease_publishes_and_sweeps_nothing(done, cli, monkeypatch, command):
+    theirs = done.out / "shards" / f".melmill-{'0' * 32}.tmp"
+    finish = ShardWriter.finish
+
+    def lose_the_lease(writer):
+        for lease in (done.out / "locks").iterdir():
+            lease.unlink()
+        theirs.touch()
+        return finish(writer)
+
+    monkeypatch.setattr(ShardWriter, "finish", lose_the_lease)
+    before = (done.out / "dataset.json").read_bytes(), contents(done.out)
+    arguments = ["run", done.fill(1).save(), "-o"] if command == "run" else ["compact"]
+    status, _, errors = cli(*arguments, done.out)
+    assert (status, "another took over" in errors, theirs.exists()) == (1, True, True)
+    assert ((done.out / "dataset.json").read_bytes(), contents(done.out)) == before
+
+
+@pytest.mark.parametrize("harm", ["moved", "compacted"])
+def test_a_dataset_whose_cuts_take_features_from_another(done, cli, harm):
+    shutil.copy(done.out / "cuts.jsonl.gz", given := done.folder / "first.jsonl.gz")
+    job = "run", given, "-o", (second := done.folder / "second"), "--features", "mfcc", "--field", "mfcc"
+    assert cli(*job)[0] == 0
+    del done.cuts[3]
+    done.run()
+    assert cli("verify", second)[0] == cli(*job)[0] == 0
+    done.out.rename(done.folder / "elsewhere") if harm == "moved" else cli("compact", done.out)
+    words = {"moved": "is not there", "compacted": "no longer holds those of cut cut3"}[harm]
+    for arguments, expected in (("verify", second), 1), (job, 2):
+        status, output, errors = cli(*arguments)
+        assert (status, words in output + errors, "cuts.jsonl.gz" in output + errors) == (
+            expected,
+            True,
+            True,
+        )

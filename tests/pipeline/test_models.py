@@ -88,9 +88,9 @@ def test_the_layers_after_it_do_not_run(corpus, tiny, monkeypatch):
 
     calls = []
     forward = HubertEncoderLayer.forward
-    monkeypatch.setattr(HubertEncoderLayer, "forward", lambda *a, **k: calls.append(1) or forward(*a, **k))
+    monkeypatch.setattr(HubertEncoderLayer, "forward", lambda *a, **k: calls.append(a[0]) or forward(*a, **k))
     corpus.fill(1).run(features=tiny("hubert"), set={"layer": 1})
-    assert len(calls) == 1
+    assert len(calls) == len(set(calls)) == 2  # The probe signal, and the cut.
 
 
 @pytest.mark.parametrize("kind", ["mimi", "encodec", "dac"])

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from melmill.dataset import rows, thrift
-from melmill.dataset.schema import AUDIO_STATS, ORIGIN, Header
+from melmill.dataset.schema import AUDIO_STATS, EVIDENCE, ORIGIN, Header
 from melmill.dataset.shard import ShardWriter, survey
 from melmill.storage import StoragePath
 from melmill_kernels.cpu.codecs import delta, undelta
@@ -30,7 +30,7 @@ def test_every_reader_gets_the_rows_that_were_written(tmp_path, monkeypatch, enc
         "fingerprint": "0" * 32,
         "first_frame": 0,
         "origin": bytes(ORIGIN.itemsize),
-        **dict.fromkeys(AUDIO_STATS, 0),
+        **dict.fromkeys((*AUDIO_STATS, "audio_hash", *EVIDENCE.names), 0),
     }
     with ShardWriter(StoragePath.of(tmp_path / "shards"), "000001", header, {}) as writer:
         for number, values in enumerate(written):

@@ -6,6 +6,7 @@ import re
 import sys
 
 import lhotse
+import pyarrow.parquet as pq
 import pytest
 
 import melmill
@@ -79,7 +80,7 @@ def test_the_fingerprint_follows_the_code_that_the_class_uses(corpus, write_modu
     assert corpus.run(**options).computed == 0
     write_module(documented() + OTHERS.replace("100_000", "7"))
     assert corpus.run(**options).computed == 1
-    assert corpus.run(**options, set={"frame_shift": 0.02}).computed == 1
+    assert corpus.run(**options, set={"frame_shift": 0.0101}).computed == 1
 
 
 def test_integers_vectors_and_a_cut_that_it_fails_on(corpus, write_module, inline):
@@ -150,3 +151,58 @@ def test_what_is_refused(corpus, write_module, features, options, words):
     with pytest.raises(melmill.Refused, match=words):
         corpus.run(features=features, set=options)
     assert not corpus.out.exists()
+
+
+UNRULY = """
+import os, sys, time, ctypes
+print("importing")
+
+class Unruly(Loudness):
+    def extract(self, samples, sampling_rate):
+        print("extracting"), ctypes.CDLL(None).puts(b"in C")
+        values = super().extract(samples, sampling_rate)
+        faults = {
+            17000: lambda: ctypes.string_at(0),
+            17001: lambda: sys.exit(0),
+            17002: lambda: time.sleep(999),
+            17003: lambda: values[::2],
+            17004: lambda: values.repeat(2, 0),
+            17005: lambda: values * 1j,
+            17006: lambda: values * np.nan,
+            17007: lambda: values[:-3],
+        }
+        return faults.get(samples.shape[1], lambda: values)()
+
+class Batched(Loudness):
+    def extract_batch(self, samples, sampling_rate, lengths=None):
+        BATCHES.append(len(samples))
+        return [self.extract(one.numpy()[None], sampling_rate) for one in samples]
+
+BATCHES = []
+"""
+
+
+def test_a_crash_a_hang_or_a_wrong_result_costs_only_that_cut(corpus, write_module):
+    write_module(documented() + UNRULY)
+    for samples in range(16999, 17009):
+        corpus.add(str(samples), samples / 16000)
+    flags = "--features", "python:my_module:Unruly", "--decode-timeout", 2, "--json"
+    result = call(*MELMILL, "run", corpus.save(), "-o", corpus.out, *flags)
+    assert (result.returncode, json.loads(result.stdout)["computed"]) == (3, 3), result.stderr
+    found = pq.read_table(corpus.out / "rejects.parquet").to_pylist()
+    expected = [
+        ("crashed", "the extractor died"),
+        ("extractor_failed", "SystemExit"),
+        ("timeout", "the extractor made no progress"),
+        *(("extractor_failed", words) for words in ("54 frames", "214 frames", "complex", "NaN")),
+    ]
+    for row, (reason, words) in zip(found, expected, strict=True):
+        assert (row["reason"], words in row["message"]) == (reason, True), row
+
+
+def test_an_extractor_s_own_batches_are_used(corpus, write_module, inline):
+    module = write_module(documented() + UNRULY)
+    corpus.fill(5).run(features="python:my_module:Batched")
+    assert 5 in module.BATCHES
+    for cut, actual in zip(corpus.cuts, melmill.open(corpus.out).values(), strict=True):
+        assert (actual == as_lhotse(cut).compute_features(module.Loudness())).all()

@@ -75,7 +75,7 @@ def test_reads_keep_no_file_open_and_survive_fork(done):
 @pytest.mark.filterwarnings("ignore")
 def test_the_torch_stream_gives_each_cut_once_per_epoch(done):
     dataset = melmill.open(done.out)
-    streams = [dataset.to_torch(seed=1, rank=rank, world_size=3) for rank in range(3)]
+    streams = [dataset.to_torch(seed=1, rank=rank, world_size=3, even_ranks=False) for rank in range(3)]
     loaders = [DataLoader(s, batch_size=None, num_workers=2, persistent_workers=True) for s in streams]
     orders = []
     for epoch in 0, 1, 0:
@@ -147,7 +147,7 @@ def test_cmvn_reads_only_the_superseded_rows(corpus, inline, monkeypatch):
     monkeypatch.setattr("melmill.dataset.rows.fetch", lambda *a: fetched.append(a) or fetch(*a))
     corpus.fill(9).run()
     corpus.cuts.pop()
-    corpus.run()
+    corpus.run(leave_shards=True)
     assert len(fetched) == 1
 
 

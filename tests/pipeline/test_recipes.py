@@ -1,5 +1,8 @@
 """Each shipped recipe, on a miniature of its corpus, against the same steps in Lhotse."""
 
+from dataclasses import replace
+from itertools import cycle
+
 import lhotse
 import pytest
 from lhotse import CutSet, Recording, RecordingSet, SupervisionSegment, SupervisionSet
@@ -21,17 +24,37 @@ def usable(cuts):
     return cuts.filter(lambda cut: 1 <= cut.duration <= 20).to_eager()
 
 
+# For each recipe, its supervisions' texts in turn, and what icefall's script makes of them.
+TEXTS = {
+    "gigaspeech": {
+        "A <COMMA> B <PERIOD>": "A B ",
+        "<MUSIC>": None,
+        "SO <QUESTIONMARK> <COMMA> C": "SO C",
+        "D": "D",
+    },
+    "commonvoice": {"A well-known “café”, isn’t it?": "A WELL KNOWN CAF ISNT IT"},
+}
+CLEANED = {text: cleaned for texts in TEXTS.values() for text, cleaned in texts.items()}
+
+
+def retexted(cuts):
+    for cut in cuts:
+        (supervision,) = cut.supervisions
+        custom = {"original_text": supervision.text}
+        yield replace(cut, supervisions=[replace(supervision, text=CLEANED[supervision.text], custom=custom)])
+
+
 # Each file's name, seconds, rate and supervised spans; the steps in Lhotse; how many cuts they filter out.
 RECIPES = {
     "librispeech": ([("a.flac", 2.3, 16000, [(0, 2.3)]), ("b.flac", 1.1, 16000, [(0, 1.1)])], speeds, 0),
     "gigaspeech": (
         [("a.ogg", 40, 16000, [(30.5, 2.25), (1.01, 3), (3.5, 0.5), (5, 21)]), ("b.ogg", 3, 16000, [])],
-        lambda cuts: speeds(usable(trimmed(cuts))),
-        3,
+        lambda cuts: retexted(trimmed(cuts).filter(lambda cut: "MUSIC" not in cut.supervisions[0].text)),
+        2,
     ),
     "musan": (
-        [("a.wav", 26, 16000, []), ("b.wav", 13, 16000, []), ("c.wav", 2, 16000, [])],
-        lambda cuts: cuts.cut_into_windows(10.0).filter(lambda cut: cut.duration >= 5),
+        [("a.wav", 26, 16000, []), ("b.wav", 13, 16000, []), ("c.wav", 5, 16000, [])],
+        lambda cuts: cuts.cut_into_windows(10.0).filter(lambda cut: cut.duration > 5),
         2,
     ),
     "commonvoice": (
@@ -40,19 +63,24 @@ RECIPES = {
             ("b.mp3", 1.5, 32000, [(0, 1.5)]),
             ("c.mp3", 0.6, 48000, [(0, 0.6)]),
         ],
-        lambda cuts: usable(trimmed(cuts.resample(16000))),
+        lambda cuts: retexted(usable(trimmed(cuts.resample(16000)))),
         1,
     ),
 }
 
 
-def prepare(corpus, files):
+def prepare(corpus, files, texts=("T",)):
+    texts = cycle(texts)
     recordings, supervisions = [], []
     for name, seconds, rate, spans in files:
         path = corpus.write(name, seconds, rate, **({"subtype": "OPUS"} if name.endswith("ogg") else {}))
         recordings.append(recording := Recording.from_file(path.rename(str(path).replace(".ogg", ".opus"))))
         for n, span in enumerate(sorted(spans)):
-            supervisions.append(SupervisionSegment(f"{recording.id}_S{n}", recording.id, *span, text=f"T{n}"))
+            supervisions.append(
+                SupervisionSegment(
+                    f"{recording.id}_S{n}", recording.id, *span, text=next(texts), language="en"
+                )
+            )
     manifests = RecordingSet(recordings), SupervisionSet(supervisions)
     paths = [corpus.folder / f"{kind}.jsonl.gz" for kind in ("recordings", "supervisions")]
     for manifest, path in zip(manifests, paths):
@@ -63,7 +91,7 @@ def prepare(corpus, files):
 @pytest.mark.parametrize("name", RECIPES)
 def test_recipe(corpus, inline, name):
     files, steps, filtered = RECIPES[name]
-    paths, cuts = prepare(corpus, files)
+    paths, cuts = prepare(corpus, files, TEXTS.get(name, ["T"]))
     summary = run(paths, corpus.out, config=ROOT / "conf" / "recipes" / f"{name}.yaml")
     expected, ours = {cut.id: cut for cut in steps(cuts)}, lhotse.load_manifest(corpus.out / "cuts.jsonl.gz")
     assert (summary.filtered, summary.rejected) == (filtered, 0)
@@ -75,7 +103,9 @@ def test_recipe(corpus, inline, name):
 
 def test_flags_give_what_the_config_gives(corpus, inline, cli):
     paths, _ = prepare(corpus, RECIPES["gigaspeech"][0])
-    run(paths, corpus.out, config=ROOT / "conf" / "recipes" / "gigaspeech.yaml")
+    steps = "[trim_to_supervisions, filter_duration: {min: 1, max: 20}, perturb_speed: [0.9, 1.1]]"
+    (config := corpus.folder / "job.yaml").write_text(f"steps: {steps}")
+    run(paths, corpus.out, config=config)
     flags = "--trim-to-supervisions --min-duration 1 --max-duration 20 --perturb-speed 0.9,1.1".split()  # noqa: SIM905
     status, out, _ = cli("run", *paths, "-o", corpus.folder / "flags", *flags)
     assert (status, "3 more filtered out" in out) == (0, True)

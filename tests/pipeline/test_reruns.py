@@ -217,7 +217,7 @@ def test_a_missing_mount_stops_the_run_and_leaves_the_publication(done, cli):
     assert (status, "nearly everything fails (6 of 6 cuts), mostly as missing" in err) == (1, True)
     assert snapshot(done.out) == before
     assert cli("run", done.manifest, "-o", done.out, "--max-rejects", "100%")[0] == 0
-    assert len(melmill.open(done.out)) == 0
+    assert len(melmill.open(done.out)) == 6
 
 
 def test_a_run_in_which_nothing_decodes_stops_before_its_end(corpus):

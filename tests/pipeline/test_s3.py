@@ -1,6 +1,7 @@
 """Manifests, audio and the dataset on a real S3 server, and audio on a web server."""
 
 import functools
+import gzip
 import http.server
 import json
 import multiprocessing
@@ -10,13 +11,16 @@ import time
 import uuid
 
 import lhotse
+import pyarrow.parquet as pq
 import pytest
 
 import melmill
 import melmill.lhotse
+from melmill import storage
 from melmill.audio import fetch
 from melmill.commands.compact import compact
 from melmill.dataset import lock
+from melmill.publishing import files
 from melmill.storage import StoragePath
 from tests import s3
 from tests.pipeline.support import MELMILL, call, contents, make_cut, run, save, source_of
@@ -162,11 +166,59 @@ def test_a_live_claim_refuses_and_a_lost_one_does_not_publish(remote, corpus, in
             remote.run()
         held.check()
     monkeypatch.setattr(lock, "RENEWAL_SECONDS", 60)
-    with lock.claim(StoragePath(remote.out)) as held:
+    write = files.write
+
+    def lose_the_lease(*arguments):
         for name in (locks := StoragePath(remote.out) / "locks").children():
             (locks / name).delete()
-        with pytest.raises(melmill.Failed, match="another took over"):
-            held.check()
+        write(*arguments)
+
+    monkeypatch.setattr(files, "write", lose_the_lease)
+    corpus.cuts[0]["id"] = "renamed"
+    with pytest.raises(melmill.Failed, match="another took over"):
+        remote.upload().run()
+    assert [name for name, _ in contents(remote.out)] == ["cut0"]
+
+
+def test_a_rerun_rewrites_a_shard_in_few_requests(remote, corpus, inline, server, monkeypatch):
+    corpus.fill(40)
+    remote.upload().run(workers=1, shard_hours=1)
+    expected, reader = contents(remote.out), melmill.open(remote.out)
+    lines = gzip.decompress(StoragePath(remote.manifest).read()).splitlines()
+    StoragePath(remote.manifest).write(gzip.compress(b"\n".join(lines[::2])))
+    with s3.proxy(server["AWS_ENDPOINT_URL"], 0) as (endpoint, requests), monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", endpoint)
+        assert remote.run().reused == 20
+    assert sum("/shards/0" in request or "/kept/0" in request for request in requests) <= 16
+    assert sum(pq.read_metadata(shard.random_access()).num_rows for shard in remote.shards()) == 20
+    assert [(name, values.tobytes()) for name, values in reader.items()] == expected
+    remote.run(features="mfcc", replace=True)
+    assert [(name, values.tobytes()) for name, values in reader.items()] == expected
+
+
+def test_an_object_that_is_replaced_at_once_by_one_of_its_size(remote, corpus, inline):
+    corpus.add("a", suffix="wav")
+    remote.upload()
+    for _ in range(3):
+        StoragePath(f"{remote.url}/audio/a.wav").write(corpus.write("a.wav").read_bytes())
+        assert remote.run().computed == 1
+
+
+def test_two_stars_also_match_the_top_level(remote, corpus, inline):
+    (corpus.audio / "deep/er").mkdir(parents=True)
+    for name in "top.wav", "deep/er/low.wav", "deep/._low.wav", "other.flac":
+        corpus.write(name, format="WAV")
+    run(f"{remote.upload().url}/audio/**/*.wav", corpus.out)
+    assert sorted(melmill.open(corpus.out)) == ["low", "top"]
+
+
+def test_the_user_may_choose_an_endpoint_in_a_url(remote, corpus, inline, server, monkeypatch):
+    monkeypatch.setenv(storage.CHOSEN_ENDPOINTS, "[]")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    host = server["AWS_ENDPOINT_URL"].removeprefix("http://")
+    url = f"s3://{s3.BUCKET}/chosen?scheme=http&region=us-east-1&endpoint_override={host}"
+    corpus.fill(1).run(output=url)
+    assert next(iter(melmill.open(url).cuts())).load_features().shape == (100, 80)
 
 
 def test_wrong_keys_give_a_message(remote, corpus, cli, monkeypatch):

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from melmill.audio.stamps import stamp
 from melmill.errors import Reject, explain
 from melmill.sources import Source
-from melmill.storage import StoragePath
+from melmill.storage import REQUEST_BYTES, StoragePath
 
 BATCH_BYTES = 2 << 20
 RATE_COLUMNS = ("sampling_rate", "sample_rate", "sr")
@@ -54,8 +54,9 @@ def audio_column(schema: pa.Schema, name: str) -> AudioColumn | None:
 
 
 def open_parquet(place: StoragePath) -> pq.ParquetFile:
+    buffer_size = REQUEST_BYTES if place.remote else 1 << 20
     return pq.ParquetFile(
-        place.random_access(), buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        place.random_access(), buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
     )
 
 

@@ -4,7 +4,7 @@ import base64
 import os
 import tarfile
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
@@ -14,10 +14,11 @@ from melmill.audio.content import Content, FileRange, InMemory, LocalFile
 from melmill.audio.remote import open_remote
 from melmill.errors import Reject, explain
 from melmill.sources import Source, split_archive
-from melmill.storage import StoragePath
+from melmill.storage import REQUEST_BYTES, StoragePath
 
 WHOLE_BYTES = 8 << 20  # smaller objects are fetched in one request
 AHEAD = 32
+LARGEST_GAP_BYTES = 256 << 10  # Between two members of an archive, this much is fetched to save a request.
 
 
 def fetch(source: Source) -> Content:
@@ -77,20 +78,60 @@ def announce(source: Source) -> None:
                 os.close(descriptor)
 
 
+def span_of(source: Source) -> range:
+    offset, size = map(int, source.details)
+    return range(offset, offset + size)
+
+
+def follows(run: list[Source], source: Source) -> bool:
+    """Returns whether one request can fetch a source together with those before it in a remote archive."""
+    if not source.is_remote or any(
+        (one.kind, one.target) != ("range", source.target) for one in (run[-1], source)
+    ):
+        return False
+    first, last, own = map(span_of, (run[0], run[-1], source))
+    is_near = 0 <= own.start - last.stop <= LARGEST_GAP_BYTES
+    return is_near and own.stop - first.start <= REQUEST_BYTES
+
+
+def runs_of(sources: Iterable[Source]) -> Iterator[list[Source]]:
+    run: list[Source] = []
+    for source in sources:
+        if run and not follows(run, source):
+            yield run
+            run = []
+        run.append(source)
+    if run:
+        yield run
+
+
+def fetch_run(run: list[Source]) -> dict[Source, Content]:
+    """Leaves out the sources that lie past the end of a cut-off archive."""
+    if len(run) == 1:
+        return {run[0]: fetch(run[0])}
+    file = open_remote(StoragePath(run[0].target))
+    held = [source for source in run if span_of(source).stop <= file.size()]
+    start = span_of(run[0]).start
+    data = file.read_at(span_of(held[-1]).stop - start, start) if held else b""
+    return {one: InMemory(data[span_of(one).start - start : span_of(one).stop - start]) for one in held}
+
+
 class Fetcher:
     """Fetches sources ahead of the decoder, in the order that it will ask for them."""
 
     def __init__(self, sources: Iterable[Source]) -> None:
-        self.coming = (source for source in sources if source.kind in ("file", "range"))
+        self.coming = runs_of(source for source in sources if source.kind in ("file", "range"))
         self.pool = ThreadPoolExecutor(AHEAD)
-        self.started: OrderedDict[Source, Future[Content] | None] = OrderedDict()
+        self.started: OrderedDict[Source, Future[dict[Source, Content]] | None] = OrderedDict()
         self.refill()
 
     def refill(self) -> None:
-        while len(self.started) < AHEAD and (source := next(self.coming, None)):
-            self.started[source] = self.pool.submit(fetch, source) if source.is_remote else None
-            if not source.is_remote:
-                announce(source)
+        while len(self.started) < AHEAD and (run := next(self.coming, None)):
+            if run[0].is_remote:
+                self.started.update(dict.fromkeys(run, self.pool.submit(fetch_run, run)))
+            else:
+                self.started[run[0]] = None
+                announce(run[0])
 
     def get(self, source: Source) -> Content:
         if source not in self.started:
@@ -99,7 +140,8 @@ class Fetcher:
         while oldest != source:  # the cuts of those before it were rejected
             oldest, fetching = self.started.popitem(last=False)
         self.refill()
-        return fetching.result() if fetching else fetch(source)
+        fetched = fetching.result() if fetching else {}
+        return fetched.pop(source) if source in fetched else fetch(source)
 
     def close(self) -> None:
         self.pool.shutdown(wait=False, cancel_futures=True)

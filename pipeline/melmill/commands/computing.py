@@ -116,7 +116,7 @@ class Computation:
         paths = audio_check(self.planner, plan.manifest, self.session.record)
         require_shared(executor, paths)
         if scan.extractor.memory:
-            executor.on_other_nodes(scan.extractor.fetch)
+            executor.on_other_nodes(scan.extractor.fetch, may_be_slow=True)
         size = unit_size(options, pools)
         decoding = DecodeSettings(
             extractor=scan.extractor,

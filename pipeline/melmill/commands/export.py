@@ -3,6 +3,7 @@
 import os
 import shutil
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -51,7 +52,7 @@ def export(
             exported = runner.read(
                 [partial(parts, folder.place)], partial(export_part, folder.place, to, staging)
             )
-            total = call(runner, join_lists, to, staging, Many(exported))
+            total, without_audio = call(runner, join_lists, to, staging, Many(exported))
         for path in sorted(staging.iterdir(), key=lambda path: path.name in LISTS[to]):
             path.rename(staging.parent / path.name)
     finally:
@@ -59,7 +60,7 @@ def export(
         if not existed:
             with suppress(OSError):
                 staging.parent.rmdir()  # only if nothing was exported
-    return {"output": target.url, "format": to, "cuts": total}
+    return {"output": target.url, "format": to, "cuts": total, "without_audio": without_audio}
 
 
 def parts(dataset: StoragePath) -> Iterator[ExportPart]:
@@ -76,21 +77,35 @@ def parts(dataset: StoragePath) -> Iterator[ExportPart]:
         yield part
 
 
-def join_lists(to: str, staging: Path, exported: Iterable[ExportedPart | MelmillError]) -> int:
-    """Gives the number of cuts."""
-    total = 0
+def join_lists(to: str, staging: Path, exported: Iterable[ExportedPart | MelmillError]) -> tuple[int, int]:
+    """Returns the number of cuts, and of those that lost their recordings."""
+    total = without_audio = 0
     with ExitStack() as stack:
         files = {name: stack.enter_context(open(staging / name, "wb")) for name in LISTS[to]}
         for part in exported:
             if isinstance(part, MelmillError):
                 raise part
             total += part.cuts
+            without_audio += part.without_audio
             for name, content in part.lists.items():
                 files[name].write(content)
     for name in LISTS[to] if to == "kaldi" else ():  # Kaldi's scripts want them sorted
         (staging / name).write_bytes(b"".join(sorted((staging / name).read_bytes().splitlines(True))))
-    return total
+    if to == "kaldi":
+        write_spk2utt(staging)
+    return total, without_audio
+
+
+def write_spk2utt(folder: Path) -> None:
+    utterances = defaultdict(list)
+    for utterance, speaker in map(bytes.split, (folder / "utt2spk").read_bytes().splitlines()):
+        utterances[speaker].append(utterance)
+    lines = (b" ".join([speaker, *utterances[speaker]]) + b"\n" for speaker in sorted(utterances))
+    (folder / "spk2utt").write_bytes(b"".join(lines))
 
 
 def describe(result: dict[str, Any]) -> str:
-    return f"Exported {counted(result['cuts'], 'cut')} as {result['format']} to {result['output']}."
+    text = f"Exported {counted(result['cuts'], 'cut')} as {result['format']} to {result['output']}."
+    if count := result["without_audio"]:
+        text += f" The audio of {counted(count, 'cut')} could not be reached, so those have no recording."
+    return text

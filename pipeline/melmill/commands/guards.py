@@ -30,11 +30,17 @@ class Guard:
                 "Name another dataset with -o, or pass --replace to publish these in its place."
             )
 
+    def check_not_empty(self, tally: Tally) -> None:
+        if tally.kept + tally.rejected:
+            return
+        counts = ", ".join(f"{step}: {count:,}" for step, count in tally.filtered.items())
+        cause = f"the steps filter out every cut ({counts})" if counts else "the inputs hold no cuts"
+        example = f" The first is {tally.filtered_example}." if tally.filtered_example else ""
+        raise Refused(f"{cause}, so nothing was published, and any earlier publication is in place.{example}")
+
     def check_plan(self, plan: Plan) -> None:
         tally = plan.tally
-        if self.earlier_cuts and not tally.kept + tally.rejected:
-            cause = "the steps filter out every cut" if tally.filtered else "the inputs hold no cuts"
-            raise Refused(f"{cause}, so the {self.earlier_cuts:,} that are published were left in place")
+        self.check_not_empty(tally)
         faults = tally.rejects + tally.unreachable
         successes = tally.kept - tally.unreachable.total()
         if self.is_hopeless(faults.total(), successes):

@@ -9,6 +9,8 @@ from functools import partial
 from melmill.commands.comparing import ComparingPool
 from melmill.commands.computing import Computation, Work
 from melmill.commands.guards import Guard, unreachable_example
+from melmill.commands.links import require_links
+from melmill.commands.progress import Progress
 from melmill.commands.reading import audio_check, read_manifest, require_shared, size_of
 from melmill.commands.reusing import plan_by_stamps, reuse_equal_audio
 from melmill.commands.revisions import Revisions, change_in_stored_rows, new_revision
@@ -33,14 +35,16 @@ from melmill.planning.trust import trust_stored
 from melmill.publishing.publish import publish_if_changed
 from melmill.publishing.tidying import TidySettings
 from melmill.steps.base import OrderingStep, StoredStep
-from melmill.storage import StoragePath
+from melmill.storage import StoragePath, forget_listings
 from melmill.version import VERSION
+from melmill.words import printable
 
 CHUNK_BYTES = 4 << 20
 # Ray Data takes up to a tenth of a second to hand out a chunk, so a large manifest goes in larger ones.
 LARGE_CHUNK_FACTOR = 4
 LARGE_FROM_BYTES = 16 << 20  # as stored
 LHOTSE_SLOWDOWN = 32  # it takes so many times longer over a cut than we do
+LONG_RUN_SECONDS = 20
 SECONDS_PER_STORED_CUT = 5e-6
 # For each value, measured on speech.
 VALUE_BYTES = {"compact": 1.1, "float16": 2.0, "float32": 4.0, "int16": 1.6, "int32": 4.0}
@@ -49,6 +53,7 @@ log = logging.getLogger("melmill")
 
 def run(options: Options) -> Summary:
     began = time.monotonic()
+    forget_listings()
     folder = Folder(StoragePath.of(options.output))
     inputs = find.expand(options.inputs)
     if earlier := folder.header():
@@ -68,9 +73,17 @@ def run(options: Options) -> Summary:
         guard = Guard(options.allowed_rejects(first.tally.kept + first.tally.rejected), session.earlier_cuts)
         if not options.replace:
             guard.check_same_corpus(planner, folder.place, first)
+        guard.check_not_empty(first.tally)
         if options.dry_run:
             return summarize(settings, first, first, Work(), began, is_dry_run=True)
         guard.check_plan(first)
+        require_links(planner, first)
+        if (
+            first.tally.missing_cost > LONG_RUN_SECONDS
+        ):  # The user should not learn of a wrong guess hours later.
+            Progress(options.quiet).say(
+                "\n".join(summarize(settings, first, first, Work(), began).understood())
+            )
         if first.tally.missing:
             options.extractor.prepare()
         probe_result = revisions.probe_result
@@ -108,11 +121,12 @@ def plan_one_revision(
     settings = replace(
         scan_settings(options, revisions.folder, manifest_bytes), header=revisions.header_of(revision)
     )
+    notes = [] if options.cuts is None else ["read as Lhotse's cuts"]
     if options.cuts is None:
-        parts = find.parts_of(inputs, settings.reading)
+        parts = find.parts_of(inputs, settings.reading, notes)
     else:
         parts = find.parts_of_cuts(options.cuts, settings.reading)
-    plan_with = partial(read_and_plan, options, inputs, parts, manifest_bytes, executors, earlier_cuts)
+    plan_with = partial(read_and_plan, options, inputs, parts, notes, manifest_bytes, executors, earlier_cuts)
     pool, by_stamps = plan_with(settings)
     if options.dry_run:
         return pool, by_stamps
@@ -138,6 +152,8 @@ def scan_settings(options: Options, folder: Folder, manifest_bytes: int = 0) -> 
         chunk_bytes=factor * CHUNK_BYTES // slowdown_of(options),
         columns=Columns(options.audio_column, options.text_column, options.id_column),
         split=options.split,
+        subset=options.subset,
+        take=options.take,
     )
     return ScanSettings(
         reading=reading,
@@ -162,6 +178,7 @@ def read_and_plan(
     options: Options,
     inputs: list[StoragePath],
     parts: list[Part],
+    notes: list[str],
     manifest_bytes: int,
     executors: Executors,
     earlier_cuts: int,
@@ -177,6 +194,9 @@ def read_and_plan(
         slowdown_of(options),
         earlier_cuts * SECONDS_PER_STORED_CUT,
     )
+    manifest.impression.check_fields(settings)
+    unused = [*manifest.impression.unused_options(settings), *options.unused()]
+    manifest.impression.notes = [*notes, *manifest.impression.notes, *unused]
     require_shared(planner, audio_check(planner, manifest, dataset / "dataset.json"))
     for step in options.steps:
         if isinstance(step, OrderingStep):
@@ -214,6 +234,10 @@ def summarize(
         backends=sorted(work.backends),
         unreachable=tally.unreachable.total(),
         unreachable_example=unreachable_example(tally),
+        renamed=final.audit.renamed,
+        notes=list(map(printable, final.manifest.impression.notes)),
+        with_text=tally.with_text,
+        example=example._asdict() if (example := final.manifest.impression.example) else None,
         removed=final.audit.removed,
         filters=dict(tally.filtered),
         warnings=dict(tally.warnings),

@@ -11,6 +11,7 @@ from typing import Any
 
 from melmill.commands.run_log import RunLog
 from melmill.commands.summary import Summary
+from melmill.config.options import JOB_FOLDER
 from melmill.dataset.folder import Folder
 from melmill.dataset.lock import Claim, claim
 from melmill.dataset.schema import Header
@@ -19,7 +20,6 @@ from melmill.extractors.base import Extractor
 from melmill.planning.fingerprint import differences
 from melmill.storage import StoragePath
 
-JOB_FOLDER = "/runtime_resources/working_dir_files/"
 log = logging.getLogger("melmill")
 
 

@@ -38,6 +38,10 @@ class Summary:
     device: str | None = None  # "cpu" or "cuda", if anything was computed
     unreachable: int = 0  # These are among `reused`: their audio is missing or unreadable.
     unreachable_example: str | None = None  # The reason, the file and the message for one of them.
+    renamed: int = 0  # These cuts were published before under other ids.
+    notes: list[str] = field(default_factory=list)  # How the inputs were read, and what was left unread.
+    with_text: int = 0  # So many of the computed and reused cuts have a transcript.
+    example: dict[str, str] | None = None  # One cut's `cut_id`, `source` and `text`.
     stray_rows: int = 0  # With `leave_shards`, so many rows in shards/ are unpublished or under old ids.
 
     def __str__(self) -> str:
@@ -63,7 +67,16 @@ class Summary:
             lines.append(f"  {verb} {counted(self.removed, 'cut')} published before")
         if self.stray_rows:
             lines.append(f"  {stray_rows_note(self.stray_rows)}")
-        return "\n".join([*lines, *self.ending()])
+        if self.renamed:
+            lines.append(f"  renamed {counted(self.renamed, 'cut')} published before")
+        return "\n".join([*lines, *self.understood(), *self.ending()])
+
+    def understood(self) -> list[str]:
+        text = f"  {self.with_text:,} of {counted(self.computed + self.reused, 'cut')} have text"
+        if example := self.example:
+            said = repr(example["text"]) if example["text"] else "no text"
+            text += f". For example, {example['cut_id']} is {example['source']}, with {said}"
+        return [*(f"  {note}" for note in self.notes), text]
 
     def ending(self) -> list[str]:
         if self.dry_run:

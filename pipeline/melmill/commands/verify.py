@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from melmill.commands.links import broken_links
 from melmill.commands.maintenance import executor_for, parts_for
 from melmill.commands.recomputing import Comparison, compare_with_audio
 from melmill.dataset import catalog, rows
@@ -77,6 +78,8 @@ def verify(
         if wrong := sum(part.known_wrong_rows for part in parts):
             problems[counted(wrong, "row")] = "found before to differ from the audio"
 
+        links = broken_links(runner, folder.place) if has_sound_files else {}
+        problems |= {path: f"the cuts take features from it, and it {fault}" for path, fault in links.items()}
         comparison = Comparison()
         if (recompute or sources) and has_sound_files:
             comparison = compare_with_audio(
@@ -93,6 +96,7 @@ def verify(
         "recomputed": comparison.compared,
         "not_compared": dict(comparison.not_compared),
         "problems": problems,
+        "broken_links": len(links),
         "read_only": not is_writable,
     }
 
@@ -138,6 +142,8 @@ def describe(result: dict[str, Any]) -> str:
         checked += f", and computed {counted(result['recomputed'], 'cut')} again"
     if not problems:
         verdict = "all is well."
+    elif result["broken_links"]:
+        verdict = f"{counted(len(problems), 'problem')}."
     elif result["read_only"]:
         verdict = f"{counted(len(problems), 'problem')}. To heal, verify with write access, then run again."
     else:

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
@@ -34,6 +34,7 @@ PoolBounds = Annotated[str, like(r"[1-9]\d{0,5}(:[1-9]\d{0,5})?", "a count, or M
 ShardHours = Annotated[float, up_to(100)]
 WORDS = ("workers", "gpu_workers", "channels", "max_rejects")  # in which case and spaces do not count
 FieldName = Annotated[str, like(r"[A-Za-z]\w{0,99}", "a name such as codes")]
+JOB_FOLDER = "/runtime_resources/working_dir_files/"  # A Ray job starts in a temporary folder below this.
 VECTOR_FIELD = "embedding"
 # `cut.NAME` and `cut.load_NAME()` must be free.
 TAKEN_FIELDS = """
@@ -47,6 +48,8 @@ class Options:
     inputs: tuple[str, ...] = ()
     output: str = ""
     split: str | None = None
+    subset: str | None = None
+    take: Literal["audio", "shards", "tables"] | None = None
     audio_column: str | None = None
     text_column: str | None = None
     id_column: str | None = None
@@ -84,6 +87,16 @@ class Options:
         if self.max_rejects.endswith("%"):
             return float(self.max_rejects[:-1]) * cuts / 100
         return int(self.max_rejects)
+
+    def unused(self) -> Iterator[str]:
+        """Yields a note for each option that the other options leave without effect."""
+        stays_on_cpus = self.device == "cpu" or (
+            self.device == "auto" and self.extractor.why_a_gpu_does_not_pay(self.backend)
+        )
+        if stays_on_cpus and (self.gpu_workers or self.gpu_fraction != Options.gpu_fraction):
+            yield "--gpu-workers and --gpu-fraction have no effect without --device cuda"
+        if self.chunk_size and self.backend != "kaldifeat":
+            yield "--chunk-size has no effect without --backend kaldifeat"
 
     def placement(self, device: str) -> Placement:
         return Placement(device, self.backend, self.chunk_size, self.gpu_fraction)
@@ -160,6 +173,11 @@ def find_config(name: str) -> StoragePath:
         return place
     if re.fullmatch(r"[\w-]+", name) and not StoragePath.of(name).exists():
         raise unknown("config", name, known, f"give a file, or one of {', '.join(shipped.recipes())}")
+    if JOB_FOLDER in StoragePath.of(name).url and not StoragePath.of(name).exists():
+        raise Refused(
+            f"there is no {name} in the job's working directory, which is a copy of the folder that was sent "
+            "with the job. Give a path from that folder, an absolute path on shared storage, or a URL."
+        )
     return StoragePath.of(name)
 
 
@@ -186,7 +204,12 @@ def settings(given: Any) -> dict[str, Any]:
     pairs = [text.partition("=") for text in convert(given, tuple[str, ...], "set")]
     if wrong := [key for key, sign, _ in pairs if not sign]:
         raise Refused(f"--set takes KEY=VALUE, such as mel_opts.num_bins=40, not {wrong[0]!r}")
-    return {plain(key): parse_yaml(value, f"--set {key}") for key, _, value in pairs}
+    found: dict[str, Any] = {}
+    for key, _, text in pairs:
+        value = parse_yaml(text, f"--set {key}")
+        if found.setdefault(plain(key), value) != value:
+            raise Refused(f"--set gives {key} two values, {found[plain(key)]} and {value}: give only one")
+    return found
 
 
 def build(layers: list[dict[str, Any]], allows_code: bool, is_complete: bool = True) -> Options:

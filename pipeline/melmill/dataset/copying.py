@@ -12,7 +12,7 @@ import xxhash
 
 from melmill.dataset import rows, schema
 from melmill.dataset.schema import AUDIO_STATS, COLUMNS, METADATA, Header
-from melmill.dataset.shard import Shard, ShardWriter
+from melmill.dataset.shard import EVIDENCE_NAMES, Shard, ShardWriter, seeds_of
 from melmill.errors import Damaged
 from melmill.storage import StoragePath
 
@@ -41,9 +41,10 @@ class OpenShard:
         entries = self.shard.entries[numbers]
         saved = self.columns.take(numbers).to_pylist()
         fingerprints = schema.to_hex(entries["fingerprint"])
+        entries["seed"] = seeds_of(entries)
         for number, row, entry, fingerprint in zip(numbers.tolist(), saved, entries, fingerprints):
             row |= zip(AUDIO_STATS, entry["audio_stats"].tolist())
-            row |= {name: entry[name].item() for name in ("audio_hash", "change_mark", "samples_hash")}
+            row |= {name: entry[name].item() for name in ("audio_hash", *EVIDENCE_NAMES)}
             row |= {"fingerprint": fingerprint, "origin": entry["origin"].tobytes()}
             writer.add_page(row | new_names.get(number, {}), self.body(entry))
         step = self.header.step

@@ -107,7 +107,10 @@ def attach_field(text: bytes, header: Header, dataset: str, addresses: Sequence[
         expected = min(stored, max(1, count_samples(cut["duration"], 1 / header.frame_shift)))
         value |= {"storage_key": format_key(header.layout, expected, addresses)}
         array = value | {"shape": [stored, header.num_features]}
-        value = {"array": array, "temporal_dim": 0, "frame_shift": header.frame_shift, "start": cut["start"]}
+        # When Lhotse truncates a cut, it rounds the start to a sample. It refuses one before the array's.
+        rate = (cut.get("recording") or cut.get("features") or {}).get("sampling_rate", header.sampling_rate)
+        start = min(cut["start"], count_samples(cut["start"], rate) / rate)
+        value = {"array": array, "temporal_dim": 0, "frame_shift": header.frame_shift, "start": start}
     else:
         value |= {"storage_key": format_key(header.layout, 0, addresses), "shape": [header.num_features]}
     return dumps(cut | {"custom": (cut.get("custom") or {}) | {header.field: value}})

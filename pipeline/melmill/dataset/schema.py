@@ -48,9 +48,10 @@ SECOND_ENTRY = np.dtype(
         ("has_all_columns", "?"),
     ]
 )
-# These tell whether a row's audio is still the same. Both are 0 in the rows of melmill 0.1 and 0.2.
+# These serve to check a row against its audio, and are 0 in the rows of melmill 0.1 and 0.2. The seed of a
+# row's dither is the hash of the id that it was computed under.
 # They lie in a shard's footer, so that old and new shards have the same columns.
-EVIDENCE = np.dtype([("change_mark", "<u8"), ("samples_hash", "<u8")])
+EVIDENCE = np.dtype([("change_mark", "<u8"), ("samples_hash", "<u8"), ("seed", "<u8")])
 ENTRY = np.dtype([*SECOND_ENTRY.descr, *EVIDENCE.descr])
 COLUMNS = {
     "id": pa.string(),

@@ -23,6 +23,7 @@ from melmill.storage import StoragePath
 
 GROUP_VALUES = 4_000_000
 PAGES, SUMS, EVIDENCE_KEY = "melmill.pages", "melmill.sums", "melmill.evidence"
+EVIDENCE_NAMES = list(EVIDENCE.names or ())
 LEAF = "features.list.element"
 
 
@@ -118,7 +119,7 @@ class ShardWriter:
         table = pa.Table.from_pylist(self.rows, pa.schema(COLUMNS))
         empty = pa.array([[]] * len(table), self.schema[0].type)
         self.writer.write_table(table.add_column(0, self.schema[0], empty))
-        evidence = np.array([(row["change_mark"], row["samples_hash"]) for row in self.rows], EVIDENCE)
+        evidence = np.array([tuple(row[name] for name in EVIDENCE_NAMES) for row in self.rows], EVIDENCE)
         self.entries.append(to_entries(table, len(self.entries), places, evidence))
         if self.waiting >= GROUP_VALUES and not self.folder.remote:  # the disk works while we compute
             self.syncs.append(self.syncer.submit(os.fsync, self.file.fileno()))
@@ -142,7 +143,7 @@ class ShardWriter:
             return None
         entries = np.concatenate(self.entries)
         sums = self.sums * [[self.layout.step], [self.layout.step**2]]
-        evidence = entries[["change_mark", "samples_hash"]].astype(EVIDENCE)
+        evidence = entries[EVIDENCE_NAMES].astype(EVIDENCE)
         packed = {PAGES: entries["page"].tobytes(), SUMS: sums.tobytes(), EVIDENCE_KEY: evidence.tobytes()}
         self.writer.add_key_value_metadata(
             self.metadata | {k: base64.b64encode(v) for k, v in packed.items()}
@@ -173,7 +174,7 @@ def to_entries(table: pa.Table, row_group: int, places: np.ndarray, evidence: np
     entries["audio_hash"] = table["audio_hash"].to_numpy()
     entries["has_all_columns"] = True
     if len(evidence):
-        entries[["change_mark", "samples_hash"]] = evidence
+        entries[EVIDENCE_NAMES] = evidence
     return entries
 
 
@@ -193,6 +194,10 @@ def survey(place: StoragePath) -> Shard:
         entries["row"] = np.arange(len(table)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         sums = np.frombuffer(base64.b64decode(metadata[SUMS.encode()])).reshape(2, -1)
         return Shard(place.name, source.size(), entries, sums)
+
+
+def seeds_of(entries: np.ndarray) -> np.ndarray:
+    return np.where(entries["seed"], entries["seed"], entries["id"])
 
 
 def is_intact(place: StoragePath) -> bool:

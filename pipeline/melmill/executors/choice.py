@@ -9,6 +9,7 @@ from melmill.errors import Refused
 from melmill.executors.local import LocalExecutor
 from melmill.executors.machine import count_cpus, visible_cards
 from melmill.executors.pools import PoolExecutor, PoolRequest
+from melmill.executors.process_state import restored_afterwards
 from melmill.helper_process.process import SPARES
 
 # In expected seconds of one core. The driver does less than this itself, sooner than it could hand it out.
@@ -47,6 +48,7 @@ class Executors(ExitStack):
 
     @cached_property
     def ray(self) -> PoolExecutor:
+        self.enter_context(restored_afterwards())
         from melmill.executors.ray.executor import open_executor
 
         SPARES.close()

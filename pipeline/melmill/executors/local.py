@@ -57,7 +57,7 @@ class LocalExecutor:
     def values(self, handles: Iterable[Handle]) -> list[Any]:
         return list(handles)
 
-    def on_other_nodes(self, function: Callable[[], Any]) -> dict[str, Any]:
+    def on_other_nodes(self, function: Callable[[], Any], may_be_slow: bool = False) -> dict[str, Any]:
         return {}
 
     def size_pools(self, request: PoolRequest) -> Pools:

@@ -54,7 +54,7 @@ class PoolExecutor(Executor, Protocol):
     ) -> Generator[Any, None, None]:
         """A handle is of a list of units. GPU workers take CPU workers' results. Closing it stops all."""
 
-    def on_other_nodes(self, function: Callable[[], Any]) -> dict[str, Any]:
+    def on_other_nodes(self, function: Callable[[], Any], may_be_slow: bool = False) -> dict[str, Any]:
         """Its value on each node, by name, unless this machine is all there is."""
 
 

@@ -7,13 +7,12 @@ from typing import IO, NamedTuple
 
 from melmill.audio.stamps import outwait_second, stamp
 from melmill.errors import REASONS, Refused, Reject
-from melmill.inputs.audio_files import AUDIO
-from melmill.inputs.base import Input
+from melmill.inputs.base import AUDIO, Input
 from melmill.inputs.probe_file import Probe, remembered
 from melmill.inputs.probes import Prober, Recording, stamp_of, to_recording
 from melmill.secret_urls import without_secrets
 from melmill.sources import Source
-from melmill.storage import StoragePath
+from melmill.storage import REQUEST_BYTES, StoragePath
 from melmill.words import printable
 
 MAX_TEXT_BYTES = 16 << 20
@@ -80,7 +79,7 @@ def survey(place: StoragePath, prefix: bytes) -> Iterator[Probe]:
     end = 0
     fault = None
     try:
-        with place.open() as file:
+        with place.open(REQUEST_BYTES) as file:
             try:
                 with tarfile.open(fileobj=file, mode="r:") as archive:
                     while member := archive.next():

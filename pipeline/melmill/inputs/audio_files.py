@@ -4,27 +4,33 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from melmill.errors import Refused, Reject, explain
-from melmill.inputs.base import Chunk, Format, Input, Item, Part, ReadSettings, no_cut, to_chunks, whole_cut
+from melmill.errors import Refused, explain
+from melmill.inputs import records
+from melmill.inputs.base import (
+    AUDIO,
+    Chunk,
+    Format,
+    Input,
+    Item,
+    Part,
+    ReadSettings,
+    is_audio,
+    to_chunks,
+)
 from melmill.inputs.probe_file import remembered_files
 from melmill.inputs.probes import SECONDS_EACH, Prober
 from melmill.inputs.splits import split_of
+from melmill.inputs.transcript_files import Transcript, Transcripts, load_labels
 from melmill.sources import Source
 from melmill.storage import StoragePath
 from melmill.words import printable
 
-FORMATS = "wav flac mp3 ogg oga opus m4a m4b mp4 aac webm wma sph aif aiff au caf w64"
-AUDIO = tuple(f".{suffix}" for suffix in FORMATS.split())
+ROLES = records.Roles(id=None, text="text", speaker="speaker", language="language", gender=None)
 # These are read only when named. In a folder they are mostly the originals of the audio beside them.
 ONLY_IF_NAMED = tuple(
     f".{suffix}"
     for suffix in ["mka", "mkv", "mov", "avi", "flv", "ts", "ac3", "eac3", "amr", "ape", "wv", "tta"]
 )
-
-
-def is_audio(name: str) -> bool:
-    """Hidden names are not, such as the `._x.wav` that macOS leaves."""
-    return name.lower().endswith(AUDIO) and "/." not in f"/{name}"
 
 
 def files_under(folder: StoragePath) -> Iterator[str]:
@@ -51,33 +57,37 @@ def walk(folder: str, prefix: str, seen: set[str]) -> Iterator[str]:
 
 
 def folder_chunks(folder: StoragePath, split: str | None, settings: ReadSettings) -> Iterator[Chunk]:
-    names: Iterable[str] = filter(is_audio, files_under(folder))
+    files = list(files_under(folder))
+    names = list(filter(is_audio, files))
     if settings.trust_stored:
-        prefix = (folder / "").url
+        prefix = str(folder / "")
         remembered = remembered_files(settings.dataset, settings.token, prefix)
         names = sorted({*names, *(path.removeprefix(prefix) for path in remembered)})
-    if split:
-        names = (name for name in names if split_of(name) == split)
-    chunks = file_chunks(f"{folder}, audio file", ((name, (folder / name).url) for name in names), settings)
-    if (first := next(chunks, None)) is None:
+    chosen = [name for name in names if not split or split_of(name) == split]
+    if not chosen:
         raise Refused(f"{folder} holds no audio files or corpus. Manifests are named one by one.")
-    yield first
-    yield from chunks
+    wants_text = (settings.columns.text or "").lower() != records.NO_COLUMN
+    found = Transcripts(folder, files if wants_text else [], names)
+    notes = tuple(found.notes(chosen))
+    listed = ((name, (folder / name).url, found.of_clip.get(name)) for name in chosen)
+    for chunk in file_chunks(f"{folder}, audio file", listed, settings):
+        yield chunk._replace(notes=notes)
 
 
-def file_chunks(label: str, files: Iterable[tuple[str, str]], settings: ReadSettings) -> Iterator[Chunk]:
-    """Each file has a name and a path."""
+def file_chunks(label: str, files: Iterable[tuple], settings: ReadSettings) -> Iterator[Chunk]:
+    """Each file has a name and a path, and may have a `Transcript`."""
     return to_chunks(label, enumerate(files, 1), settings.chunk_bytes, to_cuts, SECONDS_EACH)
 
 
 def to_cuts(items: list[Item], prober: Prober) -> Iterator[Item]:
     """The id is the name without its extension."""
-    ids = [printable(name.rpartition(".")[0]) for name, _ in (item.value for item in items)]
-    sources = [Source("file", path) for _, path in (item.value for item in items)]
-    for item, cut_id, found in zip(items, ids, prober.recordings(ids, sources)):
-        yield Item(
-            item.number, no_cut(cut_id, found) if isinstance(found, Reject) else whole_cut(cut_id, found, [])
-        )
+    ids = [printable(item.value[0].rpartition(".")[0]) for item in items]
+    sources = [Source("file", item.value[1]) for item in items]
+    transcripts = [Transcript(*item.value[2]) if any(item.value[2:]) else None for item in items]
+    for item, cut_id, found, labels in zip(
+        items, ids, prober.recordings(ids, sources), load_labels(transcripts)
+    ):
+        yield Item(item.number, records.to_cut(cut_id, found, labels, ROLES))
 
 
 def folder_parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
@@ -95,4 +105,4 @@ FILES = Format(
     loose_parts,
     gathers=True,
 )
-FOLDERS = Format("folders of audio", lambda given: given.is_folder, folder_parts)
+FOLDERS = Format("folders of audio", lambda given: given.is_folder, folder_parts, columns=("text",))

@@ -22,6 +22,14 @@ REJECTED = "Rejected"  # the type of what stands for a cut whose audio could not
 SKIPPED = "Skipped"  # and for one that its manifest says to leave out
 SECONDS_PER_BYTE = 5e-8  # that it takes to plan the cuts in some JSON
 
+FORMATS = "wav flac mp3 ogg oga opus m4a m4b mp4 aac webm wma sph aif aiff au caf w64"
+AUDIO = tuple(f".{suffix}" for suffix in FORMATS.split())
+
+
+def is_audio(name: str) -> bool:
+    """Hidden names are not, such as the `._x.wav` that macOS leaves."""
+    return name.lower().endswith(AUDIO) and "/." not in "/" + name.replace("../", "").removeprefix("./")
+
 
 class Columns(NamedTuple):
     """Those that the user has chosen."""
@@ -42,6 +50,8 @@ class ReadSettings:
     chunk_bytes: int = 4 << 20
     columns: Columns = Columns()
     split: str | None = None
+    subset: str | None = None
+    take: str | None = None  # Of a folder that has several of them: its audio, shards or tables.
 
 
 class Item(NamedTuple):
@@ -66,6 +76,8 @@ class Chunk(NamedTuple):
     # For a task that begins in mid-file: its numbers count on from the last number of the chunk before.
     counts_on: bool = False
     reads_audio: bool = False  # in bulk, which the driver never does
+    has_numbered_ids: bool = False  # The ids hold the cuts' positions, so an edit elsewhere changes them.
+    notes: tuple[str, ...] = ()  # What the user should know of how the input was read.
 
     @property
     def cost(self) -> float:
@@ -92,6 +104,7 @@ class Input:
     columns: Columns = Columns()
     root: StoragePath | None = None  # the folder in which it was found
     audio_split: str | None = None  # if only the audio in that split's folders counts
+    takes_unlisted_audio: bool = False  # For a table: the audio beside it makes cuts, with a row or without.
     companions: list[StoragePath] = field(default_factory=list)
 
     def member(self, name: str) -> "Input":
@@ -138,6 +151,7 @@ class Format(NamedTuple):
     takes_along: Callable[[Input, Input], bool] | None = (
         None  # whether the second is a companion of the first
     )
+    columns: tuple[str, ...] = ()  # The fields of `Columns` that it heeds.
 
 
 def to_chunks(

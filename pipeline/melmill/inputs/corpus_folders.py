@@ -1,99 +1,134 @@
-"""Finds the tables or shards in a dataset's folder, without listing all of its audio."""
+"""Chooses what to read in a dataset's folder, and refuses where two choices give different datasets."""
 
-import os
-from collections import deque
-from collections.abc import Iterator
+import posixpath
+import re
+import tarfile
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
 
-from melmill.errors import Refused, explain
+import pyarrow as pa
+
+from melmill.audio.cells import audio_column, open_parquet
+from melmill.errors import Refused
 from melmill.inputs import nemo, tables
-from melmill.inputs.audio_files import is_audio
-from melmill.inputs.base import Input
-from melmill.inputs.splits import UNNAMED, choose_split, split_of
+from melmill.inputs.base import Input, ReadSettings, is_audio
+from melmill.inputs.folder_survey import Survey, names_in, survey
+from melmill.inputs.splits import UNNAMED, choose_split, split_of, subset_of
 from melmill.storage import StoragePath
+from melmill.validation import unknown
+from melmill.words import counted
 
-ENOUGH_AUDIO = 2000  # files, after which a folder is taken to hold nothing else
-METADATA = ("metadata.csv", "metadata.jsonl", "metadata.tsv")
-SHARDS = (".parquet", ".tar")
-
-
-class Survey(NamedTuple):
-    """Paths from the root."""
-
-    tables: list[str]
-    shards: list[str]
-    audio: list[str]  # some of it
+DEMO = re.compile(r"(?i)(?<![a-z])(demo|sample|example|asset|preview)s?(?![a-z])")
+MOST_DEMO_FILES = 20
+ALL_SUBSETS = "all"
 
 
-def entries(folder: StoragePath) -> Iterator[str]:
-    """Folders end in a slash."""
-    if folder.remote:
-        yield from (name if info.is_file else f"{name}/" for name, info in folder.children().items())
-        return
-    try:
-        with os.scandir(folder.url) as found:
-            yield from (f"{entry.name}/" if entry.is_dir() else entry.name for entry in found)
-    except OSError as error:
-        raise Refused(f"cannot list the folder: {explain(error)}") from None
-
-
-def names_in(folder: StoragePath) -> list[str]:
-    listing = entries(folder)
-    names = list(islice(listing, ENOUGH_AUDIO))
-    if sum(map(is_audio, names)) > ENOUGH_AUDIO // 2:
-        names += [name for name in METADATA if name not in names and (folder / name).exists()]
-    else:
-        names += listing
-    return sorted(name for name in names if not name.startswith("."))
-
-
-def survey(root: Input) -> Survey:
-    found = Survey([], [], [])
-    waiting = deque([""])
-    seen = set()
-    while waiting and (len(found.audio) < ENOUGH_AUDIO or found.tables):
-        folder = root.place / (prefix := waiting.popleft())
-        if (real := folder.url if folder.remote else os.path.realpath(folder.url)) in seen:
-            continue
-        seen.add(real)
-        names = names_in(folder)
-        if "dataset.json" in names and "shards/" in names:  # one of ours
-            continue
-        own = [name for name in names if name.lower() in METADATA]
-        own = own or [name for name in names if "clips/" in names and name.lower().endswith(".tsv")]
-        own = [name for name in own if tables.names_audio(root.member(prefix + name))]
-        manifests = [name for name in names if name.startswith("tarred_audio_manifest.json")]
-        found.tables.extend(prefix + name for name in (own if "clips/" in names else own[:1]))
-        found.shards.extend(
-            prefix + name for name in manifests or names if manifests or name.lower().endswith(SHARDS)
-        )
-        found.audio.extend(prefix + name for name in islice(filter(is_audio, names), ENOUGH_AUDIO))
-        if not own:
-            waiting.extend(prefix + name for name in names if name.endswith("/"))
-    return found
-
-
-def members(root: Input, wanted_split: str | None) -> list[Input]:
-    """What to read in its place. Itself, if it is a plain folder of audio."""
+def members(root: Input, settings: ReadSettings, notes: list[str]) -> list[Input]:
+    """Returns what to read in a folder's place, which is itself for audio. Adds to the `notes`."""
     found = survey(root)
-    names = found.tables or ([] if found.audio else found.shards)
-    if not names:
+    kind = settings.take or choose_kind(root, found)
+    by_kind = {"tables": found.tables, "shards": found.shards, "audio": found.audio}
+    if kind != "audio" and not by_kind[kind]:
+        raise Refused(f"--take {kind}: {root.place} has none")
+    has_own_audio = kind == "tables" and names_audio_anywhere(root, found.tables)
+    for other, names in (by_kind | {"older manifests": found.passed_over}).items():
+        if names and other != kind and not (other == "audio" and has_own_audio):
+            notes.append(f"left unread: {other} such as {names[0]}")
+    if kind == "audio":
+        split = settings.split and choose_split(splits_of_folders(root.place), settings.split, root.place)
+        return [root.narrowed(split)]
+    names = by_kind[kind]
+    if kind == "tables" and len(names) == 1 and split_of(names[0]) == UNNAMED:  # It may serve all the splits.
+        table = as_table(root, names[0])
         return [
-            root.narrowed(
-                choose_split(splits_of_folders(root.place), wanted_split, root.place)
-                if wanted_split
-                else None
-            )
+            table.narrowed(choose_split(splits_of_folders(table.place.parent), settings.split, root.place))
         ]
-    if (
-        len(names) == 1 and found.tables and split_of(names[0]) == UNNAMED
-    ):  # one table may serve all the splits
-        table = root.member(names[0])
-        return [table.narrowed(choose_split(splits_of_folders(table.place.parent), wanted_split, root.place))]
-    split = choose_split(set(map(split_of, names)), wanted_split, root.place)
-    chosen = [root.member(name) for name in names if split in (None, split_of(name))]
-    return [given for given in chosen if given.suffix != ".json" or nemo.knows(given)]
+    names = of_one_subset(names, settings.subset, root.place)
+    split = choose_split(set(map(split_of, names)), settings.split, root.place)
+    chosen = [name for name in names if split in (None, split_of(name))]
+    if len(chosen) < len(by_kind[kind]):
+        others = sorted(set(by_kind[kind]) - set(chosen))
+        notes.append(
+            f"left unread: {counted(len(others), 'file')} of other splits or subsets, such as {others[0]}"
+        )
+    if kind == "tables":
+        return [as_table(root, name) for name in chosen]
+    shards = [with_transcripts(root, name, found.transcripts) for name in chosen]
+    return [given for given in shards if given.suffix != ".json" or nemo.knows(given)]
+
+
+def names_audio_anywhere(root: Input, names: Sequence[str]) -> bool:
+    """A `metadata` file covers only its own folder, while a list may name audio in any."""
+    return not all(tables.is_metadata(root.member(name)) for name in names)
+
+
+def as_table(root: Input, name: str) -> Input:
+    table = root.member(name)
+    table.takes_unlisted_audio = tables.is_metadata(table) and table.suffix != ".tsv"
+    return table
+
+
+def choose_kind(root: Input, found: Survey) -> str:
+    is_demo = len(found.audio) <= MOST_DEMO_FILES and all(map(DEMO.search, found.audio))
+    has_shards = any(holds_other_audio(root, name, found) for name in found.shards[:3] + found.shards[-1:])
+    has_audio = not is_demo and not names_audio_anywhere(root, found.tables)
+    examples = {
+        "tables": found.tables[:1],
+        "shards": found.shards[:1] if has_shards else [],
+        "audio": found.audio[:1] if has_audio else [],
+    }
+    kinds = {kind: names[0] for kind, names in examples.items() if names}
+    if len(kinds) > 1:
+        described = " and ".join(f"{kind} such as {name}" for kind, name in kinds.items())
+        flags = " or ".join(f"--take {kind}" for kind in kinds)
+        raise Refused(f"{root.place} has both {described}. Choose with {flags}, or name the files to read.")
+    return next(iter(kinds), "shards" if found.shards and not found.audio else "audio")
+
+
+def holds_other_audio(root: Input, name: str, found: Survey) -> bool:
+    """Returns whether a shard has audio, and is not just the archive that the folder's audio came from."""
+    if not found.audio and not found.tables:
+        return True
+    place = root.place / name
+    with suppress(OSError, ValueError, pa.ArrowException, tarfile.TarError):
+        if name.lower().endswith(".parquet"):
+            schema = open_parquet(place).schema_arrow
+            return any(audio_column(schema, column) for column in schema.names)
+        if not name.lower().endswith(".tar"):
+            return True
+        with place.open() as file, tarfile.open(fileobj=file, mode="r:") as archive:
+            first = next(filter(is_audio, (member.name for member in islice(archive, 100))), None)
+        names = set(map(posixpath.basename, found.audio))
+        folders = place.parent, place.parent / posixpath.splitext(place.name)[0]
+        return bool(first) and not (
+            posixpath.basename(first or "") in names or any((one / str(first)).exists() for one in folders)
+        )
+    return False
+
+
+def of_one_subset(names: Sequence[str], wanted: str | None, folder: object) -> list[str]:
+    """Hugging Face keeps each configuration, such as a language, in a folder above the splits."""
+    subsets = sorted(set(map(subset_of, names)))
+    if wanted == ALL_SUBSETS or (wanted is None and len(subsets) == 1):
+        return list(names)
+    if wanted is None:
+        listed = ", ".join(subset or "." for subset in subsets[:50])
+        raise Refused(f"{folder} has the subsets {listed}: choose one with --subset, or pass --subset all")
+    part = f"/{wanted.strip('/')}/".lower()
+    if not (chosen := [name for name in names if part in f"/{subset_of(name) or '.'}/".lower()]):
+        raise unknown("subset", wanted, subsets)
+    return chosen
+
+
+def with_transcripts(root: Input, name: str, transcripts: Sequence[str]) -> Input:
+    """On the Hub, Common Voice has its audio in `audio/en/train/*.tar`, and its text in `transcript/en/`."""
+    shard = root.member(name)
+    fitting = [one for one in transcripts if split_of(one) in (split_of(name), UNNAMED)]
+    same_subset = [one for one in fitting if posixpath.basename(posixpath.dirname(one)) in name.split("/")]
+    if shard.suffix == ".tar":
+        shard.companions = [root.place / one for one in same_subset or fitting]
+    return shard
 
 
 def splits_of_folders(folder: StoragePath) -> set[str]:

@@ -1,10 +1,9 @@
 """From the names that a user gave to the parts that tasks read."""
 
-import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby, islice
 from typing import Any
@@ -60,8 +59,15 @@ def matching(name: str, place: StoragePath) -> list[StoragePath]:
         return []
     folder = StoragePath(found[1] + mark + query)
     pattern = found[2]
-    names = fnmatch.filter(folder.children(recursive="/" in pattern), pattern)
-    return [folder / name for name in names if "**" in pattern or name.count("/") == pattern.count("/")]
+    from fsspec.utils import glob_translate
+
+    names = folder.children(recursive="/" in pattern or "**" in pattern)
+    try:
+        matches = re.compile(glob_translate(pattern)).match
+    except ValueError as error:
+        raise Refused(f"{place}: {explain(error)}") from None
+    takes_hidden = "/." in f"/{pattern}"  # That is so on a disk too.
+    return [folder / name for name in names if matches(name) and (takes_hidden or "/." not in f"/{name}")]
 
 
 def format_of(given: Input) -> Format:
@@ -74,17 +80,20 @@ def format_of(given: Input) -> Format:
     raise Refused(f"{given.place} is not audio, Parquet or tar; {kinds}")
 
 
-def with_formats(places: Sequence[StoragePath], settings: ReadSettings) -> dict[Input, Format]:
+def with_formats(
+    places: Sequence[StoragePath], settings: ReadSettings, notes: list[str]
+) -> dict[Input, Format]:
     formats: dict[Input, Format] = {}
     has_folders = False
     for named in (Input(place, settings.columns) for place in places):
         if (kind := format_of(named)) is audio_files.FOLDERS:
-            formats |= {given: format_of(given) for given in corpus_folders.members(named, settings.split)}
+            formats |= {given: format_of(given) for given in corpus_folders.members(named, settings, notes)}
             has_folders = True
         else:
             formats[named] = kind
-    if settings.split and not has_folders:
-        raise Refused("--split chooses among the files in a dataset's folder: name that folder")
+    for flag in "split", "subset", "take":
+        if getattr(settings, flag) and not has_folders:
+            raise Refused(f"--{flag} chooses among the files in a dataset's folder: name that folder")
     taken = set()
     for given, kind in formats.items():
         if kind.takes_along:
@@ -94,8 +103,21 @@ def with_formats(places: Sequence[StoragePath], settings: ReadSettings) -> dict[
     return {given: kind for given, kind in formats.items() if given not in taken}
 
 
-def parts_of(places: Sequence[StoragePath], settings: ReadSettings) -> list[Part]:
-    formats = with_formats(places, settings)
+def describe(formats: dict[Input, Format], settings: ReadSettings) -> Iterator[str]:
+    for kind in dict.fromkeys(formats.values()):
+        names = [given.name for given in formats if formats[given] is kind]
+        yield f"read as {kind.name}: {names[0]}" + (f" and {len(names) - 1:,} more" if names[1:] else "")
+    heeded = {role for kind in formats.values() for role in kind.columns}
+    for role, chosen in settings.columns._asdict().items():
+        if chosen and role not in heeded:
+            yield f"--{role}-column has no effect on these inputs"
+
+
+def parts_of(places: Sequence[StoragePath], settings: ReadSettings, notes: list[str]) -> list[Part]:
+    """Adds to the `notes` what it takes the inputs for."""
+    unread: list[str] = []
+    formats = with_formats(places, settings, unread)
+    notes += [*describe(formats, settings), *unread]
     inputs = list(formats)
     parts: list[Part] = []
     for kind, run in groupby((given for given in inputs if not formats[given].gathers), formats.__getitem__):

@@ -43,9 +43,9 @@ def opened(place: StoragePath) -> Iterator[IO[bytes]]:
         raise Refused(f"cannot read {place}: {explain(error).removesuffix(f': {place}')}") from None
 
 
-def head_of(place: StoragePath) -> bytes:
+def head_of(place: StoragePath, size: int = 512) -> bytes:
     with opened(place) as file:
-        return file.read(512)
+        return file.read(size)
 
 
 def is_json_lines(place: StoragePath) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from melmill.errors import Reject
 from melmill.inputs import archives, records
-from melmill.inputs.base import BadLine, Format, Input, Item, Part, ReadSettings, skipped
+from melmill.inputs.base import AUDIO, BadLine, Format, Input, Item, Part, ReadSettings, skipped
 from melmill.inputs.lines import file_parts
 from melmill.inputs.probes import SECONDS_EACH, Prober, Recording
 from melmill.secret_urls import without_secrets
@@ -78,8 +78,11 @@ def manifest_cuts(
         if not number.isdecimal() or int(number) not in shards:
             return Reject("missing", f"there is no tar file for shard {number}", place.parent.url)
         archive = read_archive(shards[int(number)])
-        member = line["audio_filepath"]
-        member = member if member in archive.members else LATER_SPAN.sub("", member)
+        listed = line["audio_filepath"]
+        names = [listed, LATER_SPAN.sub("", listed)]
+        # With `force_codec`, NeMo converts the audio, and the manifest may keep the old suffix.
+        names += [records.without_suffix(name) + suffix for name in names for suffix in AUDIO]
+        member = next((name for name in names if name in archive.members), names[1])
         return archive.recording(member, name_of(member, place))
 
     lines = [item.exact() for item in items]
@@ -96,6 +99,7 @@ def manifest_cuts(
         duration = seconds_in(item, "duration") or None  # to NeMo, 0 is all the rest
         record = {key: value for key, value in line.items() if key not in SPAN_KEYS}
         roles = records.roles_of(tuple(record), prober.settings.columns, place)
+        prober.say_columns("audio_filepath", roles.text, roles.speaker)
         span = "" if offset is None else f"-{round(100 * offset):06d}-{round(100 * (duration or 0)):06d}"
         cut_id = records.id_of(record, roles, name + span)
         if line.get("_skipme"):
@@ -104,4 +108,4 @@ def manifest_cuts(
             yield Item(item.number, records.to_cut(cut_id, recording, record, roles, offset or 0.0, duration))
 
 
-FORMAT = Format("NeMo manifests", knows, parts, takes_along=shards_of)
+FORMAT = Format("NeMo manifests", knows, parts, takes_along=shards_of, columns=("text", "id"))

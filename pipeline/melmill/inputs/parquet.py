@@ -1,5 +1,6 @@
 """Parquet files with a column of audio, as Hugging Face's datasets have. Only workers read that column."""
 
+import json
 import posixpath
 import re
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 from melmill.audio.cells import AudioColumn, audio_column, batches_of, is_bytes, leaf_of, open_parquet
 from melmill.errors import SHORTAGES, Failed, Refused, Reject, explain
 from melmill.inputs import records
-from melmill.inputs.base import Chunk, Format, Input, Item, Part, ReadSettings, no_cut, to_chunks
+from melmill.inputs.base import Chunk, Columns, Format, Input, Item, Part, ReadSettings, no_cut, to_chunks
 from melmill.inputs.probes import Prober
 from melmill.sources import Source
 from melmill.storage import StoragePath
@@ -69,6 +70,7 @@ class Table:
         bulky = [name for name in held if name in likely or not is_list(schema.field(name).type)]
         self.others = [name for name in schema.names if name != chosen and name not in bulky]
         self.roles = records.roles_of(tuple(self.others), settings.columns, place)
+        self.class_names = class_names(schema)
         self.is_named_by_paths = not settings.columns.id and self.has_distinct_paths()
 
     def has_distinct_paths(self) -> bool:
@@ -92,7 +94,9 @@ class Table:
             size += metadata.row_group(group).total_byte_size
             if rows and (size >= CHUNK_AUDIO_BYTES or group == metadata.num_row_groups - 1):
                 seconds = size * SECONDS_PER_AUDIO_BYTE + len(rows) * SECONDS_PER_ROW
-                (chunk,) = to_chunks(label, rows, 1 << 62, partial(to_cuts, self.place, self.roles))
+                (chunk,) = to_chunks(
+                    label, rows, 1 << 62, partial(to_cuts, self.place, self.audio.name, self.roles)
+                )
                 yield chunk._replace(seconds=seconds, reads_audio=True)
                 rows = []
                 size = 0
@@ -107,7 +111,18 @@ class Table:
             otherwise = self.name_of(str(path)) if self.is_named_by_paths else f"{self.stem}-{before + row}"
             cell = [str(group), str(row), self.audio.name] if is_held else None
             cut_id = records.id_of(record, self.roles, otherwise)
-            yield before + row + 1, {"id": cut_id, "cell": cell, "path": path, "record": record}
+            yield (
+                before + row + 1,
+                {"id": cut_id, "cell": cell, "path": path, "record": self.with_names(record)},
+            )
+
+    def with_names(self, record: records.Record) -> records.Record:
+        """A speaker, language or gender becomes its name. Any other class stays a number, and gains one."""
+        for column, names in self.class_names.items():
+            if type(number := record.get(column)) is int:
+                name = names[number] if 0 <= number < len(names) else None
+                record[column if column in self.roles else f"{column}_name"] = name
+        return record
 
     def held_in(self, group: int, count: int) -> list[bool]:
         """Whether each row has its audio in the file. Mostly the footer tells."""
@@ -124,11 +139,27 @@ class Table:
         ]
 
 
+def class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """Hugging Face stores a `ClassLabel` as a number, and its names in the file's metadata."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: list(one["names"]) for name, one in features.items() if is_class_label(one)}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return {}
+
+
+def is_class_label(feature: Any) -> bool:
+    return isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+
+
 def is_list(kind: pa.DataType) -> bool:
     return not pa.types.is_struct(kind) and not is_bytes(kind)
 
 
-def to_cuts(place: StoragePath, roles: records.Roles, items: list[Item], prober: Prober) -> Iterator[Item]:
+def to_cuts(
+    place: StoragePath, audio: str, roles: records.Roles, items: list[Item], prober: Prober
+) -> Iterator[Item]:
+    prober.say_columns(audio, roles.text, roles.speaker)
     folders = [place.parent, place.parent.parent, prober.settings.root]
 
     def source_of(row: dict[str, Any]) -> Source | None:
@@ -142,4 +173,4 @@ def to_cuts(place: StoragePath, roles: records.Roles, items: list[Item], prober:
         yield Item(item.number, records.to_cut(row["id"], recording, row["record"], roles))
 
 
-FORMAT = Format("Parquet files", knows, parts)
+FORMAT = Format("Parquet files", knows, parts, columns=Columns._fields)

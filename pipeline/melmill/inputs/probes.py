@@ -37,6 +37,16 @@ class Prober:
     def __init__(self, settings: ReadSettings) -> None:
         self.settings = settings
         self.learned: list[Probe] = []
+        self.notes: dict[str, None] = {}  # What the user should know of how the input was read, in order.
+
+    def say(self, note: str) -> None:
+        self.notes[note] = None
+
+    def say_columns(self, audio: str | None, text: str | None, speaker: str | None) -> None:
+        columns = {"audio": audio, "text": text, "speaker": speaker}
+        self.say(
+            "columns: " + ", ".join(f"{name or 'none'} for the {role}" for role, name in columns.items())
+        )
 
     def recordings(
         self,

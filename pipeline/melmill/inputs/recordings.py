@@ -16,6 +16,7 @@ from melmill.inputs.base import Chunk, Format, Input, Part, ReadSettings, no_cut
 from melmill.inputs.lines import read_items
 from melmill.storage import StoragePath
 
+BY_RECORDING = "recording_id"  # With this --id-column, a cut's id does not hold its position.
 TABLES = """
     CREATE TABLE supervisions (recording, label, line, text);
     CREATE INDEX by_recording ON supervisions (recording);
@@ -36,18 +37,23 @@ def parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
     supervisions = [given.place for given in inputs if "sources" not in given.first_item]
     if not recordings:
         raise Refused(f"{supervisions[0]} holds supervisions: name the manifest of their recordings too")
-    return [partial(chunks, recordings, supervisions, settings.chunk_bytes)]
+    if (settings.columns.id or BY_RECORDING).lower() != BY_RECORDING:
+        raise Refused(f"for a manifest of recordings, --id-column takes only {BY_RECORDING}")
+    return [partial(chunks, recordings, supervisions, settings.chunk_bytes, not settings.columns.id)]
 
 
-def chunks(recordings: list[StoragePath], supervisions: list[StoragePath], size: int) -> Iterator[Chunk]:
+def chunks(
+    recordings: list[StoragePath], supervisions: list[StoragePath], size: int, is_numbered: bool
+) -> Iterator[Chunk]:
     try:
         with closing(sqlite3.connect("", check_same_thread=False)) as database:  # a temporary file
             database.executescript(TABLES)
             for place in supervisions:
                 database.executemany("INSERT INTO supervisions VALUES (?, ?, ?, ?)", supervision_rows(place))
-            for found in joined(database, recordings), orphans(database):
+            for found in joined(database, recordings, is_numbered), orphans(database):
                 for label, group in groupby(found, itemgetter(0)):
-                    yield from to_chunks(label, ((line, cut) for _, line, cut in group), size)
+                    for chunk in to_chunks(label, ((line, cut) for _, line, cut in group), size):
+                        yield chunk._replace(has_numbered_ids=is_numbered)
     except sqlite3.OperationalError as error:
         raise Failed(f"cannot join the manifests in the temporary folder: {error}. Set TMPDIR.") from error
 
@@ -64,7 +70,7 @@ def supervision_rows(place: StoragePath) -> Iterator[tuple]:
         yield ascii(supervision["recording_id"]), json.dumps(label), line, text
 
 
-def joined(database: sqlite3.Connection, places: list[StoragePath]) -> Iterator[Numbered]:
+def joined(database: sqlite3.Connection, places: list[StoragePath], is_numbered: bool) -> Iterator[Numbered]:
     numbers = count()
     for place in places:
         for label, line, _, text in checked(place, shapes.Recording):
@@ -73,7 +79,8 @@ def joined(database: sqlite3.Connection, places: list[StoragePath]) -> Iterator[
             database.execute("INSERT OR IGNORE INTO recordings VALUES (?)", key)
             found = database.execute("SELECT text FROM supervisions WHERE recording = ? ORDER BY rowid", key)
             supervisions = [json.loads(text) for (text,) in found]
-            yield label, line, whole_cut(f"{recording['id']}-{next(numbers)}", recording, supervisions)
+            cut_id = f"{recording['id']}-{next(numbers)}" if is_numbered else str(recording["id"])
+            yield label, line, whole_cut(cut_id, recording, supervisions)
 
 
 def orphans(database: sqlite3.Connection) -> Iterator[Numbered]:
@@ -85,4 +92,4 @@ def orphans(database: sqlite3.Connection) -> Iterator[Numbered]:
         yield json.loads(label), line, no_cut(supervision["id"], Reject("no_audio", message))
 
 
-FORMAT = Format("recordings and supervisions", knows, parts, gathers=True)
+FORMAT = Format("recordings and supervisions", knows, parts, gathers=True, columns=("id",))

@@ -11,18 +11,30 @@ KEYWORDS = [
     "train|training|validation|valid|dev|val|test|testing|eval|evaluation",
     "validated|invalidated|other",
 ]
-SHARD_ENDING = re.compile(r"([-_.]?\d{4,}(-of-\d+)?(-[0-9a-f]{16})?|_\d+)?\.(parquet|tar|tsv|csv|jsonl?)$")
+SHARD_ENDING = re.compile(
+    r"([-_.]?\d{4,}(-of-\d+)?(-[0-9a-f]{16})?|_\d+)?\.(parquet|tar|tsv|csv|txt|list|psv|jsonl?)$"
+)
 UNNAMED = "unnamed"
 
 
-def split_of(path: str) -> str:
-    *folders, name = path.lower().split("/")
-    parts = [*folders, SHARD_ENDING.sub("", name)] if SHARD_ENDING.search(name) else folders
+def find_split(path: str) -> tuple[str, list[str]]:
+    """Returns the split, and the folders above the part of the path that names it."""
+    *folders, name = path.split("/")
+    has_ending = SHARD_ENDING.search(name.lower())
+    parts = [*folders, SHARD_ENDING.sub("", name.lower())] if has_ending else folders
     for words in KEYWORDS:
-        for part in parts:
+        for number, part in enumerate(map(str.lower, parts)):
             if re.search(rf"(?<![a-z])({words})(?![a-z])", part):
-                return part.removesuffix("_manifest")
-    return UNNAMED
+                return part.removesuffix("_manifest"), folders[:number]
+    return UNNAMED, []
+
+
+def split_of(path: str) -> str:
+    return find_split(path)[0]
+
+
+def subset_of(path: str) -> str:
+    return "/".join(find_split(path)[1])
 
 
 def choose_split(splits: Collection[str], wanted: str | None, folder: object) -> str | None:

@@ -1,100 +1,57 @@
-"""Tables that name audio files: Common Voice's TSV, LJSpeech's, and `metadata.csv` or `.jsonl`."""
+"""Tables that name audio files: Common Voice's TSV, `metadata.csv`, and lists with `|` as the delimiter."""
 
-import csv
-import io
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
+from melmill.audio.cells import open_parquet
 from melmill.errors import Refused
 from melmill.inputs import audio_files, records, splits
-from melmill.inputs.base import Chunk, Format, Input, Item, Part, ReadSettings, to_chunks
-from melmill.inputs.lines import SUFFIXES, opened, read_items
+from melmill.inputs.base import Chunk, Columns, Format, Input, Item, Part, ReadSettings, is_audio, to_chunks
+from melmill.inputs.delimited import DELIMITED, Header, delimited_rows, header_of
+from melmill.inputs.lines import SUFFIXES, read_items
 from melmill.inputs.probes import SECONDS_EACH, Prober
 from melmill.secret_urls import without_secrets
 from melmill.sources import Source
 from melmill.storage import StoragePath
 
-DELIMITED = (".tsv", ".csv", ".txt", ".psv")
-DELIMITERS = "\t,;|"
-LJSPEECH = ["id", "text", "normalized_text"]
 AUDIO_FOLDERS = ("clips", "wavs")
 NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d{1,2})?", re.ASCII)
-NOT_UTF8 = re.compile("[\udc80-\udcff\0]")
-
-
-class Layout(NamedTuple):
-    delimiter: str
-    names: list[str]
-    is_ljspeech: bool = False  # with no header, and an id in place of a path
-    is_spaced: bool = False  # a space follows each delimiter
-
-    @property
-    def quoting(self) -> Any:
-        """Common Voice and LJSpeech have bare quotation marks in their text."""
-        return csv.QUOTE_NONE if self.is_ljspeech or self.delimiter == "\t" else csv.QUOTE_MINIMAL
-
-
-def text_lines(place: StoragePath) -> Iterator[str]:
-    with opened(place) as file:
-        for number, line in enumerate(io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", ""), 1):
-            if NOT_UTF8.search(line):
-                raise Refused(f"{place}, line {number}: not UTF-8 text; save the file as UTF-8")
-            yield line
-
-
-def layout_of(place: StoragePath, audio: str | None = None) -> Layout | None:
-    """None unless its first line shows where the audio is."""
-    first = next((line for line in text_lines(place) if line.strip()), "")[:100_000]
-    for delimiter in sorted(DELIMITERS, key=first.count, reverse=True):
-        names = [name.strip() for name in next(csv.reader([first], delimiter=delimiter), [])]
-        if records.candidates("audio", names) or (audio and audio.lower() in map(str.lower, names)):
-            return Layout(delimiter, names, is_spaced=f"{delimiter} " in first)
-    return Layout("|", LJSPEECH, is_ljspeech=True) if first.count("|") in (1, 2) else None
+METADATA = ("metadata.csv", "metadata.jsonl", "metadata.tsv", "metadata.parquet")
+UNLISTED_SUFFIXES = (".wav", ".flac", ".mp3")  # A list that has only ids may mean any of these.
 
 
 def names_audio(given: Input) -> bool:
     if given.suffix in DELIMITED:
-        return layout_of(given.place) is not None
+        return header_of(given.place, given.columns._replace(text=records.NO_COLUMN)) is not None
+    if given.suffix == ".parquet":
+        return "file_name" in open_parquet(given.place).schema_arrow.names
     return "type" not in given.first_item and bool(records.candidates("audio", given.first_item))
 
 
 def knows(given: Input) -> bool:
-    if given.is_folder or given.suffix not in SUFFIXES:
-        return not given.is_folder and given.suffix in DELIMITED
-    return names_audio(given) or given.columns.audio in given.first_item
+    if given.is_folder:
+        return False
+    if given.suffix in SUFFIXES:
+        return names_audio(given) or given.columns.audio in given.first_item
+    return given.suffix in DELIMITED or (given.root is not None and is_metadata(given) and names_audio(given))
 
 
-def delimited_rows(place: StoragePath, audio: str | None) -> Iterator[tuple[int, records.Record]]:
-    if not (layout := layout_of(place, audio)):
-        first = next(text_lines(place), "").strip()[:300]
-        if first.startswith("{"):
-            raise Refused(f"{place}: this is JSON, and such a manifest's name ends in .jsonl")
-        raise Refused(
-            f"{place}: name the column of audio files with --audio-column. Its first line is {first!r}."
-        )
-    names = layout.names
-    if twice := [name for name in names if name and names.count(name) > 1]:
-        raise Refused(f"{place}: two columns are named {twice[0]!r}")
-    dialect = {"delimiter": layout.delimiter, "quoting": layout.quoting, "skipinitialspace": layout.is_spaced}
-    reader = csv.reader(text_lines(place), strict=True, **dialect)
-    rows = (row for row in reader if any(map(str.strip, row)))
-    try:
-        if not layout.is_ljspeech:
-            next(rows)
-        for row in rows:
-            if any(row[len(names) :]):
-                raise csv.Error(f"{len(row)} fields, where there are {len(names)} columns")
-            record = {name: value for name, value in zip(names, chain(row, [""] * len(names))) if name}
-            yield (
-                reader.line_num,
-                {"file_name": f"{record['id']}.wav", **record} if layout.is_ljspeech else record,
-            )
-    except csv.Error as error:
-        raise Refused(f"{place}, line {reader.line_num}: {error}") from None
+def is_metadata(given: Input) -> bool:
+    return given.place.name.lower() in METADATA
+
+
+def rows_of(given: Input) -> Iterator[tuple[int, records.Record]]:
+    if given.suffix in DELIMITED:
+        return delimited_rows(given.place, given.columns)
+    if given.suffix == ".parquet":
+        batches = open_parquet(given.place).iter_batches(use_threads=False)
+        return enumerate((row for batch in batches for row in batch.to_pylist()), 1)
+    return json_rows(given.place)
 
 
 def json_rows(place: StoragePath) -> Iterator[tuple[int, records.Record]]:
@@ -104,41 +61,79 @@ def json_rows(place: StoragePath) -> Iterator[tuple[int, records.Record]]:
         yield item.number, item.exact()
 
 
+class Locator:
+    """Finds the audio that a table's rows name."""
+
+    def __init__(self, given: Input, root: StoragePath) -> None:
+        self.given = given
+        folder = given.place.parent
+        self.folders = [folder / name for name in AUDIO_FOLDERS if (folder / name).is_folder()]
+        self.folders.insert(len(self.folders) if given.suffix == ".tsv" or folder.remote else 0, folder)
+        self.folders.append(root)
+        if not folder.remote:  # A recipe keeps its lists in a folder beside the audio.
+            self.folders += [folder.parent, folder.parent / "wavs"]
+        self.column: str | None = None
+
+    def take_path(self, record: records.Record) -> str:
+        """Takes the audio's path out of a record, and returns it as it is written."""
+        names = list(record)
+        found = records.candidates("audio", names)
+        self.column = records.choose("audio", names, found, self.given.columns.audio, self.given.place)
+        path = record.pop(self.column or "", None)
+        path = path.get("path") if isinstance(path, dict) else path
+        return str(path).strip() if path else ""
+
+    def find(self, path: str, is_id: bool) -> str:
+        """With `is_id`, the list gave no suffix, and the one on `path` is only the usual one."""
+        paths = [path.removesuffix(".wav") + suffix for suffix in UNLISTED_SUFFIXES] if is_id else [path]
+        found = [records.find_audio(one, self.folders).target for one in paths[:1]]
+        if is_id and not self.folders[0].remote and not os.path.exists(found[0]):
+            others = (records.find_audio(one, self.folders).target for one in paths[1:])
+            found += filter(os.path.exists, others)
+        return found[-1]
+
+
+def first_audio_exists(given: Input) -> bool:
+    locator = Locator(given, given.root or given.place.parent)
+    for _, record in islice(rows_of(given), 5):
+        is_id = has_only_an_id(record)
+        if (path := locator.take_path(record)) and StoragePath(locator.find(path, is_id)).info().is_file:
+            return True
+    return False
+
+
+def has_only_an_id(record: records.Record) -> bool:
+    return record.get("file_name") == f"{record.get('id')}.wav"
+
+
 def chunks(given: Input, settings: ReadSettings) -> Iterator[Chunk]:
     place = given.place
-    is_text = given.suffix in DELIMITED
-    rows = delimited_rows(place, settings.columns.audio) if is_text else json_rows(place)
-    is_common_voice = given.suffix == ".tsv"
-    folders = [place.parent / name for name in AUDIO_FOLDERS if (place.parent / name).is_folder()]
-    folders.insert(len(folders) if is_common_voice or place.parent.remote else 0, place.parent)
+    locator = Locator(given, settings.root)
     listed = set()
 
     def located(rows: Iterable[tuple[int, records.Record]]) -> Iterator[tuple[int, Any]]:
         for number, record in rows:
-            names = list(record)
-            column = records.choose(
-                "audio", names, records.candidates("audio", names), settings.columns.audio, place
-            )
-            path = record.pop(column or "", None)
-            path = path.get("path") if isinstance(path, dict) else path
-            path = str(path).strip() if path else ""
-            source = records.find_audio(path, [*folders, settings.root]).target if path else ""
+            is_id = has_only_an_id(record)
+            path = locator.take_path(record)
+            source = locator.find(path, is_id) if path else ""
             name = path.replace("\\", "/").removeprefix("./")
             if given.root:
-                name = without_secrets(source).removeprefix((given.root / "").url)
+                name = without_secrets(source).removeprefix(str(given.root / ""))
                 listed.add(source)
                 if given.audio_split and splits.split_of(name) != given.audio_split:
                     continue
-            yield number, [records.without_suffix(name) or f"{given.name}:{number}", source, record]
+            yield (
+                number,
+                [records.without_suffix(name) or f"{given.name}:{number}", source, record, locator.column],
+            )
 
-    to_cuts = partial(table_cuts, place, is_text, given.root is not None)
-    yield from to_chunks(f"{place}, line", located(rows), settings.chunk_bytes, to_cuts, SECONDS_EACH)
-    if given.root and not is_common_voice:  # a folder's audio is all cuts, with a row or without
-        paths = (
-            (place.parent / name).url
-            for name in audio_files.files_under(place.parent)
-            if audio_files.is_audio(name)
-        )
+    header = header_of(place, given.columns) if given.suffix in DELIMITED else None
+    to_cuts = partial(table_cuts, place, header, given.root is not None)
+    label = f"{place}, {'row' if given.suffix == '.parquet' else 'line'}"
+    yield from to_chunks(label, located(rows_of(given)), settings.chunk_bytes, to_cuts, SECONDS_EACH)
+    if given.root and given.takes_unlisted_audio:
+        names = filter(is_audio, audio_files.files_under(place.parent))
+        paths = ((place.parent / name).url for name in names)
         files = ((path.removeprefix((given.root / "").url), path) for path in paths if path not in listed)
         wanted = (
             file for file in files if not given.audio_split or splits.split_of(file[0]) == given.audio_split
@@ -147,27 +142,41 @@ def chunks(given: Input, settings: ReadSettings) -> Iterator[Chunk]:
 
 
 def table_cuts(
-    place: StoragePath, is_text: bool, is_in_folder: bool, items: list[Item], prober: Prober
+    place: StoragePath, header: Header | None, is_in_folder: bool, items: list[Item], prober: Prober
 ) -> Iterator[Item]:
     """In a folder, ids are the audio's paths, as they are in a folder with no table."""
     columns = prober.settings.columns
     columns = columns._replace(id=columns.id or (records.NO_COLUMN if is_in_folder else None))
+    if header and header.is_implied and (columns.text or "").isdecimal():
+        columns = columns._replace(text="text")
+    if header and header.title:
+        prober.say(f"the line {header.title[:60]!r} of {place.name} is taken for a title")
     rows = [item.exact() for item in items]
-    sources = [Source("file", path) if path else None for _, path, _ in rows]
-    recordings = records.recordings_of(prober, [name for name, _, _ in rows], sources)
-    for item, (name, _, record), recording in zip(items, rows, recordings):
+    sources = [Source("file", path) if path else None for _, path, _, _ in rows]
+    recordings = records.recordings_of(prober, [name for name, *_ in rows], sources)
+    for item, (name, _, record, audio_column), recording in zip(items, rows, recordings):
         roles = records.roles_of(tuple(record), columns, place)
-        if is_text:
-            record = {key: value if key in roles else typed(value) for key, value in record.items()}
+        if header and header.is_implied:
+            numbers = (
+                f"column {header.names.index(one) + 1}" if one else None
+                for one in (roles.text, roles.speaker)
+            )
+            prober.say_columns("column 1", *numbers)
+        else:
+            prober.say_columns(audio_column, roles.text, roles.speaker)
+        if header:
+            record = {key: value if key in roles else typed(value, header) for key, value in record.items()}
         yield Item(item.number, records.to_cut(records.id_of(record, roles, name), recording, record, roles))
 
 
-def typed(text: str) -> Any:
-    return json.loads(text) if NUMBER.fullmatch(text) else text or None
+def typed(text: str, header: Header) -> Any:
+    """A spreadsheet puts semicolons between its columns where the comma is the decimal mark."""
+    number = text.replace(",", ".") if header.delimiter == ";" else text
+    return json.loads(number) if NUMBER.fullmatch(number) else text or None
 
 
 def parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
     return [partial(chunks, given, settings) for given in inputs]
 
 
-FORMAT = Format("tables", knows, parts)
+FORMAT = Format("tables", knows, parts, columns=Columns._fields)

@@ -2,15 +2,19 @@
 
 import json
 import posixpath
+import re
+from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 from melmill.cuts import Cut
 from melmill.errors import Reject
-from melmill.inputs import archives, records
+from melmill.inputs import archives, records, tables
 from melmill.inputs.archives import Archive
 from melmill.inputs.base import Chunk, Columns, Format, Input, Item, Part, ReadSettings, no_cut, to_chunks
 from melmill.inputs.probes import Prober
+from melmill.inputs.transcript_files import stem_of
+from melmill.storage import StoragePath
 from melmill.words import printable
 
 Sample = dict[str, str]  # each member's name, by what follows the key
@@ -22,7 +26,12 @@ def parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
 
 def chunks(given: Input) -> Iterator[Chunk]:
     """A whole shard is one task's."""
-    (chunk,) = to_chunks(f"{given.place}, sample", [(1, [given.place.url, given.name])], 1, to_cuts)
+    (chunk,) = to_chunks(
+        f"{given.place}, sample",
+        [(1, [given.place.url, given.name])],
+        1,
+        partial(to_cuts, tuple(given.companions)),
+    )
     yield chunk._replace(seconds=(given.place.info().size or 0) * archives.SECONDS_PER_BYTE, reads_audio=True)
 
 
@@ -38,9 +47,7 @@ def samples_in(archive: Archive) -> dict[str, Sample]:
         key, suffix = key_and_suffix(name)
         if suffix:
             samples.setdefault(key, {})[suffix] = name
-    # Keys with dots of their own, as in `a.1.wav` and `a.2.wav`, would run together.
-    suffixes = {suffix for sample in samples.values() for suffix in sample if archives.is_audio(f".{suffix}")}
-    if not any("." in suffix and suffix[0].isdigit() for suffix in suffixes):
+    if not has_dotted_keys(samples):
         return samples
     samples = {}
     for name in *archive.members, *archive.lost:
@@ -49,11 +56,37 @@ def samples_in(archive: Archive) -> dict[str, Sample]:
     return samples
 
 
-def to_cuts(items: list[Item], prober: Prober) -> Iterator[Item]:
+def has_dotted_keys(samples: dict[str, Sample]) -> bool:
+    """In `a.clean.wav`, a column's name follows the dot. In `Mr. Smith.wav`, the dot is the key's own."""
+    counts = Counter(suffix for sample in samples.values() for suffix in sample)
+    for suffix in (suffix for suffix in counts if "." in suffix and archives.is_audio(suffix)):
+        middle = suffix.rpartition(".")[0]
+        is_rare = counts[suffix] < len(samples) / 2 or f"{middle}.txt" in counts or f"{middle}.json" in counts
+        if is_rare or not re.fullmatch(r"[A-Za-z][\w.-]*", middle):
+            return True
+    return False
+
+
+@lru_cache(1)
+def rows_by_clip(places: tuple[StoragePath, ...], columns: Columns, token: str) -> dict[str, records.Record]:
+    """Returns the rows of the tables that describe the shards' clips."""
+    found = {}
+    for given in (Input(place, columns) for place in places):
+        locator = tables.Locator(given, given.place.parent)
+        for _, record in tables.rows_of(given):
+            clip = stem_of(locator.take_path(record))
+            found[clip] = {key: value for key, value in record.items() if value != ""}
+    return found
+
+
+def to_cuts(transcripts: tuple[StoragePath, ...], items: list[Item], prober: Prober) -> Iterator[Item]:
     path, shard = items[0].value
     columns = prober.settings.columns
     archive = archives.read_archive(path, prober)
     samples = samples_in(archive)
+    rows = rows_by_clip(transcripts, columns._replace(audio=None), prober.settings.token)
+    if any(posixpath.basename(key) in rows for key in samples):
+        prober.say(f"the clips are described in {', '.join(place.name for place in transcripts)}")
     usual = max((set(sample) for sample in samples.values()), key=len, default=set())
     for number, (key, sample) in enumerate(samples.items(), 1):
         is_by_shard = (columns.id or "").lower() == records.NO_COLUMN
@@ -63,16 +96,17 @@ def to_cuts(items: list[Item], prober: Prober) -> Iterator[Item]:
                 len(sample) < len(usual) or not archive.members.keys() >= set(sample.values())
             ):
                 raise archive.fault
-            yield Item(number, to_cut(name, sample, archive, columns))
+            yield Item(number, to_cut(name, sample, rows.get(posixpath.basename(key), {}), archive, prober))
         except Reject as reject:
             yield Item(number, no_cut(name, reject.naming(path)))
     if archive.fault and not archive.lost:
         yield Item(len(samples) + 1, no_cut(shard, archive.fault))
 
 
-def to_cut(key: str, sample: Sample, archive: Archive, columns: Columns) -> Cut:
+def to_cut(key: str, sample: Sample, row: records.Record, archive: Archive, prober: Prober) -> Cut:
+    columns = prober.settings.columns
     sounds = [suffix for suffix in sample if archives.is_audio(f".{suffix}")]
-    record: records.Record = {}
+    record = dict(row)
     for suffix in (suffix for suffix in sample if suffix not in sounds):
         member = archive.members[sample[suffix]]
         if member.reason:
@@ -85,6 +119,7 @@ def to_cut(key: str, sample: Sample, archive: Archive, columns: Columns) -> Cut:
     roles = records.roles_of(
         tuple(record), columns._replace(id=columns.id or records.NO_COLUMN), archive.path
     )
+    prober.say_columns(audio, roles.text, roles.speaker)
     cut_id = records.id_of(record, roles, key)
     return records.to_cut(cut_id, archive.recording(sample[audio], cut_id), record, roles)
 
@@ -99,4 +134,4 @@ def values_of(suffix: str, text: str) -> records.Record:
     return value if isinstance(value, dict) else {suffix: value}
 
 
-FORMAT = Format("WebDataset shards", archives.is_tar, parts)
+FORMAT = Format("WebDataset shards", archives.is_tar, parts, columns=Columns._fields)

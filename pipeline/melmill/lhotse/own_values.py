@@ -12,7 +12,7 @@ from math import isclose
 from typing import Any
 
 import numpy as np
-from lhotse.cut import MonoCut, PaddingCut
+from lhotse.cut import MixedCut, MonoCut, PaddingCut
 from lhotse.utils import LOG_EPSILON, compute_num_frames
 
 from melmill.dataset.folder import Folder
@@ -73,13 +73,22 @@ def padding_of(dataset: str, layout: Layout, lhotse_type: str) -> Padding:
     return LHOTSE_PADDING if is_lhotse_extractor else header.padding
 
 
+def padding_for(cut: Any) -> Padding:
+    """Returns the padding of the dataset that holds a cut's features, or else Lhotse's."""
+    for one in [track.cut for track in cut.tracks] if isinstance(cut, MixedCut) else [cut]:
+        if is_ours(one):
+            features = one.features
+            return padding_of(features.storage_path, parse_key(features.storage_key).layout, features.type)
+    return LHOTSE_PADDING
+
+
 def load_mixed_features(cut: Any, mixed: bool, original: Callable) -> np.ndarray | None:
     tracks = [track for track in cut.tracks if not track.mute]
     sounding = [track for track in tracks if not isinstance(track.cut, PaddingCut)]
     if not mixed or not sounding or not any(is_ours(track.cut) for track in sounding):
         return original(fitted(cut), mixed)
     features = next(track.cut.features for track in sounding if is_ours(track.cut))
-    padding = padding_of(features.storage_path, parse_key(features.storage_key).layout, features.type)
+    padding = padding_for(cut)
     named = [track.cut.feat_value for track in tracks if isinstance(track.cut, PaddingCut)]
     chosen = [value for value in named if not isclose(value, LOG_EPSILON)]
     if chosen:  # The caller has named a value.

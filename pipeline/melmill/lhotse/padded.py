@@ -1,4 +1,4 @@
-"""Lhotse pads every kind of feature with -23, which ruins Whisper's. This pads as their own model does."""
+"""Pads a batch as the features' own model does, and to a fixed length if that is asked for."""
 
 import os
 from typing import Any
@@ -9,6 +9,7 @@ from lhotse.dataset import PrecomputedFeatures
 
 from melmill.dataset.folder import Folder
 from melmill.dataset.schema import Header
+from melmill.lhotse.own_values import padding_for
 from melmill.storage import StoragePath
 
 
@@ -17,13 +18,13 @@ class PaddedFeatures(PrecomputedFeatures):
 
     def __init__(self, dataset: str | os.PathLike[str], pad_to: int | None = None) -> None:
         super().__init__()
-        self._padding = Header.from_mapping(
-            Folder.published(StoragePath.typed(dataset).url).info() or {}
-        ).padding
+        header = Header.from_mapping(Folder.published(StoragePath.typed(dataset).url).info() or {})
+        self._padding = None if header.field else header.padding  # A field's cuts have others' features.
         self._pad_to = pad_to
 
     def __call__(self, cuts: Any, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
         loaded = [cut.load_features() for cut in cuts]
         lengths = list(map(len, loaded))
-        padded = [self._padding.pad(features, self._pad_to or max(lengths)) for features in loaded]
+        paddings = [self._padding or padding_for(cut) for cut in cuts]
+        padded = [padding.pad(one, self._pad_to or max(lengths)) for padding, one in zip(paddings, loaded)]
         return torch.from_numpy(np.stack(padded)), torch.tensor(lengths, dtype=torch.int32)

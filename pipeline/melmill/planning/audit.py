@@ -15,7 +15,7 @@ from melmill.partitions import Executor, Handle, Routed, call
 from melmill.planning import stored as stored_rows
 from melmill.planning.join import by_column, is_open, join_partitions, oldest_first
 from melmill.planning.manifest import Manifest
-from melmill.planning.outcomes import is_away, is_missing
+from melmill.planning.outcomes import is_away, is_missing, is_published
 from melmill.planning.rows import TRAIT_COLUMNS, is_first, per_cut, place_in_section, section_of, where
 from melmill.planning.stored import Stored
 from melmill.storage import StoragePath
@@ -48,6 +48,7 @@ class Audit:
     cuts: np.ndarray  # missing, by `Cause`
     seconds: np.ndarray
     removed: int  # published now, and not in the next publication
+    renamed: int = 0  # They are published now, and will be under other ids.
     shared_ids: int = 0  # They are published now and are in the manifest, whatever becomes of them.
     lost: int = 0  # They are published now, and nothing is known of them but that their audio is away.
     duplicate_ids: int = 0
@@ -74,13 +75,15 @@ def audit(
     held = executor.exchange(partial(route_held, count), count, stored.numbers, stored.parts)
     ranges = stored_rows.index_ranges(dataset, executor.cpus)
     published = executor.exchange(partial(route_published, dataset, count), count, ranges)
-    parts = executor.values(executor.map(audit_ids, cuts, held, published))
+    former = executor.exchange(partial(route_former_ids, count), count, manifest.sections, outcomes)
+    parts = executor.values(executor.map(audit_ids, cuts, held, published, former))
     if duplicates := [duplicate for part in parts for duplicate in part.duplicates]:
         raise duplicate_error(executor, manifest, min(duplicates), sum(part.duplicate_ids for part in parts))
     return Audit(
         cuts=np.sum([part.cuts for part in parts], axis=0),
         seconds=np.sum([part.seconds for part in parts], axis=0),
         removed=sum(part.removed for part in parts),
+        renamed=sum(part.renamed for part in parts),
         shared_ids=sum(part.shared_ids for part in parts),
         lost=sum(part.lost for part in parts),
     )
@@ -100,6 +103,14 @@ def route_cuts(count: int, section: pa.Table, outcome: pa.Table) -> Routed:
     return by_column("id_hash", count, cuts)
 
 
+def route_former_ids(count: int, section: pa.Table, outcome: pa.Table) -> Routed:
+    ids = pa.table({"former": outcome["stored_id_hash"], "own": section["id_hash"]})
+    ids = ids.filter(is_published(outcome) & is_first(section))
+    return by_column(
+        "former", count, ids.select(["former"]).filter(column(ids, "former") != column(ids, "own"))
+    )
+
+
 def route_held(count: int, number: int, part: CatalogPart) -> Routed:
     return by_column("id_hash", count, stored_rows.rows_of(number, part).select(["age", *COMPARED]))
 
@@ -109,7 +120,9 @@ def route_published(dataset: StoragePath, count: int, groups: range) -> Routed:
     return by_column("id_hash", count, rows.filter(is_first(rows)))
 
 
-def audit_ids(cut_tables: Tables, held_tables: Tables, published_tables: Tables) -> Audit:
+def audit_ids(
+    cut_tables: Tables, held_tables: Tables, published_tables: Tables, former_tables: Tables
+) -> Audit:
     cuts = joined(cut_tables)
     kept = column(cuts, "id_hash")[column(cuts, "is_kept")]
     published = np.concatenate(
@@ -118,10 +131,13 @@ def audit_ids(cut_tables: Tables, held_tables: Tables, published_tables: Tables)
     missing = cuts.filter(cuts["is_missing"])
     found = causes(missing, oldest_first(held_tables))
     was_published = look_up(column(cuts, "id_hash"), published) >= 0
+    gone = published[look_up(published, kept) < 0]
+    renamed = int((look_up(gone, column(joined(former_tables), "former")) >= 0).sum())
     result = Audit(
         cuts=np.bincount(found, minlength=len(Cause)),
         seconds=np.bincount(found, column(missing, "missing_seconds"), len(Cause)),
-        removed=int((look_up(published, kept) < 0).sum()),
+        removed=len(gone) - renamed,
+        renamed=renamed,
         shared_ids=int(was_published.sum()),
         lost=int((was_published & column(cuts, "is_lost")).sum()),
     )

@@ -49,6 +49,7 @@ class Candidate(NamedTuple):
     span: list[Any]  # as in `Ingredients`
     start: float
     length: Length
+    has_text: bool
     text: bytes | None = None  # as in `Row`
     is_streamable: bool = True
 
@@ -68,7 +69,7 @@ def stamp(settings: ScanSettings, fingerprinter: Fingerprinter, all_audio: set[A
 
 
 def tabulate(settings: ScanSettings, candidate: Candidate) -> list[Row]:
-    line, name, shown, audio, span, start, length, text, is_streamable = candidate
+    line, name, shown, audio, span, start, length, has_text, text, is_streamable = candidate
     hashes = audio.hasher(span)
     row = Row(
         id=name,
@@ -96,6 +97,7 @@ def tabulate(settings: ScanSettings, candidate: Candidate) -> list[Row]:
         start=start,
         boundary=audio.boundary,
         is_piped=audio.is_piped,
+        has_text=has_text,
     )
     if failure := audio.failure:  # The rest of the row lets a cut that is published stay so.
         row = row._replace(

@@ -45,7 +45,10 @@ LIKENESSES = (
     FINGERPRINT,  # Only the file's change time differs.
     BLIND_TRAITS,  # The file was touched, or replaced.
     ("id_hash", "span_trait", "channel_trait", "transforms_trait"),  # The file has another path.
+    # With dither, the id counts among the transforms. An id that holds a position may change all the same.
+    ("source_trait", "span_trait", "channel_trait"),
 )
+RENUMBERED = len(LIKENESSES) - 1
 MEASURES = {**dict.fromkeys(AUDIO_STATS, np.float32), "audio_hash": np.uint64, "samples_hash": np.uint64}
 
 
@@ -81,7 +84,7 @@ def find_lookalikes(executor: Executor, settings: ScanSettings, plan: Plan) -> l
     stored = plan.stored
     count = join_partitions(executor, plan.manifest, stored)
     paired = executor.exchange(route_paired, len(stored.parts), plan.outcomes)
-    wanted = executor.exchange(partial(route_missing, count), count, sections, plan.outcomes)
+    wanted = executor.exchange(partial(route_missing, settings, count), count, sections, plan.outcomes)
     spare = executor.exchange(
         partial(route_spare, settings, count), count, stored.numbers, stored.parts, paired
     )
@@ -96,9 +99,11 @@ def once_for_each_likeness(rows: pa.Table, columns: list[str]) -> pa.Table:
     return joined(keyed(rank, names) for rank, names in enumerate(LIKENESSES))
 
 
-def route_missing(count: int, section: pa.Table, outcome: pa.Table) -> Routed:
-    missing = section.select(["position", "id_hash", "first_frame", *IDENTITY]).filter(is_missing(outcome))
-    return by_column("key", count, once_for_each_likeness(missing, ["position"]))
+def route_missing(settings: ScanSettings, count: int, section: pa.Table, outcome: pa.Table) -> Routed:
+    missing = section.select(["position", "id_hash", "first_frame", "is_numbered", *IDENTITY])
+    keyed = once_for_each_likeness(missing.filter(is_missing(outcome)), ["position", "is_numbered"])
+    may_be_renumbered = column(keyed, "is_numbered") & settings.extractor.is_seeded
+    return by_column("key", count, keyed.filter(may_be_renumbered | (column(keyed, "rank") != RENUMBERED)))
 
 
 def route_spare(settings: ScanSettings, count: int, number: int, part: CatalogPart, paired: Tables) -> Routed:

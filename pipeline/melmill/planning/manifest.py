@@ -10,6 +10,7 @@ import pyarrow as pa
 from melmill.errors import MelmillError, Refused
 from melmill.inputs.base import BadLine
 from melmill.partitions import Executor, Handle, Many, count_partitions, runs_of
+from melmill.planning.impressions import Impression
 from melmill.planning.rows import ROWS, positions_in
 from melmill.planning.scan import Block
 from melmill.tables import column, joined, with_columns
@@ -22,6 +23,7 @@ class Manifest(NamedTuple):
     sections: list[Handle]  # of tables with the columns of `Row`, a `position`, `input_order` and `label`
     rows: int
     probes: list[Handle]  # of tables of the lengths that were learned
+    impression: Impression
 
 
 class Outline(NamedTuple):
@@ -33,6 +35,7 @@ class Outline(NamedTuple):
     last_number: int
     counts_on: bool
     bad_line: BadLine | None
+    impression: Impression | None
 
 
 class Numbering(NamedTuple):
@@ -51,6 +54,7 @@ def outline(blocks: Iterable[Block | MelmillError]) -> list[Outline | MelmillErr
             block.last_number,
             block.counts_on,
             block.bad_line,
+            block.impression,
         )
         for block in blocks
     ]
@@ -80,7 +84,8 @@ def assemble(executor: Executor, blocks: list[Handle], schema: pa.Schema = ROWS)
         [numberings[run.start : run.stop] for run in runs],
     )
     probing = [Many(blocks[at] for at in run if outlines[at].probes) for run in runs]
-    return Manifest(sections, sum(rows), executor.map(join_probes, list(filter(None, probing))))
+    impression = sum((found.impression for found in outlines if found.impression), Impression())
+    return Manifest(sections, sum(rows), executor.map(join_probes, list(filter(None, probing))), impression)
 
 
 def join_blocks(

@@ -135,6 +135,7 @@ class Tally:
 
     kept: int = 0  # neither rejected nor filtered out
     kept_seconds: float = 0.0
+    with_text: int = 0  # These are among the kept ones.
     missing: int = 0
     missing_rows: int = 0
     missing_seconds: float = 0.0
@@ -148,11 +149,16 @@ class Tally:
     filtered: Counter[str] = field(default_factory=Counter)
     warnings: Counter[str] = field(default_factory=Counter)
     examples: dict[str, Example] = field(default_factory=dict)  # by reason
+    filtered_example: str | None = None
 
     def __add__(self, other: "Tally") -> "Tally":
-        names = [one.name for one in fields(self) if one.name != "examples"]
+        names = [one.name for one in fields(self) if "example" not in one.name]
         sums = {name: getattr(self, name) + getattr(other, name) for name in names}
-        return Tally(**sums, examples=other.examples | self.examples)
+        return Tally(
+            **sums,
+            examples=other.examples | self.examples,
+            filtered_example=self.filtered_example or other.filtered_example,
+        )
 
     @property
     def rejected(self) -> int:
@@ -173,8 +179,11 @@ def tally(section: pa.Table, outcome: pa.Table, first_outcome: pa.Table) -> Tall
     faulty = joined([unreachable, rejected])
     reasons, first_of_each = np.unique(column(faulty, "reason"), return_index=True)
     examples = faulty.take(first_of_each).to_pylist()
+    filtered = named.take(np.flatnonzero(is_set(outcome, "filtered_by"))[:1]).to_pylist()
     return Tally(
+        filtered_example=next((f"cut {row['id']}: {row['message']}" for row in filtered), None),
         kept=int((kept & firsts).sum()),
+        with_text=int((kept & firsts & column(section, "has_text")).sum()),
         kept_seconds=seconds[kept].sum().item(),
         missing=int(np.count_nonzero(per_cut(section, missing))),
         missing_rows=int(missing.sum()),

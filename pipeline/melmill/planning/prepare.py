@@ -18,6 +18,7 @@ from melmill.planning.settings import ScanSettings
 from melmill.secret_urls import public_copy
 from melmill.sources import Source, holds_a_cut, resolve
 from melmill.steps.base import Unusable
+from melmill.steps.trim_to_supervisions import TrimToSupervisions
 
 TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
 TIMES = {"MixedCut": (), REJECTED: (), SKIPPED: (), "PaddingCut": ("duration",)}
@@ -66,6 +67,8 @@ def check_recording(recording: Any) -> None:
 class Preparer:
     def __init__(self, settings: ScanSettings) -> None:
         self.settings = settings
+        self.steps = [step.with_channels(settings.channels) for step in settings.steps]
+        self.trims = any(isinstance(step, TrimToSupervisions) for step in settings.steps)
         self.moves = Moves(settings.moved_audio)
         self.rate = settings.header.sampling_rate
         self.keeps_features = bool(settings.header.field)
@@ -81,9 +84,9 @@ class Preparer:
         elif item.text and self.needs_nothing(cut, item.text):
             yield Prepared(cut, item.text, is_as_shown=True)
         else:
-            for result in apply_steps(self.settings.steps, self.normalized(item.exact())):
+            for result in apply_steps(self.steps, self.normalized(item.exact())):
                 if isinstance(result, dict):
-                    yield from map(self.finished, self.choose_channels(result))
+                    yield from (self.finished(one, result) for one in self.choose_channels(result))
                 else:
                     yield result
 
@@ -140,7 +143,9 @@ class Preparer:
             return [cuts.on_channel(cut, int(choice), cut["id"])]
         return [cut]
 
-    def finished(self, cut: Cut) -> Prepared | Unusable:
+    def finished(self, cut: Cut, all_channels: Cut) -> Prepared | Dropped | Unusable:
+        if self.trims and all_channels.get("supervisions") and not cut["supervisions"]:
+            return Dropped(cut["id"], "channels", "its supervision is on another channel")
         try:
             if cut["type"] in ("MonoCut", "MultiCut"):
                 check_recording(cut.get("recording"))

@@ -57,6 +57,8 @@ class Row(NamedTuple):
     start: float = 0.0  # seconds into that audio
     boundary: int = Boundary.SEEK
     is_piped: bool = False  # through a command, which may fail for reasons of its own
+    has_text: bool = False
+    is_numbered: bool = False  # Its id holds its position in the manifest.
 
 
 TYPES = {
@@ -67,7 +69,7 @@ TYPES = {
     **dict.fromkeys(("line", "first_frame", *TRAIT_COLUMNS), pa.uint32()),
     **dict.fromkeys(("seconds", "cost", "start"), pa.float32()),
     "boundary": pa.uint8(),
-    "is_piped": pa.bool_(),
+    **dict.fromkeys(("is_piped", "has_text", "is_numbered"), pa.bool_()),
 }
 ROWS = pa.schema({name: TYPES.get(name, pa.uint64()) for name in Row._fields})
 

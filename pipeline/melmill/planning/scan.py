@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from melmill import cuts
@@ -12,17 +13,19 @@ from melmill.audio.cells import close_cursor
 from melmill.dataset.schema import hash_id
 from melmill.errors import MelmillError, Refused, Reject
 from melmill.inputs import lines, shapes
-from melmill.inputs.base import BadLine, Chunk, Item
+from melmill.inputs.base import REJECTED, SKIPPED, BadLine, Chunk, Item
 from melmill.inputs.probes import Prober
 from melmill.planning.candidates import Audio, Candidate, Length, rejected, stamp, tabulate
 from melmill.planning.fingerprint import Fingerprinter
+from melmill.planning.impressions import MOST_FIELDS, Example, Impression
 from melmill.planning.plain_cuts import PlainSource, as_plain
 from melmill.planning.prepare import Prepared, Preparer
 from melmill.planning.recipe import Dropped
 from melmill.planning.rows import ROWS, Row
 from melmill.planning.settings import ScanSettings
 from melmill.steps.base import Unusable
-from melmill.tables import from_records
+from melmill.tables import from_records, with_columns
+from melmill.transcripts import transcript
 from melmill.words import printable
 
 MAX_HOURS = 1000
@@ -38,6 +41,7 @@ class Block(NamedTuple):
     last_number: int
     counts_on: bool
     bad_line: BadLine | None = None
+    impression: Impression | None = None
 
 
 @contextmanager
@@ -55,17 +59,20 @@ def collector_paused() -> Iterator[None]:
 @collector_paused()
 def scan(settings: ScanSettings, chunk: Chunk) -> Block:
     prober = Prober(settings.reading)
+    scanner = Scanner(settings)
     bad_line = None
     try:
         items = lines.parse(chunk)
-        rows = Scanner(settings).rows(chunk.to_cuts(list(items), prober) if chunk.to_cuts else items)
+        rows = scanner.rows(chunk.to_cuts(list(items), prober) if chunk.to_cuts else items)
     except BadLine as error:
         rows = []
         bad_line = error
     close_cursor()
-    return Block(
-        from_records(rows, ROWS), prober.table(), chunk.label, chunk.numbers[-1], chunk.counts_on, bad_line
-    )
+    table = from_records(rows, ROWS)
+    if chunk.has_numbered_ids:
+        table = with_columns(table, is_numbered=np.ones(len(table), bool))
+    impression = scanner.impression + Impression([*chunk.notes, *prober.notes])
+    return Block(table, prober.table(), chunk.label, chunk.numbers[-1], chunk.counts_on, bad_line, impression)
 
 
 class Scanner:
@@ -79,6 +86,8 @@ class Scanner:
         self.has_plain_cuts = not (self.preparer.changes_cuts or self.extractor.is_seeded)
         self.plain_audio: dict[tuple[PlainSource, int], Audio] = {}  # by source and channel
         self.lengths: dict[int, Length] = {}  # by the number of samples
+        self.impression = Impression()
+        self.wanted_fields = {name for step in settings.steps for name in step.reads}
 
     def rows(self, items: Iterable[Item]) -> list[Row]:
         found: list[Candidate | Row] = []
@@ -106,11 +115,31 @@ class Scanner:
             return None
         if length.frames > self.extractor.row_frames or cut.duration > MAX_WHOLE_HOURS * 3600:
             return None
-        return Candidate(item.number, cut.id, item.text, audio, [span], cut.start, length)
+        has_text = self.note_text(item.value, audio)
+        return Candidate(item.number, cut.id, item.text, audio, [span], cut.start, length, has_text)
+
+    def note_text(self, cut: cuts.Cut, audio: Audio) -> bool:
+        """Keeps an example, if possible one with text, and returns whether this cut has any."""
+        text = transcript(cut).strip()
+        example = self.impression.example
+        if not example or (text and not example.text):
+            self.impression.example = Example(printable(cut["id"]), audio.name, printable(text[:200]))
+        return bool(text)
+
+    def note_input(self, cut: cuts.Cut) -> None:
+        self.impression.has_several_channels |= cut["type"] == "MixedCut" or isinstance(
+            cut.get("channel"), list
+        )
+        if self.wanted_fields and cut["type"] not in (REJECTED, SKIPPED):
+            known = self.impression.fields
+            names = cuts.field_names(cut)
+            known |= names if len(known) < MOST_FIELDS else names & self.wanted_fields
 
     def read(self, item: Item) -> list[Candidate | Row]:
         try:
-            return [self.judge(item.number, result) for result in self.preparer.prepare(item)]
+            found = [self.judge(item.number, result) for result in self.preparer.prepare(item)]
+            self.note_input(item.value)
+            return found
         except Reject as reject:
             return [rejected(item.number, item.value["id"], reject)]
         except Refused as error:
@@ -150,6 +179,7 @@ class Scanner:
             span=audio.ingredients.span,
             start=audio.ingredients.start,
             length=length,
+            has_text=self.note_text(cut, audio),
             text=cuts.dumps(cuts.audio_only(cut)) if needs_text else None,
             is_streamable=is_streamable,
         )

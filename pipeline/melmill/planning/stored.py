@@ -13,6 +13,7 @@ from melmill.dataset import catalog
 from melmill.dataset.catalog import UNREADABLE, CatalogPart, Listed
 from melmill.dataset.folder import KEPT, Folder, run_number
 from melmill.dataset.schema import AUDIO_STATS, ENTRY, INDEX, hash_id
+from melmill.dataset.shard import seeds_of
 from melmill.partitions import Executor, Handle, Many, Routed, count_partitions, runs_of
 from melmill.planning.rows import TRAIT_COLUMNS, fingerprints_of, origins_of
 from melmill.storage import StoragePath
@@ -32,6 +33,7 @@ ADDRESS = (
     *AUDIO_STATS,
     "audio_hash",
     "samples_hash",
+    "seed",
     "in_kept",
     "stored_id_hash",
 )
@@ -93,6 +95,7 @@ def rows_of(number: int, part: CatalogPart) -> pa.Table:
             "checksum": entries["checksum"],
             "audio_hash": entries["audio_hash"],
             "samples_hash": entries["samples_hash"],
+            "seed": seeds_of(entries),
             "in_kept": in_kept[owners],
             **dict(zip(AUDIO_STATS, entries["audio_stats"].T)),
         }

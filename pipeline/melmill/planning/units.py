@@ -112,5 +112,6 @@ def route_with_addresses(count: int, section: pa.Table, addresses: pa.Table, cho
     """Routes some rows as `route_missing` does, each with the stored row to compare it with."""
     stored = addresses.select(ADDRESS).filter(chosen)
     own = {name: section[name].filter(chosen) for name in ("id", "position")}
+    own["id_hash"] = stored["seed"]  # A worker draws the dither from this.
     rows = with_columns(unit_rows(section, chosen), **own, **dict(zip(ADDRESS, stored.columns)))
     return by_column("file", count, rows)

@@ -7,20 +7,34 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from melmill.cuts import Cut, dumps, to_lhotse
 from melmill.dataset.frames import read_frames
-from melmill.dataset.keys import parse_key, read_field, read_for_lhotse, storage_of, stored_by_melmill
+from melmill.dataset.keys import (
+    FIELD_STORAGE_TYPE,
+    STORAGE_TYPE,
+    format_key,
+    keeps_own_frames,
+    parse_key,
+    read_field,
+    read_for_lhotse,
+    storage_of,
+    stored_by_melmill,
+)
 from melmill.dataset.schema import Layout
 from melmill.errors import Refused
 from melmill.publishing.published import field_of
+from melmill.publishing.unlinking import Unlinker
+from melmill.secret_urls import public_copy
 from melmill.storage import StoragePath
 from melmill.transcripts import transcript
 from melmill.words import printable
+
+OWN_FRAMES = "own_frames"  # A field for features whose last frame Lhotse would repeat or drop.
 
 Lists = dict[str, bytes]  # what a part adds to the files that all parts share
 
@@ -33,6 +47,7 @@ class ExportPart(NamedTuple):
 class ExportedPart(NamedTuple):
     cuts: int
     lists: Lists
+    without_audio: int = 0  # These cuts lost their recordings, whose audio could not be reached.
 
 
 class Stored(NamedTuple):
@@ -48,20 +63,38 @@ def export_part(dataset: StoragePath, to: str, staging: Path, part: ExportPart) 
     write = {"lilcom": to_lilcom, "kaldi": to_kaldi, "shar": to_shar}[to]
     cuts = list(map(json.loads, part.lines))
     field = field_of(dataset)
+    unlink = Unlinker(staging, part.number)
+    if to != "kaldi":
+        cuts = [with_own_frames(public_copy(unlink(cut))) for cut in cuts]
     for cut in cuts:
         storage_of(cut, field)["storage_path"] = dataset.url
-    return ExportedPart(len(cuts), write(cuts, field, staging, part.number))
+        if not field and OWN_FRAMES in stored_by_melmill(cut):
+            storage_of(cut, OWN_FRAMES)["storage_path"] = dataset.url
+    return ExportedPart(len(cuts), write(cuts, field, staging, part.number), unlink.without_audio)
+
+
+def with_own_frames(cut: Cut) -> Cut:
+    """Plain Lhotse fits `features` to its own count of frames. An `Array` keeps the definition's."""
+    features = cut.get("features") or {}
+    if features.get("storage_type") != STORAGE_TYPE or not keeps_own_frames(features["type"]):
+        return cut
+    layout, _, addresses = parse_key(features["storage_key"])
+    frames = sum(address.frames for address in addresses)
+    array = {
+        "storage_type": FIELD_STORAGE_TYPE,
+        "storage_path": features["storage_path"],
+        "storage_key": format_key(layout, frames, addresses),
+        "shape": [frames, layout.dim],
+    }
+    return cut | {"custom": {OWN_FRAMES: array} | (cut.get("custom") or {})}
 
 
 def load_all(cut: Cut) -> Iterator[Stored]:
     for field in stored_by_melmill(cut):
         storage = storage_of(cut, field)
-        key = parse_key(storage["storage_key"])
         read = read_field if field else read_for_lhotse
         values = read(StoragePath.of(storage["storage_path"]), storage["storage_key"])
-        if field and 0 < key.frames < len(values):  # or Lhotse's own readers would round the last frame away
-            cut["custom"][field]["frame_shift"] = cut["duration"] / len(values)
-        yield Stored(field, storage, key.layout, values)
+        yield Stored(field, storage, parse_key(storage["storage_key"]).layout, values)
 
 
 def to_lilcom(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lists:
@@ -92,6 +125,7 @@ def to_shar(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lists
     fields = {field or "features": "numpy" for cut in cuts for field in stored_by_melmill(cut)}
     with SharWriter(staging, fields=fields, **options) as writer:
         for cut in cuts:
+            require_fit_for_shar(cut)
             arrays = list(load_all(cut))
             loaded = to_lhotse(cut)
             for stored in arrays:
@@ -101,6 +135,31 @@ def to_shar(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lists
                 manifest.storage_key = MemoryRawWriter().write("", stored.values)
             writer.write(loaded)
     return {}
+
+
+def require_fit_for_shar(cut: Cut) -> None:
+    """Shar names the members of its archives after the cuts, and writes strict UTF-8."""
+    path = PurePosixPath(cut_id := str(cut["id"]))
+    if str(path) != cut_id or path.is_absolute() or ".." in path.parts or "\0" in cut_id or not path.name:
+        raise Refused(
+            f"cut {cut_id!r}: Shar makes a file's name of each id, which must be a plain relative path. "
+            "Give the cuts other ids, or export with --to lilcom."
+        )
+    try:
+        json.dumps(cut, ensure_ascii=False).encode()
+    except UnicodeError:
+        raise Refused(
+            f"cut {cut_id!r}: its text holds a lone surrogate, which is not valid Unicode"
+        ) from None
+
+
+def speaker_of(cut: Cut) -> str:
+    """Where there is not exactly one speaker, Kaldi's rule is that the utterance stands for its speaker."""
+    speakers = {
+        str(one["speaker"]) for one in cut.get("supervisions") or () if one.get("speaker") is not None
+    }
+    name = "_".join(printable(speakers.pop()).split()) if len(speakers) == 1 else ""
+    return name or str(cut["id"])
 
 
 def to_kaldi(cuts: list[Cut], field: str | None, staging: Path, number: int) -> Lists:
@@ -115,12 +174,11 @@ def to_kaldi(cuts: list[Cut], field: str | None, staging: Path, number: int) -> 
             values = read_frames(StoragePath(storage["storage_path"]), key.layout, key.addresses).astype(
                 "<f4"
             )
-            speakers = (supervision.get("speaker") for supervision in cut.get("supervisions") or ())
             archive.write(f"{cut_id} ".encode())
             fields = {
                 "feats.scp": f"{staging.parent / name}:{archive.tell()}",
                 "utt2num_frames": len(values),
-                "utt2spk": "_".join(printable(next(filter(None, speakers), cut_id)).split()),
+                "utt2spk": speaker_of(cut),
                 "text": " ".join(printable(transcript(cut)).split()),
             }
             archive.write(

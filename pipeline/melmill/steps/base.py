@@ -52,6 +52,20 @@ class Step:
         """With its paths made absolute, for the workers."""
         return self
 
+    @property
+    def reads(self) -> set[str]:
+        """The fields that it needs. A run is refused if no cut has one of them."""
+        return set()
+
+    @property
+    def gives(self) -> set[str]:
+        """The fields that it adds, for itself or for later steps."""
+        return set()
+
+    def with_channels(self, choice: str | None) -> "Step":
+        """Returns the step as it must be for `--channels` to apply to the cuts that it gives."""
+        return self
+
     def apply(self, cut: Any) -> Iterator[Any]:
         """The cuts that it makes of one, and a `Filtered` or `Unusable` for each that it leaves out."""
         yield cut

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from melmill.errors import Refused
+from melmill.steps import patterns
 
 ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le,
@@ -40,20 +41,28 @@ class Condition(NamedTuple):
     def __str__(self) -> str:
         return f"{self.field} {self.operator} {', '.join(self.values)}"
 
-    def holds(self, value: Any) -> bool:
+    def holds(self, value: Any, cut_id: str) -> bool:
         """A missing value passes no condition."""
         if value is None:
             return False
         if self.operator in ORDERINGS:
-            number = as_number(value)
+            number = as_number(with_decimal_point(value, self.field, cut_id))
             return number is not None and ORDERINGS[self.operator](number, float(self.values[0]))
         if self.operator.endswith("contains"):
             is_found = self.values[0] in (list(map(str, value)) if isinstance(value, list) else str(value))
         elif self.operator.endswith("matches"):
-            is_found = re.search(self.values[0], str(value)) is not None
+            is_found = patterns.search(self.values[0], str(value), cut_id)
         else:
             is_found = any(is_equal(value, wanted) for wanted in self.values)
         return is_found != self.operator.startswith(("not", "!"))
+
+
+def with_decimal_point(value: Any, field: str, cut_id: str) -> Any:
+    if not isinstance(value, str) or not re.fullmatch(r"-?\d+,\d+", value.strip()):
+        return value
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", value.strip()):
+        raise Refused(f"cut {cut_id}: the comma in its {field}, {value}, could mark decimals or thousands")
+    return value.replace(",", ".")
 
 
 def as_number(value: Any) -> float | None:
@@ -110,14 +119,5 @@ def checked(condition: Condition) -> Condition:
     if condition.operator in ORDERINGS and as_number(condition.values[0]) is None:
         raise Refused(f"`{condition}` needs a number")
     if condition.operator.endswith("matches"):
-        require_pattern(condition.values[0])
+        patterns.require_valid(condition.values[0])
     return condition
-
-
-def require_pattern(pattern: str, replacement: str = "") -> None:
-    try:
-        re.sub(pattern, replacement, "")
-    except (re.error, IndexError, RecursionError, OverflowError) as error:
-        raise Refused(
-            f"{pattern[:200]!r} is no regular expression, or its replacement is wrong: {error}"
-        ) from None

@@ -5,7 +5,7 @@ from typing import Any
 from melmill import cuts
 from melmill.errors import Refused
 from melmill.steps.base import Filtered, Flag, Step
-from melmill.steps.conditions import parse_all
+from melmill.steps.conditions import as_number, parse_all
 from melmill.transcripts import transcript
 
 
@@ -22,24 +22,38 @@ class Filter(Step):
         if not parse_all(self.keep):
             raise Refused("give a condition, such as 'language == en'")
 
+    @property
+    def reads(self) -> set[str]:
+        return {condition.field for condition in parse_all(self.keep)}
+
+    @property
+    def gives(self) -> set[str]:
+        return set(derived_fields({"duration": 0}))
+
     def apply(self, cut: Any) -> Iterator[Any]:
         """A field of the supervisions must pass in each."""
-        text = transcript(cut)
-        duration = cuts.duration_of(cut)
-        derived = {"text": text, "duration": duration, "characters": len(text), "words": len(text.split())}
-        derived["chars_per_second"] = derived["characters_per_second"] = (
-            len(text) / duration if duration else None
-        )
-        derived["words_per_second"] = len(text.split()) / duration if duration else None
-        derived["sampling_rate"] = (cut.get("recording") or {}).get("sampling_rate")
+        derived = derived_fields(cut)
         for supervision in list(cuts.supervisions_of(cut)) or [{}]:
             fields = cuts.fields_of(cut, supervision) | derived
             for condition in parse_all(self.keep):
-                if not condition.holds(value := look_up(fields, condition.field)):
+                value = look_up(fields, condition.field)
+                if type(value) is int and as_number(condition.values[0]) is None:  # It is a class's number.
+                    value = fields.get(f"{condition.field}_name", value)
+                if not condition.holds(value, cut["id"]):
                     found = "it has none" if value is None else f"it has {value!r:.100}"
                     yield Filtered(cut["id"], f"not {condition}: {found}")
                     return
         yield cut
+
+
+def derived_fields(cut: cuts.Cut) -> dict[str, Any]:
+    text = transcript(cut)
+    duration = cuts.duration_of(cut)
+    counts = {"characters": len(text), "words": len(text.split())}
+    rates = {f"{name}_per_second": count / duration if duration else None for name, count in counts.items()}
+    rates["chars_per_second"] = rates["characters_per_second"]
+    rate = (cut.get("recording") or {}).get("sampling_rate")
+    return {"text": text, "duration": duration, "sampling_rate": rate, **counts, **rates}
 
 
 def look_up(fields: Any, name: str) -> Any:

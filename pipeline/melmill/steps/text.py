@@ -1,4 +1,3 @@
-import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,8 +5,8 @@ from typing import Any, Literal
 
 from melmill import cuts
 from melmill.errors import Refused
+from melmill.steps import patterns
 from melmill.steps.base import Flag, Step
-from melmill.steps.conditions import require_pattern
 
 ARROW = "=>"
 
@@ -33,27 +32,33 @@ class Text(Step):
     unicode: Literal["nfc", "nfd", "nfkc", "nfkd"] | None = None
     case: Literal["lower", "upper"] | None = None
     replace: tuple[str, ...] = ()
+    languages: tuple[str, ...] = ()  # If any are given, the supervisions in other languages stay as they are.
+
+    @property
+    def gives(self) -> set[str]:
+        return {"original_text", "custom.original_text"}
 
     def check(self) -> None:
         for rule in self.replace:
             pattern, arrow, replacement = rule.rpartition(ARROW)
             if not arrow or not pattern:
                 raise Refused(f"a replacement is REGEX{ARROW}TEXT, not {rule[:200]!r}")
-            require_pattern(pattern, replacement)
+            patterns.require_valid(pattern, replacement)
 
-    def changed(self, text: str) -> str:
+    def changed(self, text: str, cut_id: str) -> str:
         if self.unicode:
             text = unicodedata.normalize(self.unicode.upper(), text)  # type: ignore[arg-type]
         if self.case:
             text = text.lower() if self.case == "lower" else text.upper()
         for pattern, _, replacement in (rule.rpartition(ARROW) for rule in self.replace):
-            text = re.sub(pattern, replacement, text)
+            text = patterns.substitute(pattern, replacement, text, cut_id)
         return text
 
     def apply(self, cut: Any) -> Iterator[Any]:
         cut = cuts.copy_of(cut)
         for supervision in cuts.supervisions_of(cut):
-            if (text := supervision.get("text")) is not None:
+            is_meant = not self.languages or supervision.get("language") in self.languages
+            if is_meant and (text := supervision.get("text")) is not None:
                 supervision["custom"] = {"original_text": text} | (supervision.get("custom") or {})
-                supervision["text"] = self.changed(str(text))
+                supervision["text"] = self.changed(str(text), cut["id"])
         yield cut

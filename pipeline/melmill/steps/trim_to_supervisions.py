@@ -29,6 +29,10 @@ class TrimToSupervisions(Step):
         if (self.min_duration or 0) < 0:
             raise Refused("min_duration must be 0 or more")
 
+    def with_channels(self, choice: str | None) -> "TrimToSupervisions":
+        """Lhotse would keep only the supervision's own channels, which is what `split` asks for."""
+        return replace(self, keep_all_channels=True) if choice not in (None, "split") else self
+
     def apply(self, cut: Any) -> Iterator[Any]:
         if not cut.supervisions:
             yield Filtered(cut.id, "it has no supervision")

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from melmill.fsspec_stores import heartbeats
 from melmill.helper_process.process import printed
 from melmill.helper_process.pulse import Pulse
 from melmill.workers.receipts import Receipt
@@ -33,6 +34,7 @@ class CpuJob:
     def __init__(self, settings: DecodeSettings, make_sink: MakeSink | None, pulse: Pulse) -> None:
         self.settings = settings
         self.pulse = pulse
+        heartbeats[:] = [pulse.beat]
         self.sink = make_sink(pulse) if make_sink else None
 
     def __call__(self, unit: pa.Table, done: int, precautions: Precautions) -> Iterator[Any]:

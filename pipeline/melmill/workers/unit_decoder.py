@@ -145,6 +145,7 @@ class UnitDecoder:
             "first_frame": first_frame,
             "origin": self.origins[row].tobytes(),
             "change_mark": self.columns["change_mark"][row],
+            "seed": self.columns["id_hash"][row],
             "audio_hash": audio_hash,
             "samples_hash": audio_hash if self.samples.dtype == np.int16 else hash_of(self.samples),
             **stats,

@@ -36,7 +36,7 @@ class Cluster:
         sizes = [(max(1, int(node["CPU"])), node.get("memory", 0)) for node in nodes]
         return min(sizes, key=lambda size: size[1] / size[0], default=(1, 0))
 
-    def on_each_node(self, function: Callable[[], Any]) -> dict[str, Any]:
+    def on_each_node(self, function: Callable[[], Any], may_be_slow: bool = False) -> dict[str, Any]:
         """By node, for those that could get a worker. One that is lost meanwhile is left out."""
         task = ray.remote(num_cpus=0, max_retries=0)(lambda: function())
         asked = {}
@@ -46,9 +46,8 @@ class Cluster:
                 there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
                 name = f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})"
                 asked[task.options(scheduling_strategy=there).remote()] = name
-        for answer in (
-            ray.wait(list(asked), num_returns=len(asked), timeout=PROBE_SECONDS)[0] if asked else ()
-        ):
+        timeout = None if may_be_slow else PROBE_SECONDS
+        for answer in ray.wait(list(asked), num_returns=len(asked), timeout=timeout)[0] if asked else ():
             try:
                 answers[asked[answer]] = ray.get(answer)
             except ray.exceptions.RayTaskError as error:

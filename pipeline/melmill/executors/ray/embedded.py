@@ -18,6 +18,7 @@ from unittest import mock
 import ray
 
 from melmill.errors import Failed, explain, using_temporary_folder
+from melmill.executors.process_state import restored_afterwards
 from melmill.executors.ray import internals
 from melmill.executors.ray.settings import USER_HOME
 
@@ -86,6 +87,7 @@ def embedded() -> Iterator[None]:
     folder = folder if len(folder) <= LONGEST_TEMPORARY_FOLDER else "/tmp"
     require_room(folder)
     with ExitStack() as stack:
+        stack.enter_context(restored_afterwards())
         with using_temporary_folder():
             home = tempfile.mkdtemp(prefix="mm", dir=folder)
             stack.callback(shutil.rmtree, home, ignore_errors=True)

@@ -22,7 +22,7 @@ from melmill.executors.ray import pools as ray_pools
 from melmill.executors.ray import shuffle
 from melmill.executors.ray.blocks import answers, answers_to, configured, from_block
 from melmill.executors.ray.cluster import Cluster, connect
-from melmill.executors.ray.settings import adopt, driver_settings
+from melmill.executors.ray.settings import adopt, driver_settings, with_settings
 from melmill.partitions import Handle, Many, Routed
 
 RETRIES = 20  # of a task whose worker or node is lost
@@ -146,8 +146,10 @@ class RayExecutor:
     def values(self, handles: Iterable[Handle]) -> list[Any]:
         return [fetch(handle) for handle in handles]
 
-    def on_other_nodes(self, function: Callable[[], Any]) -> dict[str, Any]:
-        return {} if self.cluster.is_embedded else self.cluster.on_each_node(function)
+    def on_other_nodes(self, function: Callable[[], Any], may_be_slow: bool = False) -> dict[str, Any]:
+        if self.cluster.is_embedded:
+            return {}
+        return self.cluster.on_each_node(partial(with_settings, self.settings, function), may_be_slow)
 
     def size_pools(self, request: PoolRequest) -> Pools:
         return ray_pools.size_pools(request, self.cluster)

@@ -1,0 +1,65 @@
+"""The ways in which published corpora keep their transcripts, as tables of data. To add one, add a line."""
+
+from typing import NamedTuple
+
+
+class Layout(NamedTuple):
+    known_from: str  # A corpus that has this layout, for messages.
+    name: str  # A regular expression for the file's name, in any letter case.
+    line: str  # One for a line. Its groups are `text`, perhaps `speaker`, and in a list the clip's `id`.
+    not_spoken: str = ""  # One for marks in the text that are left out.
+
+
+WHOLE = r"(?P<text>.*)"
+
+# A file for each clip. The group `id` in its name is the clip's name. An earlier layout wins.
+CLIP_FILES = (
+    Layout("LibriTTS", r"(?P<id>.+)\.normalized\.txt", WHOLE),
+    Layout("LibriTTS", r"(?P<id>.+)\.original\.txt", WHOLE),
+    Layout("TIMIT", r"(?P<id>s[aix]\d+)\.txt", r"(?:\d+ \d+ )?(?P<text>.*)"),
+    Layout("VCTK", r"(?P<id>.+)\.txt", WHOLE),
+    Layout("the Montreal Forced Aligner", r"(?P<id>.+)\.lab", r"(?![\d.]+\s+[\d.]+\s|#$)(?P<text>.*)"),
+    Layout("THCHS-30", r"(?P<id>.+?)(\.wav)?\.trn", r"(?!\.\./)(?P<text>[^\n]*).*"),
+)
+
+# A file for a folder or a split, with a line for each clip.
+LISTS = (
+    Layout("LibriSpeech", r".+\.trans\.txt", r"(?P<id>(?P<speaker>[^-_\s]+)\S*)\s+(?P<text>.*)"),
+    Layout("LibriTTS", r".+\.trans\.tsv", r"(?P<id>(?P<speaker>[^_\t]+)[^\t]*)\t[^\t]*\t(?P<text>.*)"),
+    Layout("CMU Arctic", r"txt\.done\.data|.+\.data", r'\(\s*(?P<id>\S+)\s+"(?P<text>.*)"\s*\)'),
+    Layout("JSUT", r"transcripts?_utf8\.txt", r"(?P<id>[^:]+):(?P<text>.*)"),
+    Layout("AISHELL-3", r"content\.txt", r"(?P<id>\S+\.wav)\t(?P<text>.*)", r"\s*[a-z]+\d\s*"),
+    Layout("Baker", r"\d{6}-\d{6}\.txt", r"(?P<id>\d{6})\t(?P<text>.*)", r"#\d"),
+    Layout("MagicData", r"trans\.txt", r"(?P<id>\S+\.wav)\t(?P<speaker>\S+)\t(?P<text>.*)"),
+    Layout("OpenSLR", r"utt_spk_text\.tsv", r"(?P<id>\S+)\t(?P<speaker>\S+)\t(?P<text>.*)"),
+    Layout("OpenSLR", r"line_index.*\.tsv", r"(?P<id>\S+)\t+(?P<text>.*)"),
+    Layout("OpenSLR", r"line_index.*\.csv", r"[^,]*,\s*(?P<id>[^,]+),\s*(?P<text>.*)"),
+    Layout("FLEURS", r"(train|dev|test)\.tsv", r"\d+\t(?P<id>\S+\.wav)\t[^\t]*\t(?P<text>[^\t]*)\t.*"),
+    Layout("KsponSpeech", r".+\.trn", r"(?P<id>\S+) :: (?P<text>.*)"),
+    Layout("CMU Sphinx", r".+\.transcription", r"(?P<text>.*)\((?P<id>[^()]+)\)", r"</?s>"),
+    Layout("VoxForge", r"prompts(\.txt)?", r"(?P<id>\S+)\s+(?P<text>.*)"),
+    Layout(
+        "MLS, AISHELL or Kaldi",
+        r"(.*transcript.*|trans|text)\.(txt|tsv)|text",
+        r"(?P<id>[^\s|]+)\s+(?P<text>[^\t]*)",
+    ),
+)
+
+# What a list's id or a text file's name lacks of the clip's name, such as VCTK's microphone.
+CLIP_ENDING = r"_mic\d$"
+
+# Lists with `|` between their columns have no header. After the clip's name or path, each column holds
+# (s)entences, the same sentences (r)ewritten, (l)abels or (n)umbers.
+PIPE_LISTS = {
+    r"[sln]": ("text",),  # LJSpeech, Tacotron
+    r"[sln]r": ("text", "normalized_text"),  # LJSpeech, M-AILABS
+    r"ss": ("text", "normalized_text"),  # The second may also be phonemes.
+    r"[ln]s": ("speaker", "text"),  # Piper, VITS
+    r"s[ln]": ("text", "speaker"),  # StyleTTS 2, Flowtron
+    r"[ln]ls": ("speaker", "language", "text"),  # GPT-SoVITS, Bert-VITS2
+    r"[ln][ln]s": ("speaker", "speaker_number", "text"),
+    r"[ln]s[sr]": ("speaker", "text", "normalized_text"),
+    r"s[sr]n": ("text", "normalized_text", "length"),  # CSS10
+    r"s[ln]ln": ("text", "speaker", "emotion", "length"),  # RAD-TTS
+    r"s[sr][sr]ns": ("text", "normalized_text", "decomposed_text", "length", "translation"),  # KSS
+}

@@ -1,0 +1,87 @@
+"""Corpora at hf:// URLs, through the Hub's own client."""
+
+import json
+import time
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from melmill.executors.ray.settings import driver_settings
+from tests.hub import hub_server
+from tests.pipeline.support import MELMILL, call, contents, run
+from tests.pipeline.test_containers import write_tar
+
+
+@pytest.fixture
+def hub(corpus, monkeypatch):
+    (folder := corpus.folder / "repository").mkdir()
+    with hub_server(folder) as server:
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("HF_HOME", str(corpus.folder / "home"))
+        for name in "HF_HUB_OFFLINE", "HF_TOKEN":
+            monkeypatch.delenv(name, raising=False)
+        yield server
+
+
+def upload(corpus, hub, kind="tar", count=100):
+    clips = {f"{number}.wav": corpus.write("a.wav", 4).read_bytes() for number in range(count)}
+    path = hub.folder / f"train.{kind}"
+    if kind == "tar":
+        write_tar(path, clips)
+    else:
+        audio = [{"bytes": content, "path": name} for name, content in clips.items()]
+        pq.write_table(pa.table({"audio": audio}), path, row_group_size=50)
+    return path
+
+
+def run_on_the_hub(corpus, *flags):
+    return call(*MELMILL, "run", "hf://datasets/me/set", "-o", corpus.out, "--json", "--workers", 2, *flags)
+
+
+@pytest.mark.parametrize("kind", ["tar", "parquet"])
+def test_a_shard_is_read_once_for_its_lengths_and_once_for_its_features(corpus, hub, inline, kind):
+    size = (path := upload(corpus, hub, kind)).stat().st_size
+    result = run_on_the_hub(corpus)
+    assert result.returncode == 0, result.stderr
+    assert hub.sent <= (2.05 if kind == "tar" else 4) * size and len(hub.requests) <= 45, (
+        hub.sent / size,
+        hub.requests,
+    )
+    run(path, corpus.folder / "local")
+    assert contents(corpus.out) == contents(corpus.folder / "local")
+    hub.sent = 0
+    assert (json.loads(run_on_the_hub(corpus).stdout)["reused"], hub.sent < size / 50) == (100, True)
+
+
+def test_a_rate_limit_is_waited_out_and_is_no_timeout(corpus, hub):
+    upload(corpus, hub, count=2)
+    asked = {"tree": [], "resolve": []}
+
+    def fault(path):
+        kind = next((kind for kind in asked if kind in path), None)
+        asked.get(kind, []).append(time.monotonic())
+        return "limit" if (kind, len(asked.get(kind, []))) in [("tree", 1), ("resolve", 2)] else None
+
+    hub.fault = fault
+    result = run_on_the_hub(corpus, "--decode-timeout", 1)
+    assert (result.returncode, json.loads(result.stdout)["computed"]) == (0, 2), result.stderr
+    assert asked["tree"][1] - asked["tree"][0] >= 3 <= asked["resolve"][2] - asked["resolve"][1]
+
+
+def test_a_network_fault_is_no_bug_of_ours(corpus, hub):
+    upload(corpus, hub, count=1)
+    hub.fault = lambda _: "drop"
+    result = run_on_the_hub(corpus)
+    assert (result.returncode, "cannot read hf://" in result.stderr, "bug" in result.stderr) == (
+        2,
+        True,
+        False,
+    )
+
+
+def test_workers_get_the_token_of_a_login(tmp_path, monkeypatch):
+    (token := tmp_path / "token").write_text("hf_saved\n")
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(token))
+    assert driver_settings()["HF_TOKEN"] == "hf_saved"
