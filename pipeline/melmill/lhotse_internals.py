@@ -83,12 +83,19 @@ def read_from_memory(storage_type: str, data: bytes, start: int, stop: int | Non
     return get_reader(storage_type)().read(data, start, stop)
 
 
-def wrap_cut_methods(count_frames: Callable, load_features: Callable, load_mixed_features: Callable) -> None:
-    """Lets three functions answer in place of Lhotse's cuts. Each gets Lhotse's own method as an argument."""
+def wrap_cut_methods(
+    count_frames: Callable,
+    count_mixed_frames: Callable,
+    load_features: Callable,
+    load_mixed_features: Callable,
+) -> None:
+    """Lets these functions answer in place of Lhotse's cuts. Each gets Lhotse's own method as an argument."""
     from lhotse.cut import MixedCut, MonoCut
 
-    count, load, load_mixed = MonoCut.num_frames.fget, MonoCut.load_features, MixedCut.load_features
+    count, count_mixed = MonoCut.num_frames.fget, MixedCut.num_frames.fget
+    load, load_mixed = MonoCut.load_features, MixedCut.load_features
     MonoCut.num_frames = property(lambda cut: count_frames(cut, count))
+    MixedCut.num_frames = property(lambda cut: count_mixed_frames(cut, count_mixed))
     MonoCut.load_features = wraps(load)(lambda cut: load_features(cut, load))
     MixedCut.load_features = wraps(load_mixed)(
         lambda cut, mixed=True: load_mixed_features(cut, mixed, load_mixed)

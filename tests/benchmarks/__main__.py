@@ -9,7 +9,7 @@ from tests.benchmarks import chart
 from tests.benchmarks.bench import Bench
 
 SUITES = {
-    **{name: name for name in ("kernel", "front_ends", "models", "containers", "reads", "soak")},
+    **{name: name for name in ("kernel", "front_ends", "models", "containers", "reads", "rerun", "soak")},
     **dict.fromkeys(
         ["whole", "lilcom", "floor", "opus", "mp3", "overheads", "augmented", "podcasts", "long"], "whole"
     ),

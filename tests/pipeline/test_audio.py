@@ -206,8 +206,8 @@ def test_a_path_into_a_tar_file(corpus):
     with tarfile.open(corpus.folder / "all.tar", "w") as archive:
         archive.add(source_of(corpus.cuts[0])["source"], "in/side.flac")
     source_of(corpus.cuts[0])["source"] = str(corpus.folder / "all.tar/in/side.flac")
-    assert corpus.run().computed == 1
-    assert contents(corpus.out) == expected
+    assert corpus.run(output=corpus.folder / "from-tar").computed == 1
+    assert contents(corpus.folder / "from-tar") == expected
 
 
 def test_dither_depends_on_the_id_and_not_on_the_batch(corpus):

@@ -16,7 +16,7 @@ OUR_CODE = [
     "melmill.audio.reader.SourceReader.read",
     "melmill.audio.open_sources.OpenSources.read",
     "melmill.workers.featurizer.moments",
-    "melmill.dataset.pages.page",
+    "melmill.dataset.pages.encode_values",
 ]
 
 
@@ -43,7 +43,7 @@ import sys
 if "helper_process" in str(sys.orig_argv):
     from melmill.dataset import pages
     def broken_in_a_worker(values): raise KeyError("a slip")
-    pages.page = broken_in_a_worker
+    pages.encode_values = broken_in_a_worker
 """
     (corpus.folder / "sitecustomize.py").write_text(hook)
     monkeypatch.setenv("PYTHONPATH", str(corpus.folder), prepend=":")

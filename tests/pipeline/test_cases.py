@@ -76,6 +76,10 @@ def test_case(cases, name, tmp_path, inline):
             run(paths, tmp_path / "out", **options)
         assert not (tmp_path / "out").exists()
         return
+    if name == "empty":
+        with pytest.raises(melmill.Refused, match="the inputs hold no cuts"):
+            run(paths, tmp_path / "out", **options)
+        return
     bad = json.loads(expectation.partition(": ")[2] or "[]")
     summary = run(paths, tmp_path, **options)
     assert rejects(tmp_path) == {cut_id: REASONS[cut_id] for cut_id in bad}

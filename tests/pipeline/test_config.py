@@ -56,7 +56,8 @@ def test_shipped_definitions(name, expected):
     ],
 )
 def test_bad_options_are_refused_before_any_work(corpus, cli, arguments, words):
-    status, out, err = cli("run", corpus.fill(1).save(), "-o", corpus.out, *arguments)
+    output = [] if "-o" in arguments else ["-o", corpus.out]
+    status, out, err = cli("run", corpus.fill(1).save(), *output, *arguments)
     assert (status, out) == (2, "")
     assert words in err
     assert "secret" not in err

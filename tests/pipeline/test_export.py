@@ -97,10 +97,7 @@ def test_links_become_files_that_plain_lhotse_loads(corpus, inline, cli, to):
         np.testing.assert_allclose(exported.load_audio(), expected.load_audio(), atol=1e-6)
     assert cuts[1].load_vector().tolist() == [0, 1, 2]
     tar.unlink()
-    assert (
-        "1 cut could not be reached"
-        in cli("export", corpus.out, "--to", to, "-o", corpus.folder / "again")[1]
-    )
+    assert "left out for 1 cut" in cli("export", corpus.out, "--to", to, "-o", corpus.folder / "again")[1]
 
 
 def run_and_open(inputs, out, **options):
@@ -127,3 +124,12 @@ def test_crops_of_a_field_and_a_vocoder_s_own_frames(corpus, inline, cli, to):
         np.testing.assert_allclose(*crops, atol=1 / 256)
     for values in exported.mel.load(), exported.load_own_frames():
         np.testing.assert_allclose(values, melmill.open(corpus.out)["a"], atol=1 / 256)
+
+
+def test_shar_gives_no_audio_from_the_wrong_place(corpus, inline, cli):
+    corpus.add("a", 3, start=1.0), corpus.add("b")
+    corpus.run()
+    assert "left out for 1 cut" in cli("export", corpus.out, "--to", "shar", "-o", corpus.folder / "shar")[1]
+    cuts = list(load_export(corpus.folder / "shar", "shar"))
+    assert [cut.has_recording for cut in cuts] == [False, True]
+    assert all((cut.load_features() == melmill.open(corpus.out)[cut.id]).all() for cut in cuts)

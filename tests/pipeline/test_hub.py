@@ -44,7 +44,7 @@ def test_a_shard_is_read_once_for_its_lengths_and_once_for_its_features(corpus, 
     size = (path := upload(corpus, hub, kind)).stat().st_size
     result = run_on_the_hub(corpus)
     assert result.returncode == 0, result.stderr
-    assert hub.sent <= (2.05 if kind == "tar" else 4) * size and len(hub.requests) <= 45, (
+    assert hub.sent <= 2.1 * size and len(hub.requests) <= 45, (
         hub.sent / size,
         hub.requests,
     )

@@ -46,28 +46,101 @@ def test_the_ten_layouts_that_0_2_misread(tmp_path, cli, monkeypatch):
 
 
 FOLDERS = {
-    "LibriSpeech": {"dev/19/198/19-198-0.flac": None, "dev/19/198/19-198-1.flac": None, "dev/19/198/19-198.trans.txt": f"19-198-0 {ONE}\n19-198-1 {TWO}\n"},
-    "LibriTTS": {"1_1.wav": None, "1_1.original.txt": "no", "1_1.normalized.txt": ONE, "1_2.wav": None, "1.trans.tsv": f"1_2\tno\t{TWO}\n", "1.book.tsv": "1_1\tsome more words"},
-    "VCTK": {"wav48/p1/p1_001_mic1.flac": None, "wav48/p2/p2_001_mic2.flac": None, "txt/p1/p1_001.txt": f"\ufeff{ONE}\r\n", "txt/p2/p2_001.txt": TWO, "README.txt": "Read me."},
-    "TIMIT": {"A/SA1.WAV": None, "B/SA1.WAV": None, "A/SA1.TXT": f"0 3200 {ONE}\n", "B/SA1.TXT": f"0 3200 {TWO}\n"},
+    "LibriSpeech": {
+        "dev/19/198/19-198-0.flac": None,
+        "dev/19/198/19-198-1.flac": None,
+        "dev/19/198/19-198.trans.txt": f"19-198-0 {ONE}\n19-198-1 {TWO}\n",
+    },
+    "LibriTTS": {
+        "1_1.wav": None,
+        "1_1.original.txt": "no",
+        "1_1.normalized.txt": ONE,
+        "1_2.wav": None,
+        "1.trans.tsv": f"1_2\tno\t{TWO}\n",
+        "1.book.tsv": "1_1\tsome more words",
+    },
+    "VCTK": {
+        "wav48/p1/p1_001_mic1.flac": None,
+        "wav48/p2/p2_001_mic2.flac": None,
+        "txt/p1/p1_001.txt": f"\ufeff{ONE}\r\n",
+        "txt/p2/p2_001.txt": TWO,
+        "README.txt": "Read me.",
+    },
+    "TIMIT": {
+        "A/SA1.WAV": None,
+        "B/SA1.WAV": None,
+        "A/SA1.TXT": f"0 3200 {ONE}\n",
+        "B/SA1.TXT": f"0 3200 {TWO}\n",
+    },
     "MFA": {"a.wav": None, "b.wav": None, "a.lab": ONE, "b.lab": TWO},
-    "THCHS-30": {"A1.wav": None, "A2.wav": None, "A1.wav.trn": f"{ONE}\nni3 hao3\n", "A2.wav.trn": f"{TWO}\nzao3\n"},
-    "Emilia": {"a.wav": None, "b.wav": None, "a.json": json.dumps({"text": ONE}), "b.json": json.dumps({"text": TWO})},
-    "MLS": {"train/audio/1/1_1_0.flac": None, "train/audio/1/1_1_1.flac": None, "train/transcripts.txt": f"1_1_0\t{ONE}\n1_1_1\t{TWO}\n"},
-    "AISHELL": {"wav/train/S1/B1.wav": None, "wav/train/S2/B2.wav": None, "transcript/aishell_transcript_v0.8.txt": f"B1 {ONE}\nB2 {TWO}\nB3 gone\n"},
-    "CMU Arctic": {"wav/a1.wav": None, "wav/a2.wav": None, "etc/txt.done.data": f'( a1 "{ONE}" )\n( a2 "{TWO}" )\n'},
-    "JVS": {"j1/wav/V1.wav": None, "j2/wav/V1.wav": None, "j1/transcripts_utf8.txt": f"V1:{ONE}\n", "j2/transcripts_utf8.txt": f"V1:{TWO}\n"},
+    "THCHS-30": {
+        "A1.wav": None,
+        "A2.wav": None,
+        "A1.wav.trn": f"{ONE}\nni3 hao3\n",
+        "A2.wav.trn": f"{TWO}\nzao3\n",
+    },
+    "Emilia": {
+        "a.wav": None,
+        "b.wav": None,
+        "a.json": json.dumps({"text": ONE}),
+        "b.json": json.dumps({"text": TWO}),
+    },
+    "MLS": {
+        "train/audio/1/1_1_0.flac": None,
+        "train/audio/1/1_1_1.flac": None,
+        "train/transcripts.txt": f"1_1_0\t{ONE}\n1_1_1\t{TWO}\n",
+    },
+    "AISHELL": {
+        "wav/train/S1/B1.wav": None,
+        "wav/train/S2/B2.wav": None,
+        "transcript/aishell_transcript_v0.8.txt": f"B1 {ONE}\nB2 {TWO}\nB3 gone\n",
+    },
+    "CMU Arctic": {
+        "wav/a1.wav": None,
+        "wav/a2.wav": None,
+        "etc/txt.done.data": f'( a1 "{ONE}" )\n( a2 "{TWO}" )\n',
+    },
+    "JVS": {
+        "j1/wav/V1.wav": None,
+        "j2/wav/V1.wav": None,
+        "j1/transcripts_utf8.txt": f"V1:{ONE}\n",
+        "j2/transcripts_utf8.txt": f"V1:{TWO}\n",
+    },
     "OpenSLR": {"a.wav": None, "b.wav": None, "line_index.csv": f"1, a, {ONE}\n2, b, {TWO}\n"},
-    "FLEURS": {"audio/dev/7.wav": None, "audio/dev/8.wav": None, "dev.tsv": f"1\t7.wav\tx\t{ONE}\tx\t9\tMALE\n2\t8.wav\tx\t{TWO}\tx\t9\tMALE\n"},
+    "FLEURS": {
+        "audio/dev/7.wav": None,
+        "audio/dev/8.wav": None,
+        "dev.tsv": f"1\t7.wav\tx\t{ONE}\tx\t9\tMALE\n2\t8.wav\tx\t{TWO}\tx\t9\tMALE\n",
+    },
     "VoxForge": {"wav/a.wav": None, "wav/b.wav": None, "etc/PROMPTS": f"me/mfc/a {ONE}\nme/mfc/b {TWO}\n"},
-    "VITS": {"wavs/a.wav": None, "wavs/b.wav": None, "filelists/train.txt": f"wavs/a.wav|0|{ONE}\nwavs/b.wav|1|{TWO}\n"},
-    "StyleTTS 2": {"wavs/a.wav": None, "wavs/b.wav": None, "train_list.txt": f"a.wav|{ONE}|0\nb.wav|{TWO}|0\n"},
+    "VITS": {
+        "wavs/a.wav": None,
+        "wavs/b.wav": None,
+        "filelists/train.txt": f"wavs/a.wav|0|{ONE}\nwavs/b.wav|1|{TWO}\n",
+    },
+    "StyleTTS 2": {
+        "wavs/a.wav": None,
+        "wavs/b.wav": None,
+        "train_list.txt": f"a.wav|{ONE}|0\nb.wav|{TWO}|0\n",
+    },
     "GPT-SoVITS": {"a.wav": None, "b.wav": None, "my.list": f"a.wav|ann|EN|{ONE}\nb.wav|ann|EN|{TWO}\n"},
-    "CSS10": {"x/a.wav": None, "x/b.wav": None, "transcript.txt": f"x/a.wav|{ONE}|{ONE}|0.2\nx/b.wav|{TWO}|{TWO}|0.2\n"},
+    "CSS10": {
+        "x/a.wav": None,
+        "x/b.wav": None,
+        "transcript.txt": f"x/a.wav|{ONE}|{ONE}|0.2\nx/b.wav|{TWO}|{TWO}|0.2\n",
+    },
     "Piper": {"wavs/a.flac": None, "wavs/b.flac": None, "metadata.csv": f"a|Ann Lee|{ONE}\nb|Bo Ek|{TWO}\n"},
-    "a table of any name": {"a.wav": None, "b.wav": None, "said.csv": f"path,sentence\na.wav,{ONE}\nb.wav,{TWO}\n"},
-    "Excel": {"a.wav": None, "b.wav": None, "metadata.csv": f"sep=;\r\nMy corpus;\r\n\r\nfile_name;text\r\na.wav;{ONE}\r\nb.wav;{TWO}\r\n"},
-}  # fmt: skip
+    "a table of any name": {
+        "a.wav": None,
+        "b.wav": None,
+        "said.csv": f"path,sentence\na.wav,{ONE}\nb.wav,{TWO}\n",
+    },
+    "Excel": {
+        "a.wav": None,
+        "b.wav": None,
+        "metadata.csv": f"sep=;\r\nMy corpus;\r\n\r\nfile_name;text\r\na.wav;{ONE}\r\nb.wav;{TWO}\r\n",
+    },
+}
 
 
 @pytest.mark.parametrize("name", FOLDERS)

@@ -166,7 +166,7 @@ def test_every_command_on_tokens_and_vectors(corpus, tiny, cli, kind, options, f
         lhotse.load_manifest_lazy(corpus.folder / "lilcom/cuts.jsonl.gz"),
         lhotse.CutSet.from_shar(in_dir=corpus.folder / "shar"),
     ):
-        assert [assert_same(cut.load_custom(field), expected[cut.id]) for cut in cuts] == [None] * 4
+        assert [assert_same(cut.custom[field].load(), expected[cut.id]) for cut in cuts] == [None] * 4
     query = f"SELECT features FROM '{corpus.out}/shards/*.parquet' WHERE id = 'cut1'"
     for values in (
         duckdb.execute(query).fetchone()[0],

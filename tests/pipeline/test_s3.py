@@ -148,7 +148,7 @@ def test_kills_leave_a_claim_that_lapses_by_itself(remote, corpus, inline, monke
     monkeypatch.setattr(lock, "LEASE_SECONDS", 1.5)
     corpus.fill(6).run()
     remote.upload()
-    for point in 9, 14:
+    for point in 11, 14:
         assert killed_at(point, lambda: remote.run(shard_hours=3 / 3600))
     assert remote.run().reused >= 2
     assert killed_at(8, lambda: compact(remote.out))

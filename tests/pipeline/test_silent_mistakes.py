@@ -120,8 +120,8 @@ def test_a_run_that_starts_ray_leaves_the_process_as_it_found_it(corpus):
 import faulthandler, multiprocessing, os, signal, sys, threading, melmill
 def state():
     signals = {number: signal.getsignal(number) for number in signal.valid_signals()}
-    caught = [line for line in open("/proc/self/status") if line.startswith("SigCgt")][0].split()[1]
-    return signals, int(caught, 16) & 0x7FFFFFFF, sys.excepthook, threading.excepthook, faulthandler.is_enabled()
+    caught = int(open("/proc/self/status").read().partition("SigCgt:")[2].split()[0], 16) & 0x7FFFFFFF
+    return signals, caught, sys.excepthook, threading.excepthook, faulthandler.is_enabled()
 before = state()
 melmill.run(*sys.argv[1:], executor="ray", quiet=True)
 assert state() == before, (state()[1:], before[1:])

@@ -117,7 +117,7 @@ def flawed(corpus):
 
 @pytest.mark.parametrize("features", ["fbank", "mfcc"])
 def test_a_new_threshold_computes_nothing(flawed, cli, features):
-    flawed.run(features=features, filter_audio="level > 0 and level < 1", max_rejects=0)
+    flawed.run(features=features, filter_audio="clipping >= 0.001 and level < 1")
     for condition, flaw in (
         ("clipping < 0.001", "clipped"),
         ("silence < 0.8", "silent"),

@@ -8,11 +8,13 @@ import json
 import os
 import pickle
 import threading
+from types import SimpleNamespace
 
 import lhotse
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import fs
 
 import melmill
 from melmill import arrays, storage
@@ -29,6 +31,7 @@ from tests.pipeline.support import (
     source_of,
 )
 
+LOCAL_ONLY = {"FileType": fs.FileType, "FileSelector": fs.FileSelector}  # With these, no store can be opened.
 pytestmark = pytest.mark.usefixtures("inline")
 
 
@@ -213,7 +216,7 @@ def test_a_secret_is_used_and_never_stored_or_shown(corpus, cli, monkeypatch, fo
     ],
 )
 def test_a_manifest_cannot_choose_an_endpoint(corpus, monkeypatch, url):
-    monkeypatch.setattr(storage, "filesystem", lambda *_: pytest.fail("a store was contacted"))
+    monkeypatch.setattr(storage, "fs", SimpleNamespace(LocalFileSystem=fs.LocalFileSystem, **LOCAL_ONLY))
     source_of(corpus.add("a")).update(type="url", source=url.format("127.0.0.1:9"))
     with pytest.raises(melmill.Refused, match="its own endpoint"):
         corpus.run()

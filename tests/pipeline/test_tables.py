@@ -44,7 +44,7 @@ def test_common_voice(tmp_path):
     assert_is_cut(cut, 0)
     with pytest.raises(melmill.Refused, match="has the splits test, train"):
         run(root, out)
-    run(root, out, split="test")
+    run(root, out, split="test", replace=True)
     assert texts(out) == {"clips/cv_2": ["42"]}
 
 

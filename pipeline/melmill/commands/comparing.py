@@ -1,9 +1,10 @@
 """Has a pool of CPU workers decode some rows, and compare them with stored rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import pyarrow as pa
 
@@ -11,13 +12,12 @@ from melmill.commands.reading import audio_check, require_shared
 from melmill.executors.choice import Executors
 from melmill.executors.pools import Bounds, PoolExecutor, PoolRequest
 from melmill.extractors.base import Placement
-from melmill.helper_process.pulse import Pulse
 from melmill.partitions import Handle, Routed
 from melmill.planning import units
 from melmill.planning.manifest import Manifest
 from melmill.planning.settings import ScanSettings
 from melmill.tables import column, is_set
-from melmill.workers.jobs import Sink
+from melmill.workers.jobs import make_checker
 from melmill.workers.receipts import Receipt
 from melmill.workers.settings import DecodeSettings, StoreSettings
 from melmill.workers.supervisor import CpuWorker
@@ -54,7 +54,7 @@ class ComparingPool:
         manifest: Manifest,
         addresses: list[Handle],
         load: Load,
-        checker: Callable[[StoreSettings, Pulse], Sink],
+        checker: Literal["Verifier", "DefinitionChecker", "LookalikeChecker"],
         extracts: bool = True,
     ) -> Iterator[Receipt]:
         """Yields the receipts of a sink from workers/checker.py."""
@@ -77,7 +77,7 @@ class ComparingPool:
         count = len(manifest.sections)
         rows = self.planner.exchange(partial(route_rows, count), count, manifest.sections, addresses)
         handles = units.divide_all(self.planner, units.UnitSize(UNIT_SECONDS, pools.cpu.initial), rows)
-        make_worker = partial(CpuWorker, decoding, partial(checker, checking), paths)
+        make_worker = partial(CpuWorker, decoding, partial(make_checker, checker, checking), paths)
         with closing(executor.run_units(handles, pools, make_worker, None)) as receipts:
             yield from receipts
 

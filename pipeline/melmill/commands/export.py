@@ -107,5 +107,8 @@ def write_spk2utt(folder: Path) -> None:
 def describe(result: dict[str, Any]) -> str:
     text = f"Exported {counted(result['cuts'], 'cut')} as {result['format']} to {result['output']}."
     if count := result["without_audio"]:
-        text += f" The audio of {counted(count, 'cut')} could not be reached, so those have no recording."
+        text += (
+            f" The recording is left out for {counted(count, 'cut')}: the audio cannot be reached, "
+            "or the cut starts within it, which Shar cannot hold."
+        )
     return text

@@ -24,7 +24,7 @@ class Guard:
     earlier_cuts: int  # in the publication that this run replaces
 
     def check_same_corpus(self, executor: Executor, dataset: StoragePath, plan: Plan) -> None:
-        if self.earlier_cuts and plan.tally.kept and not shares_ids_or_audio(executor, dataset, plan):
+        if self.earlier_cuts and plan.tally.kept and not shares_ids_or_audio(executor, plan):
             raise Refused(
                 f"the inputs share neither an id nor any audio with what {dataset} holds. "
                 "Name another dataset with -o, or pass --replace to publish these in its place."

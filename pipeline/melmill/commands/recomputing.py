@@ -35,7 +35,6 @@ from melmill.planning.settings import Marks, ScanSettings
 from melmill.publishing import published
 from melmill.storage import StoragePath
 from melmill.tables import Packed
-from melmill.workers.checker import Verifier
 
 OTHER_NUMBERS = "the extractor now gives other numbers; `melmill run --replace` computes them"
 CHANGED = "the audio, the resampler or the model has changed since; `melmill run` computes them"
@@ -88,7 +87,7 @@ def compare_with_audio(
     comparison.skip(plan.tally.rejects)
     pool = ComparingPool(executors, planner, settings)
     addresses = planner.map(published_addresses, plan.outcomes)
-    for receipt in pool.compare(manifest, addresses, pool.load_of(manifest, addresses), Verifier):
+    for receipt in pool.compare(manifest, addresses, pool.load_of(manifest, addresses), "Verifier"):
         comparison.compared += receipt.cuts
         comparison.wrong_rows += receipt.wrong_rows
         comparison.skip(Counter(reject.reason for reject in receipt.rejects.values()))

@@ -10,7 +10,6 @@ from melmill.planning.plan import Plan, make_plan
 from melmill.planning.stored import Stored
 from melmill.planning.trust import keep_unreachable
 from melmill.words import in_hours
-from melmill.workers.checker import LookalikeChecker
 
 
 def plan_by_stamps(pool: ComparingPool, manifest: Manifest, stored: Stored) -> Plan:
@@ -31,7 +30,7 @@ def reuse_equal_audio(pool: ComparingPool, plan: Plan, quiet: bool) -> Plan:
     with closing(Progress(quiet)) as progress:
         progress.say(f"Checking whether {in_hours(load.audio_seconds / 3600)} of audio has changed")
         progress.start(load.audio_seconds)
-        for receipt in pool.compare(plan.manifest, lookalikes, load, LookalikeChecker, extracts=False):
+        for receipt in pool.compare(plan.manifest, lookalikes, load, "LookalikeChecker", extracts=False):
             findings.enter(receipt.same_rows, receipt.measured_rows, receipt.rejects)
             progress.advance(receipt.audio_seconds)
     return plan_by_stamps(pool, *apply_findings(pool.planner, pool.scan, plan, lookalikes, findings))

@@ -23,7 +23,6 @@ from melmill.planning.fingerprint import definition_hash, differences
 from melmill.planning.outcomes import only_addresses
 from melmill.planning.plan import Plan
 from melmill.tables import column, is_set
-from melmill.workers.checker import DefinitionChecker
 
 FILE_NAME = "definitions.json"
 SAMPLED_RUNS = 6
@@ -119,7 +118,7 @@ def change_in_stored_rows(pool: ComparingPool, plan: Plan) -> str | None:
     positions = [one.position for one in most_telling([one for some in found for one in some])]
     addresses = pool.planner.map(partial(addresses_at, positions), sections, plan.outcomes)
     receipts = pool.compare(
-        plan.manifest, addresses, pool.load_of(plan.manifest, addresses), DefinitionChecker
+        plan.manifest, addresses, pool.load_of(plan.manifest, addresses), "DefinitionChecker"
     )
     wrong = [cut_id for receipt in receipts for _, _, cut_id in receipt.wrong_rows]
     return f"the audio of cut {min(wrong)} is the same, and its features are not" if wrong else None

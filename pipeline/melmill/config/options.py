@@ -207,7 +207,7 @@ def settings(given: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, _, text in pairs:
         value = parse_yaml(text, f"--set {key}")
-        if found.setdefault(plain(key), value) != value:
+        if repr(found.setdefault(plain(key), value)) != repr(value):
             raise Refused(f"--set gives {key} two values, {found[plain(key)]} and {value}: give only one")
     return found
 

@@ -21,9 +21,8 @@ from melmill.words import counted
 
 JSON_FILE = Layout("Emilia", r"(?P<id>.+)\.json", "")  # Its keys are read as the columns of a table are.
 PER_CLIP = (*CLIP_FILES, JSON_FILE)
-TEXT_LIKE = re.compile(
-    r"(?i).*\.(txt|tsv|csv|psv|list|lst|jsonl?|parquet|lab|trn|trans|stm|ctm|srt|vtt|textgrid|xml)(\.gz|\.cleaned)?"
-)
+TEXT_SUFFIXES = "txt tsv csv psv list lst json jsonl parquet lab trn trans stm ctm srt vtt textgrid xml"
+TEXT_LIKE = re.compile(rf"(?i).*\.({'|'.join(TEXT_SUFFIXES.split())})(\.gz|\.cleaned)?")
 SENTENCE = re.compile(r"[^\W\d_]+,? [^\W\d_]+|[\u3040-\u9fff]{3}")
 TEXT_KEY = re.compile(r'"(text|sentence|transcript|transcription)"\s*:')
 MOST_FILES_TO_SNIFF = 50
@@ -136,9 +135,9 @@ class Transcripts:
         suspects = [file for file in suspects if self.may_have_text(file, lacking)]
         if suspects and len(lacking) > len(chosen) / 2:
             raise Refused(
-                f"{self.folder / suspects[0]} may hold transcripts of the audio in {self.folder}, in a layout "
-                "that melmill does not read from a folder. If it is a manifest or a table, name it as the "
-                "input. To take the audio without text, pass --text-column none."
+                f"{self.folder / suspects[0]} may hold transcripts of the audio in {self.folder}, in a "
+                "layout that melmill does not read from a folder. If it is a manifest or a table, name it "
+                "as the input. To take the audio without text, pass --text-column none."
             )
         if self.unread:
             yield f"left unread: {counted(len(self.unread), 'file')} such as {(suspects or self.unread)[0]}"
@@ -189,9 +188,6 @@ def labels_of(transcript: Transcript | None) -> records.Record:
         ) from None
     if not isinstance(record, dict):
         return {}
-    names: dict[str, str] = {
-        found[0]: role
-        for role in ("text", "speaker", "language")
-        if (found := records.candidates(role, record))
-    }
+    found = {role: records.candidates(role, record) for role in ("text", "speaker", "language")}
+    names = {keys[0]: role for role, keys in found.items() if keys}
     return {names.get(key, key): value for key, value in record.items() if key != "id"}

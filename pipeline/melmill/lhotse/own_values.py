@@ -53,6 +53,17 @@ def count_frames(cut: Any, original: Callable) -> int | None:
     return len(own_frames(cut)) if has_own_frames(cut) else original(cut)
 
 
+def spanning_track(mix: Any) -> Any:
+    """Returns the cut with its own frames to which a mix only adds other sounds, if it has one."""
+    first = mix.tracks[0]
+    spans_all = has_own_frames(first.cut) and not first.offset and isclose(first.cut.duration, mix.duration)
+    return first.cut if spans_all and not first.mute else None
+
+
+def count_mixed_frames(mix: Any, original: Callable) -> int | None:
+    return len(own_frames(cut)) if (cut := spanning_track(mix)) else original(mix)
+
+
 def load_features(cut: Any, original: Callable) -> np.ndarray | None:
     if not has_own_frames(cut):
         return original(cut)
@@ -87,6 +98,8 @@ def load_mixed_features(cut: Any, mixed: bool, original: Callable) -> np.ndarray
     sounding = [track for track in tracks if not isinstance(track.cut, PaddingCut)]
     if not mixed or not sounding or not any(is_ours(track.cut) for track in sounding):
         return original(fitted(cut), mixed)
+    if spanning_track(cut):
+        return original(cut, mixed)
     features = next(track.cut.features for track in sounding if is_ours(track.cut))
     padding = padding_for(cut)
     named = [track.cut.feat_value for track in tracks if isinstance(track.cut, PaddingCut)]
@@ -126,4 +139,4 @@ def fitted(cut: Any) -> Any:
     return replace(cut, tracks=tracks)
 
 
-wrap_cut_methods(count_frames, load_features, load_mixed_features)
+wrap_cut_methods(count_frames, count_mixed_frames, load_features, load_mixed_features)

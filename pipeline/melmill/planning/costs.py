@@ -34,6 +34,8 @@ def of_cut(cut: Cut, source: Source, extractor_cost: float) -> Cost:
 
 
 def boundary_in(source: Source) -> Boundary:
+    if source.kind == "cell" and source.is_remote:
+        return Boundary.FETCH_THE_ROW_GROUP
     return Boundary.SEEK if source.target.lower().endswith(SEEKABLE) else Boundary.DECODE_FROM_THE_START
 
 

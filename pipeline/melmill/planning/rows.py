@@ -24,6 +24,7 @@ class Boundary(IntEnum):
     SEEK = 0
     DECODE_FROM_THE_START = 1
     DECODE_THE_WHOLE_CUT = 2
+    FETCH_THE_ROW_GROUP = 3  # This holds even between the recordings in a remote Parquet file.
 
 
 class Row(NamedTuple):

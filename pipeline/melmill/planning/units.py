@@ -92,7 +92,9 @@ def divide(
 def possible_starts(rows: pa.Table, seconds: np.ndarray, shard_seconds: float) -> np.ndarray:
     """The rows at which a unit may start, and the end."""
     begins_recording = np.ones(len(rows), bool)
-    begins_recording[1:] = (np.diff(column(rows, "file")) != 0) | (np.diff(column(rows, "member")) != 0)
+    members = column(rows, "member")
+    members = np.where(column(rows, "boundary") == Boundary.FETCH_THE_ROW_GROUP, members >> 32, members)
+    begins_recording[1:] = (np.diff(column(rows, "file")) != 0) | (np.diff(members) != 0)
     recordings = np.cumsum(begins_recording)
     is_long = np.bincount(recordings, seconds)[recordings] > min(SHARED_FROM_SECONDS, shard_seconds)
     may_start = begins_recording | (is_long & (column(rows, "boundary") == Boundary.SEEK))

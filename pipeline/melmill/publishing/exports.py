@@ -27,6 +27,7 @@ from melmill.dataset.keys import (
 )
 from melmill.dataset.schema import Layout
 from melmill.errors import Refused
+from melmill.planning.published_form import is_recording, is_temporal_array
 from melmill.publishing.published import field_of
 from melmill.publishing.unlinking import Unlinker
 from melmill.secret_urls import public_copy
@@ -47,7 +48,7 @@ class ExportPart(NamedTuple):
 class ExportedPart(NamedTuple):
     cuts: int
     lists: Lists
-    without_audio: int = 0  # These cuts lost their recordings, whose audio could not be reached.
+    without_audio: int = 0  # These cuts lost their recordings.
 
 
 class Stored(NamedTuple):
@@ -64,13 +65,17 @@ def export_part(dataset: StoragePath, to: str, staging: Path, part: ExportPart) 
     cuts = list(map(json.loads, part.lines))
     field = field_of(dataset)
     unlink = Unlinker(staging, part.number)
+    had_audio = sum("recording" in cut for cut in cuts)
+    if to == "shar":
+        cuts = list(map(fit_for_shar, cuts))
     if to != "kaldi":
         cuts = [with_own_frames(public_copy(unlink(cut))) for cut in cuts]
     for cut in cuts:
         storage_of(cut, field)["storage_path"] = dataset.url
         if not field and OWN_FRAMES in stored_by_melmill(cut):
             storage_of(cut, OWN_FRAMES)["storage_path"] = dataset.url
-    return ExportedPart(len(cuts), write(cuts, field, staging, part.number), unlink.without_audio)
+    without_audio = had_audio - sum("recording" in cut for cut in cuts)
+    return ExportedPart(len(cuts), write(cuts, field, staging, part.number), without_audio)
 
 
 def with_own_frames(cut: Cut) -> Cut:
@@ -118,27 +123,35 @@ def to_lilcom(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lis
 
 
 def to_shar(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lists:
+    from lhotse.array import TemporalArray
     from lhotse.features.io import MemoryRawWriter
     from lhotse.shar import SharWriter
+
+    class WholeArray(TemporalArray):
+        """Shar's writer would store only the frames that Lhotse counts for the cut, and lose the last."""
+
+        def load(self, *_: Any, **__: Any) -> np.ndarray:
+            return self.array.load()
 
     options = {"shard_size": len(cuts), "shard_offset": number, "warn_unused_fields": False}
     fields = {field or "features": "numpy" for cut in cuts for field in stored_by_melmill(cut)}
     with SharWriter(staging, fields=fields, **options) as writer:
         for cut in cuts:
-            require_fit_for_shar(cut)
             arrays = list(load_all(cut))
             loaded = to_lhotse(cut)
             for stored in arrays:
                 manifest = getattr(loaded, stored.field or "features")
-                manifest = getattr(manifest, "array", manifest)
+                if isinstance(manifest, TemporalArray):
+                    loaded.custom[stored.field] = WholeArray(**vars(manifest))
+                    manifest = manifest.array
                 manifest.storage_type = MemoryRawWriter.name
                 manifest.storage_key = MemoryRawWriter().write("", stored.values)
             writer.write(loaded)
     return {}
 
 
-def require_fit_for_shar(cut: Cut) -> None:
-    """Shar names the members of its archives after the cuts, and writes strict UTF-8."""
+def fit_for_shar(cut: Cut) -> Cut:
+    """Shar names its members after the cuts, writes strict UTF-8, and sets each cut's start to 0."""
     path = PurePosixPath(cut_id := str(cut["id"]))
     if str(path) != cut_id or path.is_absolute() or ".." in path.parts or "\0" in cut_id or not path.name:
         raise Refused(
@@ -151,6 +164,18 @@ def require_fit_for_shar(cut: Cut) -> None:
         raise Refused(
             f"cut {cut_id!r}: its text holds a lone surrogate, which is not valid Unicode"
         ) from None
+    if not cut["start"]:
+        return cut
+    custom = cut.get("custom") or {}
+    ours = set(stored_by_melmill(cut))
+    for name, value in custom.items():
+        if is_recording(value) and not custom.get(f"{name}_unaligned"):
+            raise Refused(
+                f"cut {cut_id!r}: Shar cannot hold its start within {name}. Export with --to lilcom."
+            )
+        if is_temporal_array(value) and name not in ours:
+            value["start"] -= cut["start"]
+    return {key: value for key, value in cut.items() if key != "recording"}
 
 
 def speaker_of(cut: Cut) -> str:

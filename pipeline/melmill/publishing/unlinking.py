@@ -19,10 +19,9 @@ class Unlinker:
     """It writes into `staging`, whose files will move to the folder above."""
 
     def __init__(self, staging: Path, part: int) -> None:
-        self.folder = staging / f"linked-{part:06d}"
+        self.folder = staging / f"cuts.linked-{part:06d}"  # Shar would take any other name for a field's.
         self.final_folder = staging.parent / self.folder.name
         self.files: dict[str, str] = {}  # By the link, as many cuts may share one recording.
-        self.without_audio = 0
 
     def __call__(self, cut: Cut) -> Cut:
         """A cut whose audio cannot be reached is exported without its recording, as its features suffice."""
@@ -34,7 +33,6 @@ class Unlinker:
         try:
             return others | {"recording": self.unlinked(cut["recording"])} if "recording" in cut else others
         except OSError:
-            self.without_audio += 1
             return others
 
     def unlinked(self, value: Any) -> Any:

@@ -22,6 +22,13 @@ def make_featurizer(settings: StoreSettings, pulse: Pulse) -> Sink:
     return Featurizer(settings, pulse)
 
 
+def make_checker(name: str, settings: StoreSettings, pulse: Pulse) -> Sink:
+    """`name` is that of a class in checker.py."""
+    from melmill.workers import checker
+
+    return getattr(checker, name)(settings, pulse)
+
+
 def with_remarks(receipt: Receipt) -> Receipt:
     if said := printed():
         receipt.remarks.append(said)
