@@ -27,4 +27,7 @@ def rerun(bench):
     assert sum(pq.read_metadata(path).num_rows for path in bench.out("melmill").glob("shards/*")) == len(cuts)
     for name, timing in timings.items():
         bench.note(f"{title}, seconds: {name.replace('_', ' ')}", timing.seconds)
-    bench.note(f"{title}: the scattered rerun's share of the first run", timings["scattered"].seconds / timings["first"].seconds)
+    bench.note(
+        f"{title}: the scattered rerun's share of the first run",
+        timings["scattered"].seconds / timings["first"].seconds,
+    )

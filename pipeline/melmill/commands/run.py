@@ -26,7 +26,7 @@ from melmill.inputs.base import Columns, Part, ReadSettings
 from melmill.inputs.lazy_files import files_behind
 from melmill.lhotse_internals import resampler_in_use
 from melmill.planning import stored as stored_rows
-from melmill.planning.late_steps import reorder
+from melmill.planning.late_steps import reorder, require_measures
 from melmill.planning.moved_rows import follow_moves
 from melmill.planning.plan import Plan
 from melmill.planning.scan import scan
@@ -78,6 +78,8 @@ def run(options: Options) -> Summary:
             return summarize(settings, first, first, Work(), began, is_dry_run=True)
         guard.check_plan(first)
         require_links(planner, first)
+        if settings.stored_steps:
+            require_measures(planner, first.manifest, first.outcomes)
         if (
             first.tally.missing_cost > LONG_RUN_SECONDS
         ):  # The user should not learn of a wrong guess hours later.

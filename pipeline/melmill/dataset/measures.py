@@ -9,12 +9,12 @@ from melmill.storage import StoragePath
 from melmill.tables import column, mixed
 
 NAMES = ("level", "peak", "clipping", "silence", "bandwidth")
-ROW_COLUMNS = ("id", "first_frame", "num_frames", "checksum", "audio_hash", *AUDIO_STATS)
+ROW_COLUMNS = ("id", "first_frame", "num_frames", "audio_hash", *AUDIO_STATS)
 LEAST_POWER = 1e-12
 
 
 def of_cuts(rows: pa.Table) -> pa.Table:
-    """`NAMES`, with the `id`, `checksum` and `audio_hash` of whole cuts, whose rows lie side by side."""
+    """`NAMES`, with the `id` and `audio_hash` of whole cuts, whose rows lie side by side."""
     first_frames = column(rows, "first_frame")
     starts = np.flatnonzero(first_frames == 0)
     frames = column(rows, "num_frames").astype(float)
@@ -23,6 +23,7 @@ def of_cuts(rows: pa.Table) -> pa.Table:
         return np.add.reduceat(values * frames, starts) / np.add.reduceat(frames, starts)
 
     def best(name: str, older: str) -> np.ndarray:
+        """The report may show a dataset from melmill 0.1 that no run has measured yet."""
         return np.where(np.isnan(column(rows, name)), column(rows, older), column(rows, name))
 
     def joined_hash(name: str) -> np.ndarray:
@@ -38,7 +39,6 @@ def of_cuts(rows: pa.Table) -> pa.Table:
             "clipping": np.maximum(mean(best("flat_tops", "clipped")), mean(column(rows, "clipped"))),
             "silence": mean(best("quiet", "silence")),
             "bandwidth": np.maximum.reduceat(best("top_frequency", "bandwidth"), starts),
-            "checksum": joined_hash("checksum"),
             "audio_hash": joined_hash("audio_hash"),
         }
     )

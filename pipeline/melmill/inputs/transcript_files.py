@@ -188,6 +188,8 @@ def labels_of(transcript: Transcript | None) -> records.Record:
         ) from None
     if not isinstance(record, dict):
         return {}
-    found = {role: records.candidates(role, record) for role in ("text", "speaker", "language")}
+    found: dict[str, list[str]] = {
+        role: records.candidates(role, record) for role in ("text", "speaker", "language")
+    }
     names = {keys[0]: role for role, keys in found.items() if keys}
-    return {names.get(key, key): value for key, value in record.items() if key != "id"}
+    return {names.get(str(key), str(key)): value for key, value in record.items() if key != "id"}

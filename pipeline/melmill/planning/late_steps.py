@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from melmill.dataset import measures
 from melmill.dataset.schema import Header
+from melmill.errors import Refused
 from melmill.partitions import Executor, Handle, Routed
 from melmill.planning.join import by_column
 from melmill.planning.manifest import Manifest
@@ -15,8 +16,6 @@ from melmill.planning.outcomes import is_published, with_verdicts
 from melmill.planning.rows import cut_numbers, is_first, per_cut, place_in_section, positions_in, section_of
 from melmill.steps.base import OrderingStep, StoredStep
 from melmill.tables import column, hash_ranges, joined, with_columns
-
-UNMEASURED = "stored by melmill 0.1 and not measured since, as the audio was not read"
 
 
 def reorder(executor: Executor, manifest: Manifest, step: OrderingStep) -> Manifest:
@@ -42,18 +41,15 @@ def judge(
     manifest: Manifest,
     outcomes: list[Handle],
     steps: Sequence[StoredStep],
-) -> tuple[list[Handle], int]:
-    """The outcomes without the cuts that the steps drop, and how many cuts lack the newer measures."""
+) -> list[Handle]:
+    """Returns the outcomes without the cuts that the steps drop."""
     count = len(outcomes)
-    unmeasured = (
-        sum(executor.values(executor.map(count_unmeasured, manifest.sections, outcomes))) if steps else 0
-    )
     for step in steps:
-        by_audio = step.compares_audio(header, not unmeasured)
-        cuts = executor.exchange(partial(route_stored, by_audio, count), count, manifest.sections, outcomes)
-        verdicts = executor.exchange(partial(route_verdicts, step, by_audio), count, cuts)
+        step.check_dataset(header)
+        cuts = executor.exchange(partial(route_stored, count), count, manifest.sections, outcomes)
+        verdicts = executor.exchange(partial(route_verdicts, step), count, cuts)
         outcomes = executor.map(partial(with_drops, step.name), manifest.sections, outcomes, verdicts)
-    return outcomes, unmeasured
+    return outcomes
 
 
 def stored_cuts(section: pa.Table, outcome: pa.Table) -> pa.Table:
@@ -71,13 +67,23 @@ def count_unmeasured(section: pa.Table, outcome: pa.Table) -> int:
     return int((column(stored_cuts(section, outcome), "audio_hash") == 0).sum())
 
 
-def route_stored(by_audio: bool, count: int, section: pa.Table, outcome: pa.Table) -> Routed:
-    return by_column("audio_hash" if by_audio else "checksum", count, stored_cuts(section, outcome))
+def route_stored(count: int, section: pa.Table, outcome: pa.Table) -> Routed:
+    """A cut from melmill 0.1 is judged only once it has been measured."""
+    cuts = stored_cuts(section, outcome)
+    return by_column("audio_hash", count, cuts.filter(column(cuts, "audio_hash") != 0))
 
 
-def route_verdicts(step: StoredStep, by_audio: bool, tables: Iterable[pa.Table]) -> Routed:
+def require_measures(executor: Executor, manifest: Manifest, outcomes: list[Handle]) -> None:
+    if unmeasured := sum(executor.values(executor.map(count_unmeasured, manifest.sections, outcomes))):
+        raise Refused(
+            f"the steps on the audio need measures that melmill 0.1 did not store, for {unmeasured:,} of the "
+            "cuts. Run once with their audio in reach and without --trust-stored, or leave those steps out."
+        )
+
+
+def route_verdicts(step: StoredStep, tables: Iterable[pa.Table]) -> Routed:
     cuts = joined(tables).combine_chunks()
-    dropped = dict(step.drop(cuts, by_audio))
+    dropped = dict(step.drop(cuts))
     positions = column(cuts, "position")[list(dropped)]
     return pa.table({"position": positions, "message": pa.array(dropped.values(), pa.string())}), section_of(
         positions

@@ -3,16 +3,23 @@
 Whatever does not fit these types is left to `Preparer`, which accepts more, and can say what is wrong.
 """
 
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from melmill.secret_urls import may_hold_secrets
+from melmill.secret_urls import ESCAPED_ASCII, may_hold_secrets
 from melmill.sources import BYTES, LINK
-from melmill.untrusted import may_run_code
+from melmill.untrusted import HINTS, may_run_code
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 BYTES_MARK = BYTES.encode()
+# This finds all that `needs_a_closer_look` finds, unless a URL's `?` or `@` lies before the URL.
+NOT_PLAIN = (
+    "(?i)" + b"|".join([*map(re.escape, [BYTES_MARK, *HINTS]), ESCAPED_ASCII.pattern, b"://.*[?@]"]).decode()
+)
 
 
 class AnyObject(msgspec.Struct):
@@ -49,10 +56,14 @@ def needs_a_closer_look(text: bytes) -> bool:
     return may_hold_secrets(text) or may_run_code(text)
 
 
-def as_plain(value: Any, text: bytes, rate: int) -> PlainCut | None:
-    """If it is such a cut, at this rate, and can be published as its own line."""
-    if BYTES_MARK in text or needs_a_closer_look(text):
-        return None
+def may_be_plain(texts: list[bytes | None]) -> list[bool]:
+    """Returns whether each line could be published as it is. One search of all of them saves time."""
+    found = pc.match_substring_regex(pa.array(texts, pa.large_binary()), NOT_PLAIN)
+    return pc.invert(found.fill_null(True)).to_pylist()
+
+
+def as_plain(value: Any, rate: int) -> PlainCut | None:
+    """If it is such a cut, at this rate."""
     try:
         cut = msgspec.convert(value, PlainCut)
         cut.id.encode()

@@ -1,6 +1,5 @@
 """Joins the manifest with what is stored. A run does so before it computes, and again after."""
 
-from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from melmill.errors import Failed, Reject
 from melmill.partitions import Executor, Handle
 from melmill.planning import join
 from melmill.planning.audit import Audit, audit
-from melmill.planning.late_steps import UNMEASURED, judge
+from melmill.planning.late_steps import judge
 from melmill.planning.manifest import Manifest
 from melmill.planning.outcomes import Tally, settle, tally, with_new_addresses
 from melmill.planning.rows import SECTION_SHIFT
@@ -40,10 +39,10 @@ def make_plan(
         by_section[position >> SECTION_SHIFT][position] = reject
     placements = join.place(executor, manifest, stored, settings.marks)
     outcomes = executor.map(partial(settle, dataset), manifest.sections, placements, by_section)
-    outcomes, unmeasured = judge(executor, settings.header, manifest, outcomes, settings.stored_steps)
+    outcomes = judge(executor, settings.header, manifest, outcomes, settings.stored_steps)
     found = audit(executor, dataset, manifest, outcomes, stored)
     tallies = executor.map(tally, manifest.sections, outcomes, first.outcomes if first else outcomes)
-    total = sum(executor.values(tallies), Tally(warnings=Counter({UNMEASURED: unmeasured})))
+    total = sum(executor.values(tallies), Tally())
     return Plan(manifest, stored, outcomes, total, found)
 
 

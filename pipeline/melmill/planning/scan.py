@@ -18,7 +18,7 @@ from melmill.inputs.probes import Prober
 from melmill.planning.candidates import Audio, Candidate, Length, rejected, stamp, tabulate
 from melmill.planning.fingerprint import Fingerprinter
 from melmill.planning.impressions import MOST_FIELDS, Example, Impression
-from melmill.planning.plain_cuts import PlainSource, as_plain
+from melmill.planning.plain_cuts import PlainSource, as_plain, may_be_plain
 from melmill.planning.prepare import Prepared, Preparer
 from melmill.planning.recipe import Dropped
 from melmill.planning.rows import ROWS, Row
@@ -91,8 +91,9 @@ class Scanner:
 
     def rows(self, items: Iterable[Item]) -> list[Row]:
         found: list[Candidate | Row] = []
-        for item in items:
-            plain = self.read_plain(item) if self.has_plain_cuts else None
+        items = list(items)
+        for item, is_simple in zip(items, may_be_plain([item.text for item in items])):
+            plain = self.read_plain(item) if self.has_plain_cuts and is_simple else None
             found += [plain] if plain else self.read(item)
         stamp(self.settings, self.fingerprinter, {one.audio for one in found if isinstance(one, Candidate)})
         return [
@@ -103,7 +104,7 @@ class Scanner:
 
     def read_plain(self, item: Item) -> Candidate | None:
         """A shortcut to what `read` gives."""
-        if not item.text or not (cut := as_plain(item.value, item.text, self.rate)):
+        if not item.text or not (cut := as_plain(item.value, self.rate)):
             return None
         span = self.fingerprinter.span_in_samples(cut.start, cut.duration)
         key = cut.recording.sources[0], cut.channel

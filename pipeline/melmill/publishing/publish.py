@@ -1,5 +1,6 @@
 """Publishes a plan in which no row is missing."""
 
+import logging
 from collections.abc import Iterable
 from functools import partial, reduce
 from typing import Any
@@ -22,6 +23,8 @@ from melmill.publishing.render import Rendered, render
 from melmill.publishing.tidying import Leftovers, TidySettings, clear, tidy
 from melmill.tables import column, joined
 from melmill.version import VERSION
+
+log = logging.getLogger("melmill")
 
 
 def digest_of(settings: TidySettings, header: Header, plan: Plan) -> str:
@@ -50,8 +53,10 @@ def publish_if_changed(
     if tidied := tidy(executor, settings, plan):
         stored, leftovers = tidied
         plan = readdressed(executor, plan, stored)
+        log.info("copied the rows of %d shards", len(leftovers.to_delete))
     info = notes | {"digest": digest_of(settings, header, plan), "totals": totals_of(plan.tally)}
     publish(executor, claim, header, plan.manifest.sections, plan.outcomes, plan.stored.parts, info)
+    log.info("wrote the publication")
     clear(folder.place, leftovers)
 
 

@@ -96,7 +96,7 @@ def clear(dataset: StoragePath, leftovers: Leftovers) -> None:
     def delete(listed: Listed) -> None:
         (dataset / listed.folder / listed.name).delete()
 
-    with ThreadPoolExecutor(32 if dataset.remote else 1) as pool:
+    with ThreadPoolExecutor(32 if dataset.remote else 4) as pool:
         list(pool.map(move, leftovers.to_move))
         list(pool.map(delete, leftovers.to_delete))
 

@@ -75,11 +75,10 @@ class Step:
 class StoredStep(Step):
     """It judges cuts by what is stored with them, when they are published. So a change computes nothing."""
 
-    def compares_audio(self, header: Header, own_rows_allow: bool) -> bool:
-        """Whether cuts are matched by their `audio_hash`. Older rows have only their features' `checksum`."""
-        return own_rows_allow
+    def check_dataset(self, header: Header) -> None:
+        """Raises `Refused` if the step cannot judge rows with this header."""
 
-    def drop(self, cuts: pa.Table, by_audio: bool) -> Iterator[tuple[int, str]]:
+    def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:
         """The number of each cut to drop, and why. `cuts` come from `measures.of_cuts`, matches together."""
         raise NotImplementedError
 

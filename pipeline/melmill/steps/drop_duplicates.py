@@ -14,8 +14,8 @@ class DropDuplicates(StoredStep):
     flags = (Flag("drop_duplicates", None, "of the cuts that have the same audio, keep the first"),)
     takes_one_value = False
 
-    def drop(self, cuts: pa.Table, by_audio: bool) -> Iterator[tuple[int, str]]:
-        keys = column(cuts, "audio_hash" if by_audio else "checksum")
+    def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:
+        keys = column(cuts, "audio_hash")
         last_to_first = np.argsort(column(cuts, "input_order"))[::-1]
         firsts = last_to_first[look_up(keys, keys[last_to_first])]
         for row in np.flatnonzero(firsts != np.arange(len(cuts))).tolist():

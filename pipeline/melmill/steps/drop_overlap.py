@@ -31,27 +31,19 @@ class DropOverlap(StoredStep):
     def resolved(self) -> "DropOverlap":
         return DropOverlap(tuple(Folder.published(dataset).place.url for dataset in self.datasets))
 
-    def compares_audio(self, header: Header, own_rows_allow: bool) -> bool:
-        others = {url: Header.from_mapping(Folder.published(url).info() or {}) for url in self.datasets}
-        by_audio = own_rows_allow and all(
-            column(published_measures(StoragePath(url)), "audio_hash").all() for url in others
-        )
-        for url, other in others.items():
-            if other.sampling_rate != header.sampling_rate:
+    def check_dataset(self, header: Header) -> None:
+        for url in self.datasets:
+            if Header.from_mapping(Folder.published(url).info() or {}).sampling_rate != header.sampling_rate:
                 raise Refused(f"drop_overlap: {url} has audio at another rate, so none of it would match")
-            if not by_audio and (other.features["type"], other.layout) != (
-                header.features["type"],
-                header.layout,
-            ):
+            if not column(published_measures(StoragePath(url)), "audio_hash").all():
                 raise Refused(
-                    f"drop_overlap: rows from melmill 0.1 match only equal features, and {url} has others"
+                    f"drop_overlap: melmill 0.1 made {url}, and kept no hashes of its audio. "
+                    "Run `melmill run` on that dataset once more, which adds them."
                 )
-        return by_audio
 
-    def drop(self, cuts: pa.Table, by_audio: bool) -> Iterator[tuple[int, str]]:
-        key = "audio_hash" if by_audio else "checksum"
+    def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:
         for url in self.datasets:
             others = published_measures(StoragePath(url))
-            found = look_up(column(cuts, key), column(others, key))
+            found = look_up(column(cuts, "audio_hash"), column(others, "audio_hash"))
             for row in np.flatnonzero(found >= 0).tolist():
                 yield row, f"{url} has the same audio, as {others['id'][found[row]]}"

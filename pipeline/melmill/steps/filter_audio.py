@@ -31,7 +31,7 @@ class FilterAudio(StoredStep):
             if condition.operator not in ORDERINGS:
                 raise Refused(f"a measure is compared with one of {', '.join(ORDERINGS)}")
 
-    def drop(self, cuts: pa.Table, by_audio: bool) -> Iterator[tuple[int, str]]:
+    def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:
         for condition in reversed(parse_all(self.keep)):  # the first that fails is the one to name
             values = column(cuts, condition.field)
             is_known = values == values
