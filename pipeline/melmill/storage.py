@@ -175,9 +175,10 @@ class StoragePath:
         if parts.scheme not in ARROW_SCHEMES:
             return filesystem(parts.scheme, "", "", os.getpid(), ()), self.url
         path = self.url.partition("://")[2].partition("?")[0]
+        system = filesystem(parts.scheme, parts.netloc, parts.query, os.getpid(), settings)
         if parts.scheme not in ("s3", "gs", "gcs"):  # there the host is no part of the path
             path = fs.FileSystem.from_uri(self.url)[1]
-        return filesystem(parts.scheme, parts.netloc, parts.query, os.getpid(), settings), path
+        return system, path
 
     def info(self) -> fs.FileInfo:
         system, path = self.locate()
