@@ -9,11 +9,10 @@ import numpy as np
 import torch
 import transformers
 
+from melmill.common.storage import StoragePath
 from melmill.dataset.folder import Folder
-from melmill.dataset.schema import Header
 from melmill.extractors.batch_kernel import BatchKernel
 from melmill.extractors.whisper import whisper_spec
-from melmill.storage import StoragePath
 
 __all__ = ["Collator", "MelmillWhisperFeatureExtractor"]
 
@@ -46,9 +45,7 @@ class Collator:
 
     def __init__(self, dataset: str | os.PathLike[str], tokenizer: Any = None) -> None:
         """With a tokenizer, each item's `text` becomes its labels."""
-        self._padding = Header.from_mapping(
-            Folder.published(StoragePath.typed(dataset).url).info() or {}
-        ).padding
+        self._padding = Folder.published(StoragePath.typed(dataset).url).published_header().padding
         self._tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
 
     def __call__(self, items: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:

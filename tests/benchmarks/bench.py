@@ -36,7 +36,7 @@ def peak_mb(process):
 
 
 def helpers_mb(driver):
-    helpers = [one for one in driver.children(recursive=True) if "helper_process" in " ".join(one.cmdline())]
+    helpers = [one for one in driver.children(recursive=True) if "engine.helper" in " ".join(one.cmdline())]
     sizes = [peak_mb(one) + (0 if one.ppid() == driver.pid else peak_mb(one.parent())) for one in helpers]
     return max(sizes, default=0)
 

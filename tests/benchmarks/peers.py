@@ -74,7 +74,7 @@ class Idle:
 def on_ray(items, worker, *arguments):
     import ray.data
 
-    from melmill.executors.ray.embedded import embedded
+    from melmill.engine.ray.embedded import embedded
 
     with embedded():
         ray.data.DataContext.get_current().enable_progress_bars = False

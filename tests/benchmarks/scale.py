@@ -1,4 +1,4 @@
-"""Many cuts, and a slow object store."""
+"""Handles cuts, and a slow object store."""
 
 import gzip
 import json
@@ -26,9 +26,10 @@ from tests.pipeline.support import make_cut
 FILES = 16
 FIRST_RELEASE = "101c1cb"
 CHANGED_DRIVER = """
-from melmill import cli, partitions
-from melmill.commands import run
-from melmill.executors.ray import pacing
+from melmill import cli
+from melmill.engine import partitions
+from melmill.engine.ray import pacing
+from melmill.scan import scanning
 {}
 raise SystemExit(cli.main())
 """
@@ -122,7 +123,7 @@ def driver(bench):
         "as it is": ("", []),
         "small units, one to a task": ("pacing.DRIVER_SHARE = 1e9", many_units),
         "small units": ("", many_units),
-        "512 partitions": ("partitions.LARGEST_PARTITION_ROWS = 190; run.CHUNK_BYTES = 100_000", []),
+        "512 partitions": ("partitions.LARGEST_PARTITION_ROWS = 190; scanning.CHUNK_BYTES = 100_000", []),
     }
     with cluster_of_its_own() as address:
         for name, (change, flags) in jobs.items():

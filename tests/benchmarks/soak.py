@@ -13,7 +13,7 @@ from tests.benchmarks.bench import cuts_of
 from tests.pipeline.support import MELMILL, shard_ids
 
 KILLS = 100
-MARKS = {"actor": "ray::MapWorker", "helper": "helper_process"}
+MARKS = {"actor": "ray::MapWorker", "helper": "engine.helper"}
 FLAGS = ["--shard-hours", "0.02", "--quiet", "--executor", "ray"]
 
 

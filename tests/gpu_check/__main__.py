@@ -70,7 +70,7 @@ def emulate_a_card(folder):
 
 
 def run_steps(report, folder):
-    from melmill.executors.ray.embedded import embedded
+    from melmill.engine.ray.embedded import embedded
     from tests.gpu_check import parity
 
     report.run("the parity suite", partial(parity.run_suite, folder, report.is_rehearsal))

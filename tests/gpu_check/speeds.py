@@ -10,7 +10,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from melmill.extractors.base import Placement
-from melmill.extractors.models.definition import Excerpt, Model
+from melmill.extractors.models import Model
+from melmill.extractors.models.definition import Excerpt
 from melmill_kernels.cuda.card import Card
 from tests.gpu_check import kernel_speed
 from tests.gpu_check.jobs import FLIPPED_TOKENS, run

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from melmill.common.errors import Damaged
+from melmill.common.storage import StoragePath
 from melmill.dataset import rows, thrift
-from melmill.dataset.schema import AUDIO_STATS, ORIGIN, Header
+from melmill.dataset.header import Header
+from melmill.dataset.schema import AUDIO_STATS, ORIGIN
 from melmill.dataset.shard import ShardWriter
-from melmill.errors import Damaged
-from melmill.storage import StoragePath
 from melmill_kernels.cpu import codecs, library, measure, polyphase
 from melmill_kernels.cpu.kernel import CpuKernel
 from melmill_kernels.spec import Segment

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from melmill.extractors.base import Placement
-from melmill.extractors.models.definition import TOLERANCES, Excerpt, Model
+from melmill.extractors.models import Model
+from melmill.extractors.models.definition import TOLERANCES, Excerpt
 from tests.material import babble
 
 PADDED = [

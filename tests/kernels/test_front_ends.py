@@ -122,7 +122,9 @@ def test_a_file_from_lhotse_s_to_yaml(compute, owner, tmp_path, kind, options):
     saved = getattr(pytest.importorskip("lhotse"), kind)
     saved(saved.config_type(**options)).to_yaml(tmp_path / "saved.yaml")
     extractor = choose(tmp_path / "saved.yaml", {}).extractor
-    compare(compute, extractor, owner, owners.in_lhotse, kind, extractor.output.sampling_rate, **options)
+    compare(
+        compute, extractor, owner, owners.in_lhotse, kind, extractor.frame_format.sampling_rate, **options
+    )
 
 
 @pytest.mark.parametrize(("kind", "options"), PROCESSORS)

@@ -152,5 +152,8 @@ def test_every_front_end_passes_the_start_up_check(card, kind):
     """That check compares with the float64 reference, which the tests above compare with the peers."""
     definition = kind()
     check_backend(
-        NativeCuda(definition.spec, card), definition.spec, definition.allowed_error, definition.output.step
+        NativeCuda(definition.spec, card),
+        definition.spec,
+        definition.allowed_error,
+        definition.frame_format.step,
     )

@@ -11,7 +11,7 @@ import psutil
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 from ray.cluster_utils import AutoscalingCluster, Cluster
 
-from melmill.executors.ray import embedded, internals
+from melmill.engine.ray import embedded, internals
 
 STORE = {"object_store_memory": 10**8}
 COMMANDS = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")

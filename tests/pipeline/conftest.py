@@ -23,7 +23,7 @@ def corpus(tmp_path):
 @pytest.fixture(scope="module")
 def cluster():
     """One embedded cluster for a module's tests. Runs join it, as they would a caller's."""
-    from melmill.executors.ray.embedded import embedded
+    from melmill.engine.ray.embedded import embedded
 
     with embedded():
         yield
@@ -36,7 +36,7 @@ def card(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.syspath_prepend(emulated_gpu.FOLDER)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr("melmill.executors.machine.count_device_files", lambda: 1)
+    monkeypatch.setattr("melmill.engine.machine.count_device_files", lambda: 1)
     return emulated_gpu.configure
 
 

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import soundfile
 
 import melmill
-from melmill.helper_process.pulse import Pulse
+from melmill.engine.helper.pulse import Pulse
 from tests.exact import kaldi_fbank
 from tests.material import assert_close, babble
 
@@ -182,10 +182,10 @@ class InlineHelper:
     def __init__(self, make_worker, *_):
         self.worker = make_worker(Pulse())
 
-    def send_job(self):
+    def send_assignment(self):
         pass
 
-    def request(self, *arguments, patience=None):
+    def request(self, *arguments, timeout=None):
         return self.worker(*arguments)
 
     def close(self):
@@ -199,13 +199,13 @@ def in_one_thread(make_worker, items, count):
 
 
 def without_processes(setattr):
-    setattr("melmill.workers.supervisor.start_helper", InlineHelper)
-    setattr("melmill.executors.local.start_helper", InlineHelper)
-    setattr("melmill.executors.choice.Executors.keep_helpers", lambda *_, **__: None)
-    setattr("melmill.executors.local.in_threads", in_one_thread)
-    setattr("melmill.executors.local.count_cpus", lambda: 2)
-    setattr("melmill.executors.choice.is_cluster_in_sight", lambda address: False)
-    setattr("melmill.executors.machine.count_device_files", lambda: 0)
+    setattr("melmill.compute.worker.supervisor.start_helper", InlineHelper)
+    setattr("melmill.engine.local.start_helper", InlineHelper)
+    setattr("melmill.engine.choice.Executors.keep_helpers", lambda *_, **__: None)
+    setattr("melmill.engine.local.in_threads", in_one_thread)
+    setattr("melmill.engine.local.count_cpus", lambda: 2)
+    setattr("melmill.engine.choice.is_cluster_in_sight", lambda address: False)
+    setattr("melmill.engine.machine.count_device_files", lambda: 0)
 
 
 def call(*arguments, **options):

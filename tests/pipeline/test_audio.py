@@ -15,8 +15,8 @@ from melmill.audio import decoders, open_sources, reader, retries, transforms
 from melmill.audio.content import LocalFile
 from melmill.audio.decoders import flac
 from melmill.audio.decoders.sndfile import SndfileDecoder
+from melmill.common.cuts import count_samples
 from melmill.config.features import choose
-from melmill.cuts import count_samples
 from melmill.dataset import rows
 from melmill.extractors import front_end
 from melmill_kernels.reference import features
@@ -223,7 +223,7 @@ def test_dither_depends_on_the_id_and_not_on_the_batch(corpus):
 
 def test_workers_that_resample_differently_are_an_error(corpus, monkeypatch):
     corpus.add("a", rate=8000)
-    monkeypatch.setattr("melmill.workers.unit_decoder.resampler_in_use", lambda: "sox")
+    monkeypatch.setattr("melmill.compute.worker.unit_decoder.resampler_in_use", lambda: "sox")
     with pytest.raises(melmill.Failed, match="install torchaudio on every node, or on none"):
         corpus.run()
 

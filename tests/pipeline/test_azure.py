@@ -13,8 +13,8 @@ from urllib.parse import quote, urlencode
 import pytest
 from pyarrow import fs
 
-from melmill import storage
-from melmill.storage import StoragePath
+from melmill.common import storage
+from melmill.common.storage import StoragePath
 from tests.pipeline.support import contents, free_port, wait_until
 
 

@@ -15,7 +15,7 @@ OUR_CODE = [
     "melmill.audio.decoders.flac.decode_whole",
     "melmill.audio.reader.SourceReader.read",
     "melmill.audio.open_sources.OpenSources.read",
-    "melmill.workers.featurizer.moments",
+    "melmill.compute.worker.featurizer.moments",
     "melmill.dataset.pages.encode_values",
 ]
 
@@ -40,7 +40,7 @@ def test_a_bug_of_ours_fails_the_run(corpus, inline, cli, monkeypatch, target, k
 def test_debug_and_the_log_show_a_worker_s_traceback(corpus, monkeypatch, executor):
     hook = """
 import sys
-if "helper_process" in str(sys.orig_argv):
+if "engine.helper" in str(sys.orig_argv):
     from melmill.dataset import pages
     def broken_in_a_worker(values): raise KeyError("a slip")
     pages.encode_values = broken_in_a_worker

@@ -1,4 +1,4 @@
-"""Several nodes, and a real Jobs server."""
+"""UnitBatch nodes, and a real Jobs server."""
 
 import json
 import lzma
@@ -16,9 +16,10 @@ import pytest
 import ray
 import yaml
 
-from melmill import cli as command_line
-from melmill.config.options import resolve
-from melmill.executors.ray import internals
+from melmill.cli.command import COMMANDS
+from melmill.cli.parser import parse
+from melmill.config.job import resolve
+from melmill.engine.ray import internals
 from tests import emulated_gpu
 from tests.material import ROOT
 from tests.pipeline.clusters import STORE, autoscaling, background, head_alone, private_ray
@@ -103,7 +104,7 @@ class Jobs:
         """Of this cluster, even if their parents are gone."""
         found = []
         for process in psutil.process_iter(["cmdline", "environ"]):
-            is_helper = "helper_process" in str(process.info["cmdline"])
+            is_helper = "engine.helper" in str(process.info["cmdline"])
             if is_helper and (process.info["environ"] or {}).get("RAY_TMPDIR") == os.environ["RAY_TMPDIR"]:
                 found.append(process)
         return found + [one for one in self.server.children(recursive=True) if "CpuWorker" in title_of(one)]
@@ -234,8 +235,11 @@ def test_the_slurm_script_with_stand_ins_for_slurm(corpus):
 
 def test_the_kuberay_job_and_the_dockerfile_fit_the_code():
     job = yaml.safe_load((ROOT / "jobs/rayjob.yaml").read_text())["spec"]
-    _, given = command_line.parse(job["entrypoint"].split()[3:])
-    options, groups = resolve(given), {g["groupName"]: g for g in job["rayClusterSpec"]["workerGroupSpecs"]}
+    _, given = parse(COMMANDS, job["entrypoint"].split()[3:])
+    options, groups = (
+        resolve(given).options,
+        {g["groupName"]: g for g in job["rayClusterSpec"]["workerGroupSpecs"]},
+    )
     limits = {
         name: g["template"]["spec"]["containers"][0]["resources"]["limits"] for name, g in groups.items()
     }

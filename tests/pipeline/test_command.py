@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from melmill.executors.ray import embedded, internals
+from melmill.engine.ray import embedded, internals
 from tests.material import ROOT
 from tests.pipeline.support import MELMILL, call, gated, shard_ids, shards, wait_until
 
@@ -68,7 +68,7 @@ def test_the_embedded_cluster_is_told_to_contact_nothing(monkeypatch, tmp_path):
     assert (list(tmp_path.iterdir()), os.path.exists(handed["HOME"])) == ([], False)
 
 
-@pytest.mark.parametrize(("executor", "mark"), [("ray", "CpuWorker"), ("local", "helper_process")])
+@pytest.mark.parametrize(("executor", "mark"), [("ray", "CpuWorker"), ("local", "engine.helper")])
 def test_killed_workers_are_replaced_with_no_noise_and_no_duplicates(corpus, executor, mark):
     gate = gated(corpus, 12, held_from=5)
     driver = start(corpus, *SMALL_SHARDS, "--json", "--executor", executor)

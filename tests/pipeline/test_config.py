@@ -1,16 +1,23 @@
 import codecs
+import inspect
+import os
+import re
+import sys
 
 import pytest
 
 import melmill
 from melmill.config.features import choose
-from melmill.config.options import KEYS, resolve
+from melmill.config.job import resolve
 from melmill.extractors import EXTRACTORS
 from melmill.extractors.whisper import Whisper
-from melmill.flags import RUN_FLAGS
-from melmill.run_options import RunOptions
-from melmill.steps import CutIntoWindows, FilterDuration, PerturbSpeed, TrimToSupervisions
+from melmill.steps.cut_into_windows import CutIntoWindows
+from melmill.steps.filter_duration import FilterDuration
+from melmill.steps.perturb_speed import PerturbSpeed
+from melmill.steps.shuffle import Shuffle
+from melmill.steps.trim_to_supervisions import TrimToSupervisions
 from tests.material import ROOT
+from tests.pipeline.support import call
 
 JOB = {"inputs": "cuts.jsonl", "output": "out"}
 
@@ -67,6 +74,7 @@ def test_bad_options_are_refused_before_any_work(corpus, cli, arguments, words):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        ("filter_duration: {min: 1}", "unknown option 'filter_duration'"),
         ("encodng: float32", "unknown option 'encodng': did you mean 'encoding'"),
         ("steps:\n  - trim_to_supervision", "did you mean 'trim_to_supervisions'"),
         ("steps:\n  - cut_into_windows: {durration: 3}", "did you mean 'cut_into_windows.duration'"),
@@ -79,7 +87,7 @@ def test_bad_options_are_refused_before_any_work(corpus, cli, arguments, words):
         ("a: &a [*a]", "names nothing complete"),
         ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "aliases make"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_config_names_the_file_and_the_fault(tmp_path, text, words):
     (config := tmp_path / "run.yaml").write_text(text)
@@ -95,9 +103,10 @@ def test_a_config_as_people_save_it(tmp_path):
     (tmp_path / "my bank.yaml").write_text(
         "type: FBANK\nenergy_floor: 1e-5\nframe_opts: {frame_shift_ms: 20}"
     )
-    options = resolve({**JOB, "config": tmp_path / "run.yaml", "set": ["mel_opts.num_bins=40"]})
+    job = resolve({**JOB, "config": tmp_path / "run.yaml", "set": ["mel_opts.num_bins=40"]})
+    options = job.options
     assert (options.encoding, options.shard_hours, options.workers) == ("float16", 0.1, "2:8")
-    found = options.extractor
+    found = job.extractor
     assert (found.use_energy, found.energy_floor) == (True, 1e-5)
     assert (found.frame_opts.frame_shift, found.mel_opts.num_bins) == (0.02, 40)
 
@@ -106,26 +115,21 @@ def test_flags_override_a_config_and_their_steps_follow_its_own(tmp_path):
     (config := tmp_path / "run.yaml").write_text(
         "output: a\nencoding: float16\nsteps: [trim_to_supervisions]"
     )
-    options = resolve(
+    job = resolve(
         {"config": config, "inputs": ["x"], "output": "b", "perturb_speed": "0.8", "min_duration": 1}
     )
-    assert (options.output, options.encoding) == ("b", "float16")
-    assert options.steps == (TrimToSupervisions(), FilterDuration(1.0), PerturbSpeed((0.8,)))
+    assert (job.options.output, job.options.encoding) == ("b", "float16")
+    assert job.steps == (TrimToSupervisions(), FilterDuration(1.0), PerturbSpeed((0.8,)))
 
 
 @pytest.mark.parametrize(
     ("text", "flags", "expected"),
     [
-        ("filter_duration: {max: 20}", {"min_duration": 1}, [FilterDuration(1, 20)]),
-        ("filter_duration: {min: 3, max: 20}", {"max_duration": 9}, [FilterDuration(3, 9)]),
-        ("max_duration: 20", {"filter_duration": {"min": 1}}, [FilterDuration(1, 20)]),
-        ("max_duration: 20\nfilter_duration: {min: 2}", {}, [FilterDuration(2, 20)]),
-        ("cut_into_windows: {duration: 9, hop: 5}", {"cut_into_windows": "20"}, [CutIntoWindows(20, 5)]),
-        (
-            "trim_to_supervisions: {keep_overlapping: yes}",
-            {"trim_to_supervisions": True},
-            [TrimToSupervisions(True)],
-        ),
+        ("max_duration: 20", {"min_duration": 1}, [FilterDuration(1, 20)]),
+        ("min_duration: 3\nmax_duration: 20", {"max_duration": 9}, [FilterDuration(3, 9)]),
+        ("cut_into_windows: 9", {"cut_into_windows": "20"}, [CutIntoWindows(20)]),
+        ("shuffle: true", {}, [Shuffle(0)]),
+        ("shuffle: 7", {"shuffle": 0}, [Shuffle(0)]),
         ("trim_to_supervisions: true", {"trim_to_supervisions": False}, []),
     ],
 )
@@ -134,6 +138,25 @@ def test_a_flag_changes_only_its_own_option_of_a_config_s_step(tmp_path, text, f
     assert list(resolve({**JOB, "config": config, **flags}).steps) == expected
 
 
-def test_every_flag_is_a_typed_option_of_run():
-    flags = {flag.name.removeprefix("--").replace("-", "_") for group in RUN_FLAGS.values() for flag in group}
-    assert flags <= RunOptions.__annotations__.keys() == {*KEYS, "config"} - {"inputs", "output"}
+def test_one_declaration_gives_the_flag_the_config_key_and_the_keyword(tmp_path, cli, capsys):
+    with pytest.raises(SystemExit):
+        cli("run", "--help")
+    flags = {
+        flag.replace("-", "_")
+        for flag in re.findall(r"^  (?:-o \w+, )?--([\w-]+)", capsys.readouterr().out, re.M)
+    }
+    keywords = inspect.signature(melmill.run).parameters.keys()
+    assert flags - {"json", "debug"} == keywords - {"inputs", "steps"}
+    assert list(keywords)[:2] == ["inputs", "output"]
+    (config := tmp_path / "run.yaml").write_text("workers: 3")
+    assert resolve({**JOB, "config": config}).options.workers == "3"
+
+
+def test_a_type_checker_knows_the_options_of_run(tmp_path):
+    lines = ["import melmill", "melmill.run('a', 'b', workers=2, min_duration=1).computed"]
+    lines += ["melmill.run('a', 'b', wrokers=2)", "melmill.run('a', 'b', device='tpu')"]
+    (script := tmp_path / "script.py").write_text("\n".join(lines))
+    result = call(
+        sys.executable, "-m", "mypy", script, cwd=ROOT, env=os.environ | {"MYPYPATH": "pipeline:kernels"}
+    )
+    assert re.findall(r"script.py:(\d+): error", result.stdout) == ["3", "4"], result.stdout

@@ -6,7 +6,7 @@ import pytest
 from melmill.audio.content import LocalFile
 from melmill.audio.decoders import open_decoder
 from melmill.audio.reader import SourceReader
-from melmill.errors import Reject
+from melmill.common.errors import Reject
 from melmill_kernels.spec import as_float
 from tests.pipeline.formats import FORMATS, HARMS, encode
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import melmill
-from melmill.executors import choice
-from melmill.executors.local import LocalExecutor
+from melmill.engine import choice
+from melmill.engine.local import LocalExecutor
 from tests.pipeline.support import MELMILL, call, contents, rejects, shards
 
 

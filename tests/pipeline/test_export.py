@@ -22,8 +22,8 @@ for kind, cuts in ("lilcom", lilcom), ("shar", shar):
 
 
 def test_exports_in_parallel_are_read_without_melmill(corpus, cluster, cli, monkeypatch):
-    monkeypatch.setattr("melmill.commands.export.PART_CUTS", 2)
-    monkeypatch.setattr("melmill.executors.choice.DRIVER_SECONDS", 0)
+    monkeypatch.setattr("melmill.maintain.export.CHUNK_CUTS", 2)
+    monkeypatch.setattr("melmill.engine.choice.DRIVER_SECONDS", 0)
     corpus.fill(5).cuts.reverse()
     corpus.run()
     dataset, folder = melmill.open(corpus.out), corpus.folder / "ex ports"

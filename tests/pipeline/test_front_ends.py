@@ -130,7 +130,7 @@ def test_a_kaldi_config_that_cannot_be_followed(tmp_path, name, text, words):
     with pytest.raises(melmill.Refused, match=words):
         choose(tmp_path / name, {})
     if name == "online.conf":
-        assert choose(tmp_path / name, {"type": "mfcc"}).extractor.output.width == 13
+        assert choose(tmp_path / name, {"type": "mfcc"}).extractor.frame_format.width == 13
 
 
 @pytest.mark.parametrize(

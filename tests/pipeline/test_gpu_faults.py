@@ -60,7 +60,7 @@ def test_a_fault_on_one_cut_costs_only_that_cut(corpus, card, fault, reason):
 
 
 def test_a_card_that_keeps_failing_stops_the_run_and_names_the_node(corpus, card, monkeypatch):
-    monkeypatch.setattr("melmill.workers.supervisor.MOST_FAILURES", 3)
+    monkeypatch.setattr("melmill.compute.worker.supervisor.MOST_FAILURES", 3)
     card(fault="poison", fails_from_samples=RATE)
     with pytest.raises(
         melmill.Failed, match=f"on node {os.uname().nodename}, GPU 0: .*illegal memory access"

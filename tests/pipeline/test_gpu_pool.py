@@ -11,18 +11,18 @@ import ray
 import torch
 
 import melmill
-from melmill.commands.sizing import unit_size
-from melmill.config.options import resolve
-from melmill.executors.pools import Bounds, PoolRequest, Pools, PoolSize
-from melmill.executors.ray.blocks import from_block, to_block
-from melmill.executors.ray.embedded import embedded
-from melmill.executors.ray.pools import size_pools
+from melmill.compute.sizing import unit_size
+from melmill.compute.units import divide
+from melmill.compute.worker.packing import pack, unpack
+from melmill.compute.worker.receipts import Receipt
+from melmill.compute.worker.unit_decoder import DecodedRow, ShardAudio
+from melmill.config.job import resolve
+from melmill.engine.pools import Bounds, PoolRequest, Pools, PoolSize
+from melmill.engine.ray.blocks import from_block, to_block
+from melmill.engine.ray.embedded import embedded
+from melmill.engine.ray.pools import size_pools
 from melmill.extractors.models.definition import Excerpt
 from melmill.extractors.models.running import BATCH_SECONDS
-from melmill.planning.units import divide
-from melmill.workers.packing import pack, unpack
-from melmill.workers.receipts import Receipt
-from melmill.workers.unit_decoder import Piece, Portion
 from tests import emulated_gpu, tiny_models
 from tests.pipeline.support import add_bad_cut, as_lhotse, rejects, shard_ids
 
@@ -84,23 +84,26 @@ def test_a_gpu_that_torch_cannot_use_is_an_error(corpus, card):
 
 def test_a_shard_s_samples_cross_the_object_store_without_a_copy(cluster_card):
     samples = np.arange(1 << 20, dtype=np.int16)
-    pieces = [Piece(0, 0, {}, Excerpt(samples[:5])), Piece(1, 1, {}, Excerpt(samples.astype(np.float32)))]
-    packed = pack(Portion(None, pieces, Receipt()))
+    decoded_rows = [
+        DecodedRow(0, 0, {}, Excerpt(samples[:5])),
+        DecodedRow(1, 1, {}, Excerpt(samples.astype(np.float32))),
+    ]
+    packed = pack(ShardAudio(None, decoded_rows, Receipt()))
     block = to_block(packed)
     assert np.shares_memory(from_block(block).samples, packed.samples)
     stored = ray.put(block)
     first, second = (from_block(ray.get(stored)) for _ in range(2))
     assert np.shares_memory(first.samples, second.samples)
-    for actual, expected in zip(unpack(first).pieces, pieces, strict=True):
+    for actual, expected in zip(unpack(first).rows, decoded_rows, strict=True):
         np.testing.assert_array_equal(actual.signal.samples, expected.signal.samples, strict=True)
 
 
 def test_a_model_s_units_fill_the_card_however_many_workers_decode(tmp_path):
     options = resolve({"inputs": "x", "output": "y", "features": tiny_models.save("hubert", tmp_path)})
-    size = unit_size(options, Pools(PoolSize(1, 64, 64), PoolSize(1, 2, 2)))
+    size = unit_size(options.extractor, 2.0, Pools(PoolSize(1, 64, 64), PoolSize(1, 2, 2)))
     cuts = 3000  # They make ten hours.
     rows = {"file": np.arange(cuts), "seconds": np.full(cuts, 12.0)}
-    rows |= dict.fromkeys(("member", "start", "boundary"), np.zeros(cuts, int))
+    rows |= dict.fromkeys(("member", "offset_seconds", "boundary"), np.zeros(cuts, int))
     units = divide(size, 12.0 * cuts, 0, [pa.table(rows)])
     assert 12 * sorted(map(len, units))[1] >= 5 * BATCH_SECONDS["cuda"]
 

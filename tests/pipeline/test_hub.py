@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from melmill.executors.ray.settings import driver_settings
+from melmill.engine.ray.settings import driver_settings
 from tests.hub import hub_server
 from tests.pipeline.support import MELMILL, call, contents, run
 from tests.pipeline.test_containers import write_tar

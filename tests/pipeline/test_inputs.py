@@ -76,7 +76,7 @@ def test_manifests_as_people_save_them(corpus, name):
     ],
 )
 def test_a_broken_line_is_named(corpus, monkeypatch, change, words):
-    monkeypatch.setattr("melmill.commands.run.CHUNK_BYTES", 700)
+    monkeypatch.setattr("melmill.scan.scanning.CHUNK_BYTES", 700)
     texts = [json.dumps(cut) for cut in corpus.fill(6).cuts]
     corpus.manifest.write_text("\n".join([*texts[:4], "", change(corpus.cuts[4]), texts[5]]))
     with pytest.raises(melmill.Refused, match=r"cuts.jsonl, line 6: ") as caught:

@@ -6,7 +6,6 @@ import re
 import tomllib
 from importlib.metadata import version
 from pathlib import Path
-from unittest import mock
 
 import lhotse
 import numpy as np
@@ -16,9 +15,9 @@ from lhotse.augmentation import Resample, Speed
 from lhotse.features.io import MemoryRawWriter
 from packaging.requirements import Requirement
 
-from melmill import lhotse_internals
 from melmill.audio.scipy_resample import ScipyResample
-from melmill.executors.ray import internals
+from melmill.common import lhotse_internals
+from melmill.engine.ray import internals
 from tests.material import ROOT, babble
 from tests.pipeline.support import as_lhotse, wait_until
 
@@ -120,10 +119,3 @@ def test_the_embedded_cluster_has_a_folder_of_its_own_and_no_autoscaler(cluster)
     key = internals.ray_constants.DEBUG_AUTOSCALING_STATUS
     wait_until(lambda: b"autoscaler_report" in (internals.internal_kv._internal_kv_get(key) or b""))
     assert not internals.has_autoscaler()
-
-
-@pytest.mark.parametrize("asked, is_heeded", [(0.321, True), (0.021, False)])
-def test_ray_data_waits_as_long_as_we_ask_and_never_less_than_by_itself(cluster, asked, is_heeded):
-    with mock.patch("ray.wait", wraps=ray.wait) as wait, internals.scheduling_every(asked):
-        assert ray.data.range(2).map(lambda row: row).take_all() == [{"id": 0}, {"id": 1}]
-    assert any(call.kwargs.get("timeout") == asked for call in wait.call_args_list) == is_heeded

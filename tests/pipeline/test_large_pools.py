@@ -1,4 +1,4 @@
-"""Units, tasks and pieces keep their sizes in a job of many partitions and workers."""
+"""Units, tasks and exchanged tables keep their sizes in a job of many partitions and workers."""
 
 import heapq
 from functools import partial
@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from melmill.executors.local import LocalExecutor
-from melmill.executors.pools import Pools, PoolSize
-from melmill.executors.ray import pacing, pools, shuffle
-from melmill.executors.ray.executor import open_executor
-from melmill.partitions import MOST_PARTITIONS, Many
-from melmill.planning import units
-from melmill.tables import column, joined
+from melmill.common.tables import column, concatenated
+from melmill.compute import units
+from melmill.engine.local import LocalExecutor
+from melmill.engine.partitions import MOST_PARTITIONS, Handles, by_number
+from melmill.engine.pools import Pools, PoolSize
+from melmill.engine.ray import exchange, pacing, pools
+from melmill.engine.ray.executor import open_executor
 from tests.pipeline.support import contents, rejects, shards
 from tests.pipeline.test_partitions import SMALL_SHARDS, divide_finely
 
@@ -24,14 +24,20 @@ def minutes_of_audio(count):
     numbers = np.arange(count)
     zeros = np.zeros(count, int)
     return pa.table(
-        {"file": numbers, "member": zeros, "start": zeros, "boundary": zeros, "seconds": zeros + 60.0}
+        {
+            "file": numbers,
+            "member": zeros,
+            "offset_seconds": zeros,
+            "boundary": zeros,
+            "seconds": zeros + 60.0,
+        }
     )
 
 
 @pytest.mark.parametrize("sizes", [[240_000], [6000] * 40, [200_000, 40_000, 0, 0]], ids=len)
 def test_units_shrink_once_at_the_end_of_the_job(sizes):
     workers = 50
-    partitions = [Many([minutes_of_audio(size)]) for size in sizes]
+    partitions = [Handles([minutes_of_audio(size)]) for size in sizes]
     divided = units.divide_all(LocalExecutor(), units.UnitSize(2 * HOUR, workers), partitions)
     seconds = [column(unit, "seconds").sum() for partition in divided for unit in partition]
     assert sum(seconds) == 4000 * HOUR
@@ -82,31 +88,29 @@ def test_several_units_to_a_task_give_the_same_dataset(corpus, cluster, monkeypa
     assert rejects(corpus.out) == {"over": "past_end"}
 
 
-def route_at_random(count, source):
+def random_rows(count, source):
     chance = np.random.default_rng(source)
     rows = chance.choice([0, 3, 200])
     table = pa.table({"row": np.arange(rows) + 1000 * source, "text": pa.array(["é"] * rows, pa.string())})
-    return table, chance.integers(count, size=rows).astype(np.uint64)
+    return table.append_column("to", pa.array(chance.integers(count, size=rows), pa.uint64()))
 
 
 @pytest.mark.parametrize("sources, count", [(1, 7), (9, 1), (3, 2), (10, 10), (5, 17), (23, 4)])
 def test_an_exchange_in_two_steps_gives_what_a_direct_one_does(cluster, monkeypatch, sources, count):
-    monkeypatch.setattr(shuffle, "MOST_DIRECT_PIECES", 0)
-    route = partial(route_at_random, count)
-    expected = list(map(joined, LocalExecutor().exchange(route, count, range(sources))))
+    monkeypatch.setattr(exchange, "MOST_DIRECT_TABLES", 0)
+    arguments = partial(random_rows, count), by_number("to", count), range(sources)
+    expected = list(map(concatenated, LocalExecutor().exchange(*arguments)))
     with open_executor(None) as executor:
-        assert (
-            executor.values(executor.map(joined, executor.exchange(route, count, range(sources)))) == expected
-        )
+        assert executor.values(executor.map(concatenated, executor.exchange(*arguments))) == expected
 
 
-def test_the_largest_exchange_has_a_tenth_of_the_pieces():
-    pieces = []
+def test_the_largest_exchange_has_a_tenth_of_the_tables():
+    tables = []
 
     def submit(name, function, returns, arguments):
-        pieces.append(returns * len(arguments[0]))
+        tables.append(returns * len(arguments[0]))
         return [[None] * returns for _ in arguments[0]]
 
     count = MOST_PARTITIONS
-    assert len(shuffle.exchange(submit, "", None, count, [range(count)])) == count
-    assert sum(pieces) < count**2 / 10
+    assert len(exchange.exchange(submit, "", None, by_number("to", count), [range(count)])) == count
+    assert sum(tables) < count**2 / 10

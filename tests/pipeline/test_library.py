@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import typing
 
 import lhotse
 import numpy as np
@@ -64,8 +63,6 @@ def test_a_read_only_copy_trains_with_the_audio_and_the_original_gone(corpus):
 def test_the_public_types_exist_at_run_time(corpus):
     assert isinstance(corpus.fill(1).run(), melmill.Summary)
     assert isinstance(melmill.open(corpus.out), melmill.Dataset)
-    (options,) = typing.get_args(melmill.run.__annotations__["options"])
-    assert typing.get_type_hints(options)["shard_hours"] is float
 
 
 @pytest.mark.parametrize("form", ["to_torch", "to_ray"])

@@ -93,7 +93,7 @@ def test_recomputing_finds_a_row_that_was_stored_wrongly(corpus, inline, cli, mo
     corpus.run()
     corpus.add("wav", suffix="wav")
     with monkeypatch.context() as patch:
-        patch.setattr("melmill.workers.unit_decoder.detached", lambda samples: samples[::-1].copy())
+        patch.setattr("melmill.compute.worker.unit_decoder.detached", lambda samples: samples[::-1].copy())
         corpus.run()
     assert corpus.run().computed == 0
     result = json.loads(cli("verify", corpus.out, "--recompute", 5, "--json")[1])
@@ -123,7 +123,7 @@ def test_compact_leaves_exactly_the_manifest_and_open_readers_go_on(done, cli):
 
 def test_compact_keeps_the_work_of_an_unfinished_run(done, cli, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("melmill.commands.run.publish_if_changed", None)
+        patch.setattr("melmill.runner.pipeline.publish", None)
         with pytest.raises(melmill.Failed):
             done.fill(2).run()
     assert "from an unfinished run" in cli("status", done.out)[1]
@@ -148,7 +148,7 @@ def test_status_fails_when_a_shard_is_missing(done, cli):
 
 def test_compact_keeps_a_shard_that_it_could_not_read(done, cli, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("melmill.commands.run.publish_if_changed", None)
+        patch.setattr("melmill.runner.pipeline.publish", None)
         with pytest.raises(melmill.Failed):
             done.fill(2).run()
 

@@ -139,7 +139,7 @@ def test_a_long_cut_is_rejected_or_windowed(corpus, tiny):
 
 
 def test_a_shard_is_a_minute_s_work_at_most(corpus, tiny, monkeypatch):
-    monkeypatch.setattr("melmill.extractors.models.definition.Model.cost", 20.0)
+    monkeypatch.setattr("melmill.extractors.models.Model.cost", 20.0)
     corpus.fill(6).run(features=tiny("wav2vec2"), executor="local")
     assert len(shards(corpus.out)) == 3
 

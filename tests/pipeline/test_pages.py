@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from melmill.common.storage import StoragePath
 from melmill.dataset import rows, thrift
-from melmill.dataset.schema import AUDIO_STATS, EVIDENCE, ORIGIN, Header
+from melmill.dataset.header import Header
+from melmill.dataset.schema import AUDIO_STATS, EVIDENCE, ORIGIN
 from melmill.dataset.shard import ShardWriter, survey
-from melmill.storage import StoragePath
 from melmill_kernels.cpu.codecs import delta, undelta
 
 
@@ -68,4 +69,4 @@ def test_a_footer_survives_decoding_and_encoding():
     pq.write_table(table, sink := pa.BufferOutputStream())
     content = sink.getvalue().to_pybytes()
     footer = content[-8 - int.from_bytes(content[-8:-4], "little") : -8]
-    assert thrift.encode(thrift.STRUCT, thrift.Reader(footer).struct()) == footer
+    assert thrift.encode(thrift.STRUCT, thrift.ThriftReader(footer).struct()) == footer

@@ -11,11 +11,10 @@ import pytest
 import ray
 
 import melmill
-from melmill import partitions
-from melmill.commands import run as run_command
 from melmill.dataset import ids
-from melmill.executors import choice
-from melmill.executors.ray import executor, shuffle
+from melmill.engine import choice, partitions
+from melmill.engine.ray import exchange, executor
+from melmill.scan import scanning
 from tests.pipeline.clusters import STORE, head_alone
 from tests.pipeline.support import call, contents, published, rejects, run, save, shard_ids
 
@@ -23,10 +22,11 @@ SMALL_SHARDS = {"shard_hours": 3 / 3600}
 # By their names in Ray's dashboard. Each lies in another part of the run.
 STAGES = [
     "reading",
-    "join.route_placements",
-    "audit.route_cuts, relay",
+    "unique_ids.ids_of, relay",
+    "dividing.rows_for",
     "units.divide",
-    "render.render",
+    "join.pair_rows",
+    "rendering.render",
     "files.write_files",
 ]
 DRIVER_THAT_DIES = """
@@ -42,9 +42,9 @@ melmill.run(manifest, output, address=address, **test.SMALL_SHARDS)
 
 def divide_finely(setattr):
     setattr(partitions, "LARGEST_PARTITION_ROWS", 8)
-    setattr(run_command, "CHUNK_BYTES", 2000)
+    setattr(scanning, "CHUNK_BYTES", 2000)
     setattr(choice, "DRIVER_SECONDS", 0)
-    setattr(shuffle, "MOST_DIRECT_PIECES", 8)
+    setattr(exchange, "MOST_DIRECT_TABLES", 8)
 
 
 def during(stages, harm, setattr):

@@ -7,13 +7,11 @@ import random
 import pytest
 
 import melmill
-from melmill.commands.run import scan_settings
-from melmill.config.options import resolve
-from melmill.dataset.folder import Folder
-from melmill.inputs.base import Chunk
-from melmill.planning import scan
-from melmill.storage import StoragePath
-from melmill.tables import Packed
+from melmill.common.tables import Compressed
+from melmill.config.job import resolve
+from melmill.inputs.chunks import Chunk
+from melmill.plan.dividing import rows_for
+from melmill.scan.scanner import Scanner, scan_chunk
 from tests.pipeline.support import make_cut, run, save, source_of
 
 ABSENT = object()
@@ -63,10 +61,14 @@ def plain_cut(paths, chance):
     return cut | {"channel": chance.randrange(2)}
 
 
-def scanned(settings, cuts):
+def scanned(job, cuts):
+    """Returns the scanned cuts and their planned rows."""
+    settings = job.scan_settings()
     text = "\n".join(map(json.dumps, cuts)).encode()
-    block = scan.scan(settings, Chunk("cuts.jsonl, line", range(1, len(cuts) + 1), Packed.of(text)))
-    return block.rows.to_pylist(), block.bad_line and block.bad_line.args
+    chunk = scan_chunk(settings, Chunk("cuts.jsonl, line", range(1, len(cuts) + 1), Compressed.of(text)))
+    if bad_line := chunk.summary.bad_line:
+        return bad_line.args
+    return chunk.cuts.to_pylist(), rows_for(settings, job.output, 0, chunk.cuts).to_pylist()
 
 
 @pytest.mark.parametrize(
@@ -85,8 +87,7 @@ def test_both_ways_agree(options, tmp_path, monkeypatch):
     for name in "a.wav", "b.mp3":
         (tmp_path / name).write_text(name)
     paths = [tmp_path / "a.wav", "a.wav", f"{tmp_path}/./b.mp3", tmp_path / "absent.flac"]
-    chosen = resolve({"inputs": "cuts.jsonl", "output": "out", **options})
-    settings = scan_settings(chosen, Folder(StoragePath.of("out")))
+    job = resolve({"inputs": "cuts.jsonl", "output": "out", **options})
     chance = random.Random(str(options))
     chunks = []
     for _ in range(800):
@@ -95,18 +96,24 @@ def test_both_ways_agree(options, tmp_path, monkeypatch):
         chunks.append(cuts)
 
     shortcuts = []
-    read_plain = scan.Scanner.read_plain
+    add_plain = Scanner.add_plain
 
     def watched(scanner, item):
-        shortcuts.append(read_plain(scanner, item))
+        shortcuts.append(add_plain(scanner, item))
         return shortcuts[-1]
 
-    monkeypatch.setattr(scan.Scanner, "read_plain", watched)
-    quick = [scanned(settings, cuts) for cuts in chunks]
-    assert sum(map(bool, shortcuts)) > 1000 or chosen.extractor.is_seeded
-    monkeypatch.setattr(scan.Scanner, "read_plain", lambda *_: None)
+    monkeypatch.setattr(Scanner, "add_plain", watched)
+    quick = [scanned(job, cuts) for cuts in chunks]
+    assert sum(shortcuts) > 1000
+    monkeypatch.setattr(Scanner, "add_plain", lambda *_: False)
     for cuts, result in zip(chunks, quick):
-        assert result == scanned(settings, cuts), cuts
+        assert result == scanned(job, cuts), cuts
+    # Planning has a shortcut of its own, which reads a plain cut's columns and not its JSON.
+    monkeypatch.setattr("melmill.scan.scanner.as_plain", lambda _: None)
+    for cuts, result in zip(chunks[:200], quick):
+        if isinstance(result[0], list):
+            for own, other in zip(result[1], scanned(job, cuts)[1], strict=True):
+                assert own | {"cost": 0} == other | {"cost": 0}, cuts
 
 
 def with_link(link):

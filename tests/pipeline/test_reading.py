@@ -19,9 +19,9 @@ from torch.utils.data import DataLoader
 
 import melmill
 import melmill.lhotse
+from melmill.common.storage import StoragePath
 from melmill.dataset.keys import read_for_lhotse
 from melmill.extractors import front_end
-from melmill.storage import StoragePath
 from tests.material import ROOT, assert_close, babble, shared
 from tests.pipeline.support import call, contents, published, shards
 

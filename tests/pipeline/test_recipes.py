@@ -120,8 +120,8 @@ def test_overlapping_supervisions_get_the_same_ids_each_time(corpus, inline):
 
 
 def test_a_large_manifest_is_scanned_by_ray_in_order(corpus, cluster, monkeypatch):
-    monkeypatch.setattr("melmill.commands.run.CHUNK_BYTES", 32 * 1000)
-    monkeypatch.setattr("melmill.executors.choice.DRIVER_SECONDS", 0)
+    monkeypatch.setattr("melmill.scan.scanning.CHUNK_BYTES", 32 * 1000)
+    monkeypatch.setattr("melmill.engine.choice.DRIVER_SECONDS", 0)
     corpus.fill(12).run(cut_into_windows=0.8)
     expected = CutSet.from_file(corpus.manifest).cut_into_windows(0.8)
     assert list(melmill.open(corpus.out)) == [cut.id for cut in expected]

@@ -10,8 +10,8 @@ import pytest
 
 import melmill
 import melmill.lhotse
+from melmill.common.storage import StoragePath
 from melmill.dataset.lock import claim
-from melmill.storage import StoragePath
 from tests.pipeline.support import (
     Corpus,
     as_lhotse,

@@ -16,12 +16,13 @@ import pytest
 
 import melmill
 import melmill.lhotse
-from melmill import storage
 from melmill.audio import fetch
-from melmill.commands.compact import compact
+from melmill.common import storage
+from melmill.common.storage import StoragePath
+from melmill.config.options import CompactOptions
 from melmill.dataset import lock
-from melmill.publishing import files
-from melmill.storage import StoragePath
+from melmill.maintain.compact import compact
+from melmill.publish import files
 from tests import s3
 from tests.pipeline.support import MELMILL, call, contents, make_cut, run, save, source_of
 from tests.pipeline.test_state_machine import killed_at
@@ -151,9 +152,9 @@ def test_kills_leave_a_claim_that_lapses_by_itself(remote, corpus, inline, monke
     for point in 11, 14:
         assert killed_at(point, lambda: remote.run(shard_hours=3 / 3600))
     assert remote.run().reused >= 2
-    assert killed_at(8, lambda: compact(remote.out))
+    assert killed_at(8, lambda: compact(CompactOptions(remote.out)))
     assert contents(remote.out) == contents(corpus.out)
-    compact(remote.out)
+    compact(CompactOptions(remote.out))
     assert (contents(remote.out), len(remote.shards())) == (contents(corpus.out), 1)
 
 

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import melmill
-from melmill import storage
-from melmill.commands.compact import compact
+from melmill.common import storage
+from melmill.config.options import CompactOptions
 from melmill.dataset import cmvn, keys
 from melmill.extractors import front_end
+from melmill.maintain.compact import compact
 from tests.pipeline.support import contents, published, rejects, shard_ids, shards, snapshot
 
 pytestmark = [pytest.mark.usefixtures("inline"), pytest.mark.filterwarnings("ignore:.*fork")]
@@ -87,7 +88,10 @@ def test_any_history_ends_as_a_run_from_scratch(corpus, monkeypatch, seed):
             edit(corpus, rng, removed)
         corpus.run(output=(fresh := corpus.folder / f"fresh{turn}"), **options)
         visible.append(contents(fresh))
-        actions = [lambda: corpus.run(**options), lambda: compact(str(corpus.out), 3 / 3600)]
+        actions = [
+            lambda: corpus.run(**options),
+            lambda: compact(CompactOptions(str(corpus.out), shard_hours=3 / 3600)),
+        ]
         for _ in range(rng.randint(0, 3)):
             killed_at(rng.randrange(24), rng.choice(actions))
             assert contents(corpus.out) in visible
@@ -96,7 +100,7 @@ def test_any_history_ends_as_a_run_from_scratch(corpus, monkeypatch, seed):
             corpus.run(**options)
             visible = visible[-1:]
             if rng.random() < 0.4:
-                compact(str(corpus.out))
+                compact(CompactOptions(str(corpus.out)))
                 assert shard_ids(corpus.out) == shard_ids(fresh) or rejects(fresh)
                 assert set(shard_ids(corpus.out)) == set(melmill.open(fresh))
             assert contents(corpus.out) == by_cuts_file(corpus.out) == visible[0]
@@ -127,9 +131,9 @@ def test_a_compaction_killed_at_every_point(corpus):
         corpus.write("cut0.flac")
         corpus.run(**SMALL_SHARDS)
         expected = contents(corpus.out)
-        killed = killed_at(point, lambda: compact(str(corpus.out)))
+        killed = killed_at(point, lambda: compact(CompactOptions(str(corpus.out))))
         assert contents(corpus.out) == by_cuts_file(corpus.out) == expected
-        compact(str(corpus.out))
+        compact(CompactOptions(str(corpus.out)))
         assert (contents(corpus.out), shard_ids(corpus.out)) == (expected, [cut["id"] for cut in corpus.cuts])
         if not killed:
             break
@@ -149,7 +153,7 @@ def test_a_full_disk_gives_a_clear_error_and_harms_nothing(corpus, cli, monkeypa
             real = storage.pa.OSFile
             patch.setattr(storage.pa, "OSFile", lambda path, mode: real("/dev/full", mode))
         else:
-            patch.setattr("melmill.publishing.files.write", full)
+            patch.setattr("melmill.publish.files.write", full)
         status, _, err = cli("run", corpus.fill(1).save(), "-o", corpus.out)
     assert (status, "No space left on device" in err) == (1, True)
     assert before.items() <= snapshot(corpus.out).items()

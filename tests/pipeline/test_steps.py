@@ -11,7 +11,7 @@ import soundfile
 import soxr
 
 import melmill
-from melmill import partitions
+from melmill.engine import partitions
 from tests.material import shared
 from tests.pipeline.containers import emilia_samples, encoded, hub_rows, write_parquet, write_shard
 from tests.pipeline.support import FIXED_FOLDER, Corpus, published, run, shard_ids
@@ -29,7 +29,7 @@ def filtered(out):
 @pytest.fixture
 def partitioned(monkeypatch):
     monkeypatch.setattr(partitions, "LARGEST_PARTITION_ROWS", 4)
-    monkeypatch.setattr("melmill.commands.run.CHUNK_BYTES", 1500)
+    monkeypatch.setattr("melmill.scan.scanning.CHUNK_BYTES", 1500)
 
 
 @pytest.mark.parametrize(

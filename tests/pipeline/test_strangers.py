@@ -17,8 +17,8 @@ import pytest
 from pyarrow import fs
 
 import melmill
-from melmill import arrays, storage
-from melmill.secret_urls import without_secrets
+from melmill.common import arrays, storage
+from melmill.common.secret_urls import without_secrets
 from tests.pipeline.support import (
     Corpus,
     as_lhotse,

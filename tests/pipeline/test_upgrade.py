@@ -8,8 +8,8 @@ import pytest
 import soundfile
 
 import melmill
+from melmill.common.storage import StoragePath
 from melmill.dataset.measures import published_measures
-from melmill.storage import StoragePath
 from tests.pipeline.support import FIXED_FOLDER, call, rejects, run, shard_ids
 
 

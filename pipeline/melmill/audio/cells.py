@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from melmill.audio.stamps import stamp
-from melmill.errors import Reject, explain
-from melmill.sources import Source
-from melmill.storage import REQUEST_BYTES, StoragePath
+from melmill.common.errors import Reject, explain
+from melmill.common.sources import Source
+from melmill.common.storage import REQUEST_BYTES, StoragePath
 
 BATCH_BYTES = 2 << 20
 RATE_COLUMNS = ("sampling_rate", "sample_rate", "sr")

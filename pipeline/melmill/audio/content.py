@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import IO, Any, Protocol
 
-from melmill.errors import using_temporary_folder
+from melmill.common.errors import using_temporary_folder
 
 BLOCK_BYTES = 4 << 20
 Heartbeat = Callable[[], None]  # tells the watchdog that decoding is getting on

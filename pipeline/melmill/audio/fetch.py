@@ -12,9 +12,9 @@ from functools import lru_cache
 from melmill.audio.cells import close_cursor, read_cell
 from melmill.audio.content import Content, FileRange, InMemory, LocalFile
 from melmill.audio.remote import open_remote
-from melmill.errors import Reject, explain
-from melmill.sources import Source, split_archive
-from melmill.storage import REQUEST_BYTES, StoragePath
+from melmill.common.errors import Reject, explain
+from melmill.common.sources import Source, split_archive
+from melmill.common.storage import REQUEST_BYTES, StoragePath
 
 WHOLE_BYTES = 8 << 20  # smaller objects are fetched in one request
 AHEAD = 32

@@ -8,8 +8,8 @@ from melmill.audio.fetch import fetch
 from melmill.audio.programs import run_command
 from melmill.audio.reader import BLOCK_SAMPLES
 from melmill.audio.retries import with_retries
-from melmill.sources import Source
-from melmill.storage import StoragePath
+from melmill.common.sources import Source
+from melmill.common.storage import StoragePath
 
 
 class AudioInfo(NamedTuple):

@@ -10,17 +10,17 @@ from urllib.parse import unquote
 import numpy as np
 import soundfile
 
-from melmill import arrays, cuts
 from melmill.audio.content import InMemory
 from melmill.audio.decoders import open_decoder
 from melmill.audio.fetch import fetch
 from melmill.audio.open_sources import TO_THE_END, OpenSources
 from melmill.audio.reader import SourceReader
 from melmill.audio.whole import load_link
-from melmill.errors import Reject
-from melmill.lhotse_internals import read_from_memory
-from melmill.sources import WITHHELD, Source, refuse_withheld
-from melmill.storage import StoragePath
+from melmill.common import arrays, cuts
+from melmill.common.errors import Reject
+from melmill.common.lhotse_internals import read_from_memory
+from melmill.common.sources import WITHHELD, Source, refuse_withheld
+from melmill.common.storage import StoragePath
 from melmill_kernels.spec import as_float
 
 

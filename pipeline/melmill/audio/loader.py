@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from melmill import cuts
 from melmill.audio import scipy_resample
 from melmill.audio.open_sources import TO_THE_END, OpenSources, Stated
 from melmill.audio.transforms import Read, in_pieces
 from melmill.audio.whole import TOLERANCE_SECONDS, load_whole
-from melmill.cuts import Cut
-from melmill.errors import Reject
-from melmill.sources import Source, holds_a_cut
-from melmill.storage import StoragePath
+from melmill.common import cuts
+from melmill.common.cuts import Cut
+from melmill.common.errors import Reject
+from melmill.common.sources import Source, holds_a_cut
+from melmill.common.storage import StoragePath
 from melmill_kernels.spec import as_float
 
 

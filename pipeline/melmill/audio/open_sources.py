@@ -12,9 +12,9 @@ from melmill.audio.fetch import Fetcher
 from melmill.audio.programs import run_command
 from melmill.audio.reader import SourceReader
 from melmill.audio.retries import with_retries
-from melmill.errors import Reject
-from melmill.sources import Source
-from melmill.storage import StoragePath
+from melmill.common.errors import Reject
+from melmill.common.sources import Source
+from melmill.common.storage import StoragePath
 
 TO_THE_END = 1 << 62
 ROUNDING_SAMPLES = 2  # by which a cut may pass the end of its recording

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from typing import IO
 
 from melmill.audio.content import BLOCK_BYTES, Content, Heartbeat, LocalFile, path_of, spill
-from melmill.errors import Reject
-from melmill.sources import resolve
-from melmill.storage import StoragePath
+from melmill.common.errors import Reject
+from melmill.common.sources import absolute_path
+from melmill.common.storage import StoragePath
 
 NOT_FOUND = 127  # the shell's status for a program that is not installed
 
@@ -64,6 +64,6 @@ def files_in_command(command: str, root: StoragePath) -> list[str]:
     words = shlex.shlex(command, posix=True, punctuation_chars=True)
     words.whitespace_split = True
     try:
-        return [path for word in words if os.path.isfile(path := resolve(word, root))]
+        return [path for word in words if os.path.isfile(path := absolute_path(word, root))]
     except ValueError:
         return []

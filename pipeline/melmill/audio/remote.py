@@ -4,8 +4,8 @@ import os
 from typing import IO, Any
 
 from melmill.audio.content import spill
-from melmill.fsspec_stores import whole_range
-from melmill.storage import StoragePath
+from melmill.common.fsspec_stores import whole_range
+from melmill.common.storage import StoragePath
 
 
 def describe(place: StoragePath) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from melmill.audio.content import Heartbeat
-from melmill.errors import SHORTAGES, Reject
-from melmill.sources import Source
+from melmill.common.errors import SHORTAGES, Reject
+from melmill.common.sources import Source
 
 T = TypeVar("T")
 RETRY_DELAYS = (0.1, 1.0)

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from melmill.cuts import count_samples
-from melmill.lhotse_internals import resampler_in_use
+from melmill.common.cuts import count_samples
+from melmill.common.lhotse_internals import resampler_in_use
 
 
 def suits(transform: dict[str, Any]) -> bool:

@@ -15,9 +15,9 @@ from pyarrow import fs
 
 from melmill.audio.remote import describe
 from melmill.audio.retries import with_retries
-from melmill.errors import Reject, explain
-from melmill.sources import Source, split_archive
-from melmill.storage import StoragePath
+from melmill.common.errors import Reject, explain
+from melmill.common.sources import Source, split_archive
+from melmill.common.storage import StoragePath
 
 
 class Stamp(NamedTuple):

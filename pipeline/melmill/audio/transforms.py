@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from melmill import cuts
 from melmill.audio import scipy_resample
-from melmill.cuts import Cut
-from melmill.errors import Reject
-from melmill.lhotse_faults import blaming_the_cut
-from melmill.lhotse_internals import span_before, transform_from_dict
+from melmill.common import cuts
+from melmill.common.cuts import Cut
+from melmill.common.errors import Reject
+from melmill.common.lhotse_faults import blaming_the_cut
+from melmill.common.lhotse_internals import span_before, transform_from_dict
 from melmill_kernels.cpu import polyphase
 from melmill_kernels.spec import as_float
 

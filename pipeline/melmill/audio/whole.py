@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from melmill import cuts
 from melmill.audio.open_sources import TO_THE_END, OpenSources, Stated
-from melmill.cuts import Cut
-from melmill.errors import Reject
-from melmill.lhotse_faults import blaming_the_cut
-from melmill.lhotse_internals import recordings_of, reroute_source
-from melmill.sources import Source
+from melmill.common import cuts
+from melmill.common.cuts import Cut
+from melmill.common.errors import Reject
+from melmill.common.lhotse_faults import blaming_the_cut
+from melmill.common.lhotse_internals import recordings_of, reroute_source
+from melmill.common.sources import Source
 from melmill_kernels.spec import as_float
 
 TOLERANCE_SECONDS = 0.5  # by which audio may fall short of its cut, in Lhotse

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from melmill import hub
+from melmill.common.documents import parse_mapping, read_text
+from melmill.common.errors import Refused
+from melmill.common.storage import StoragePath
+from melmill.common.validation import convert, flatten, plain, unknown, updated
 from melmill.config import kaldi_configs, lhotse_configs, shipped
-from melmill.documents import parse_mapping, read_text
-from melmill.errors import Refused
-from melmill.extractors import EXTRACTORS, processors
+from melmill.extractors import EXTRACTORS, hub, processors
 from melmill.extractors.base import Extractor
-from melmill.storage import StoragePath
-from melmill.validation import convert, flatten, plain, unknown, updated
 
 KINDS = {plain(name): kind for name, kind in EXTRACTORS.items()}
 LISTED = [name for name, kind in EXTRACTORS.items() if kind.about]
@@ -131,7 +130,7 @@ def from_mapping(
     if chunk_size is not None and chunk_size < 1:
         raise Refused("chunk_size must be 1 or more")
     extractor = updated(kind(), options).resolved()
-    extractor.output  # noqa: B018  (it checks the options)
+    extractor.frame_format  # noqa: B018  (it checks the options)
     return Chosen(extractor, chunk_size)
 
 

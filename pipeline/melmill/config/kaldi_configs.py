@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from melmill.errors import Refused
-from melmill.storage import StoragePath
-from melmill.validation import convert, plain, unknown
+from melmill.common.errors import Refused
+from melmill.common.storage import StoragePath
+from melmill.common.validation import convert, plain, unknown
 
 KINDS = ("fbank", "mfcc", "spectrogram")
 FRAME = "dither remove_dc_offset window_type blackman_coeff round_to_power_of_two snip_edges"

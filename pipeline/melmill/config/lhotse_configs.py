@@ -5,9 +5,9 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from melmill.errors import Refused
+from melmill.common.errors import Refused
+from melmill.common.validation import convert, plain
 from melmill.extractors.kaldi import FrameOptions, MelOptions
-from melmill.validation import convert, plain
 
 Options = dict[str, Any]
 LHOTSE_EPSILON = 1e-15

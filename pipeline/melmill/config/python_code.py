@@ -13,13 +13,13 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from melmill.common.cuts import spell
+from melmill.common.errors import Refused
+from melmill.common.validation import convert, flatten, plain, unknown, updated
 from melmill.config.source_digest import source_digest
-from melmill.cuts import spell
-from melmill.errors import Refused
-from melmill.extractors.base import Extractor, Output, as_json
+from melmill.extractors.base import Extractor, FrameFormat, as_json
 from melmill.extractors.from_lhotse import EDGE_FRAMES, FromLhotse, extract
 from melmill.extractors.python import Python, users_code
-from melmill.validation import convert, flatten, plain, unknown, updated
 
 DEFAULT_RATE = 16000
 RATE_KEYS = ("sampling_rate", "sample_rate", "frame_opts.samp_freq", "frame_opts.sampling_rate")
@@ -144,7 +144,7 @@ def of_lhotse(make: Callable[[str], Any], rate: int | None) -> Python:
     shift = 0.0 if is_vector else float(extractor.frame_shift)
     name = getattr(extractor, "name", None)
     mixer = name if name and values.dtype.kind == "f" else "melmill-unmixable"
-    output = Output(rate, shift, width, 0.0, mixer, "float32" if values.dtype.kind == "f" else "int32")
+    output = FrameFormat(rate, shift, width, 0.0, mixer, "float32" if values.dtype.kind == "f" else "int32")
     own = {key: value for key, value in vars(extractor).items() if isinstance(value, int | float | str)}
     has_device = config.pop("device", None) is not None
     window = window_frames(len(values), len(longer), shift) if shift else 0
@@ -165,7 +165,7 @@ def definition(
     return Python(
         target=f"{kind.__module__}:{kind.__qualname__}",
         config=json.dumps(config, sort_keys=True, default=spell),
-        sampling_rate=inner.output.sampling_rate,
+        sampling_rate=inner.frame_format.sampling_rate,
         digest=digest,
         code=digest,
         pickled=cloudpickle.dumps(inner),

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from melmill.storage import StoragePath
-from melmill.validation import plain
+from melmill.common.storage import StoragePath
+from melmill.common.validation import plain
 
 FOLDER = Path(__file__).parent.parent / "conf"
 

@@ -14,13 +14,13 @@ def source_digest(kind: type, attributes: dict[str, Any]) -> str:
     parts: dict[str, str] = {}
     for base in kind.__mro__:
         if base is kind or not base.__module__.startswith(FRAMEWORKS):
-            collect(base, parts)
+            add_code(base, parts)
     return hashlib.sha256(repr([sorted(parts.values()), sorted(attributes.items())]).encode()).hexdigest()[
         :32
     ]
 
 
-def collect(member: Any, parts: dict[str, str]) -> None:
+def add_code(member: Any, parts: dict[str, str]) -> None:
     name = f"{member.__module__}.{member.__qualname__}"
     if name in parts:
         return
@@ -38,7 +38,7 @@ def collect(member: Any, parts: dict[str, str]) -> None:
         for used in names_in(function.__code__) & function.__globals__.keys():
             value = function.__globals__[used]
             if isinstance(value, type | FunctionType) and value.__module__ == member.__module__:
-                collect(value, parts)
+                add_code(value, parts)
             elif is_constant(value) and not used.startswith("__"):
                 parts[f"{member.__module__}.{used}"] = f"{used} = {value!r}"
 

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from melmill.errors import Refused
-from melmill.steps import STEPS
+from melmill.common.errors import Refused
+from melmill.common.validation import convert, flatten, plain, unknown, updated
+from melmill.config.declaring import flags_of
+from melmill.config.options import StepOptions
 from melmill.steps.base import Step
-from melmill.validation import flatten, plain, unknown, updated
 
-KEYS = ["steps", *STEPS, *(flag.key for kind in STEPS.values() for flag in kind.flags)]
+STEP_FLAGS = flags_of(StepOptions)
+STEPS = {flag.step.name: flag.step for flag in STEP_FLAGS.values() if flag.step}
 
 
 def options_of(kind: type[Step], value: Any) -> dict[str, Any]:
@@ -42,20 +44,14 @@ def listed_step(entry: Any) -> Step:
     return make_step(kind, options_of(kind, value))
 
 
-def steps_of(layers: list[dict[str, Any]]) -> tuple[Step, ...]:
-    """A later layer overrides an earlier one option by option, so that a flag drops none of a config's."""
-    entries: Any = next((layer["steps"] for layer in reversed(layers) if "steps" in layer), [])
-    steps = list(map(listed_step, entries if isinstance(entries, list | tuple) else [entries]))
-    for kind in STEPS.values():
-        options = None
-        for layer in layers:
-            for key, option in ({flag.key: flag.option for flag in kind.flags} | {kind.name: None}).items():
-                if layer.get(key) is False:
-                    options = None
-                elif key in layer:
-                    options = (options or {}) | (
-                        {option: layer[key]} if option else options_of(kind, layer[key])
-                    )
-        if options is not None:
-            steps.append(make_step(kind, options))
-    return tuple(steps)
+def steps_of(given: dict[str, Any]) -> tuple[Step, ...]:
+    """Returns the listed steps, and then those of the flags. True gives a flag's step with its defaults."""
+    entries = given.get("steps", [])
+    by_flags: dict[type[Step], dict[str, Any]] = {}
+    for key, flag in STEP_FLAGS.items():
+        value = given.get(key, False)
+        value = value if flag.sets else convert(value, bool, key)
+        if flag.step and value is not False:
+            by_flags.setdefault(flag.step, {}).update({} if value is True else {str(flag.sets): value})
+    listed = map(listed_step, entries if isinstance(entries, list | tuple) else [entries])
+    return *listed, *(make_step(kind, options) for kind, options in by_flags.items())

@@ -9,16 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from melmill.common.errors import SHORTAGES
+from melmill.common.storage import StoragePath
+from melmill.common.tables import balanced_ranges
+from melmill.dataset import old_releases
 from melmill.dataset.folder import KEPT, SHARDS, Folder
-from melmill.dataset.schema import ENTRY, FIRST_ENTRY, SECOND_ENTRY
+from melmill.dataset.schema import ENTRY
 from melmill.dataset.shard import Shard, survey
-from melmill.errors import SHORTAGES
-from melmill.partitions import runs_of
-from melmill.storage import StoragePath
 
 SCHEMA = pa.schema({"name": pa.string(), "size": pa.int64(), "stored": pa.binary(), "sums": pa.binary()})
-# Each release has its own name for the column of a shard's entries.
-ENTRY_COLUMNS = {"entries": FIRST_ENTRY, "rows": SECOND_ENTRY, "stored": ENTRY}
 SHARDS_PER_GROUP = 32
 UNREADABLE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
 
@@ -35,7 +34,8 @@ class Listed(NamedTuple):
 
 
 @dataclass
-class CatalogPart:
+class CatalogPartition:
+    number: int = 0
     shards: list[tuple[Listed, Shard]] = field(default_factory=list)
     unusable: list[Listed] = field(default_factory=list)
 
@@ -68,10 +68,12 @@ def cached_shards(dataset: StoragePath) -> dict[str, tuple[int, int]]:
 
 
 def divide(listing: list[Listed], count: int) -> list[list[Listed]]:
-    return [listing[run.start : run.stop] for run in runs_of([shard.size for shard in listing], count)]
+    return [
+        listing[run.start : run.stop] for run in balanced_ranges([shard.size for shard in listing], count)
+    ]
 
 
-def load_part(dataset: StoragePath, listing: list[Listed]) -> CatalogPart:
+def load_partition(dataset: StoragePath, listing: list[Listed], number: int = 0) -> CatalogPartition:
     sound = [listed for listed in listing if not listed.is_damaged]
     groups = sorted({listed.cached_in for listed in sound if listed.cached_in is not None})
     known = {shard.name: shard for shard in read_cache(dataset, groups)}
@@ -84,14 +86,14 @@ def load_part(dataset: StoragePath, listing: list[Listed]) -> CatalogPart:
                 raise
             return None
 
-    part = CatalogPart(unusable=[listed for listed in listing if listed.is_damaged])
+    partition = CatalogPartition(number, unusable=[listed for listed in listing if listed.is_damaged])
     with ThreadPoolExecutor(16 if dataset.remote else 1) as pool:
         for listed, shard in zip(sound, pool.map(describe, sound)):
             if shard:
-                part.shards.append((listed, shard))
+                partition.shards.append((listed, shard))
             else:
-                part.unusable.append(listed)
-    return part
+                partition.unusable.append(listed)
+    return partition
 
 
 def read_cache(dataset: StoragePath, groups: list[int]) -> Iterator[Shard]:
@@ -110,22 +112,13 @@ def read_cache(dataset: StoragePath, groups: list[int]) -> Iterator[Shard]:
 
 
 def entries_in(row: dict[str, bytes]) -> np.ndarray:
-    (column,) = row.keys() & ENTRY_COLUMNS.keys()
-    saved = np.frombuffer(row[column], ENTRY_COLUMNS[column])
-    if saved.dtype == ENTRY:
-        return saved
-    entries = np.zeros(len(saved), ENTRY)
-    for name in set(saved.dtype.names or ()) - {"audio_stats"}:
-        entries[name] = saved[name]
-    entries["audio_stats"] = np.nan
-    entries["audio_stats"][:, : saved["audio_stats"].shape[1]] = saved["audio_stats"]
-    return entries
+    return np.frombuffer(row["stored"], ENTRY) if "stored" in row else old_releases.catalog_entries(row)
 
 
-def write_cache(path: str, parts: Iterable[list[Shard]]) -> None:
+def write_cache(path: str, partitions: Iterable[list[Shard]]) -> None:
     options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
     with open(path, "wb") as file, pq.ParquetWriter(file, SCHEMA, compression="lz4", **options) as writer:
-        for shards in parts:
+        for shards in partitions:
             for first in range(0, len(shards), SHARDS_PER_GROUP):
                 group = shards[first : first + SHARDS_PER_GROUP]
                 rows = [(s.name, s.size, s.entries.tobytes(), s.sums.tobytes()) for s in group]

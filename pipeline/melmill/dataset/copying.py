@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from melmill.dataset import rows, schema
-from melmill.dataset.schema import AUDIO_STATS, COLUMNS, METADATA, Header
-from melmill.dataset.shard import EVIDENCE_NAMES, Shard, ShardWriter, seeds_of
-from melmill.errors import Damaged
-from melmill.storage import StoragePath
+from melmill.common.errors import Damaged
+from melmill.common.storage import StoragePath
+from melmill.dataset import old_releases, rows, schema
+from melmill.dataset.header import Header
+from melmill.dataset.schema import AUDIO_STATS, COLUMNS, METADATA
+from melmill.dataset.shard import EVIDENCE_NAMES, Shard, ShardWriter
 
 PROVENANCE = ("backend", "resampler", "versions")
 
@@ -31,7 +32,7 @@ class OpenShard:
         self.content = memoryview(content)
         self.header = Header.from_mapping(notes)
         self.provenance = {key: notes.get(key) for key in PROVENANCE}
-        self.columns = schema.read_columns(file, list(COLUMNS))
+        self.columns = old_releases.read_columns(file, list(COLUMNS))
 
     def body(self, entry: np.void) -> memoryview:
         offset, size = entry["page"].item()
@@ -41,7 +42,7 @@ class OpenShard:
         entries = self.shard.entries[numbers]
         saved = self.columns.take(numbers).to_pylist()
         fingerprints = schema.to_hex(entries["fingerprint"])
-        entries["seed"] = seeds_of(entries)
+        entries["seed"] = old_releases.seeds_of(entries)
         for number, row, entry, fingerprint in zip(numbers.tolist(), saved, entries, fingerprints):
             row |= zip(AUDIO_STATS, entry["audio_stats"].tolist())
             row |= {name: entry[name].item() for name in ("audio_hash", *EVIDENCE_NAMES)}

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from melmill.dataset.schema import Header
+from melmill.common.errors import Refused
+from melmill.common.storage import NOT_ATOMIC, SCRATCH, StoragePath
+from melmill.dataset.header import Header
 from melmill.dataset.shard import read_notes
-from melmill.errors import Refused
-from melmill.storage import NOT_ATOMIC, SCRATCH, StoragePath
 
 # The run that wrote it, `c` if that was a compaction, and a hash of its bytes.
 SHARD = re.compile(r"(\d{6,})(c?)-[0-9a-f]{16}\.parquet")
@@ -62,6 +62,9 @@ class Folder:
         """The size of each shard, oldest first. Other files there are not ours to read or delete."""
         listing = (self.place / folder).children()
         return {name: info.size for name, info in listing.items() if SHARD.fullmatch(name)}
+
+    def published_header(self) -> Header:
+        return Header.from_mapping(self.info() or {})
 
     def header(self) -> Header | None:
         info = self.info()

@@ -9,13 +9,13 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from melmill.common.errors import Damaged, Outdated, Refused
+from melmill.common.storage import StoragePath
 from melmill.dataset import catalog, rows
 from melmill.dataset.folder import KEPT, SHARDS, Folder
 from melmill.dataset.index import Index, in_order, matches
 from melmill.dataset.rows import Address
 from melmill.dataset.schema import ENTRY, Layout
-from melmill.errors import Damaged, Outdated, Refused
-from melmill.storage import StoragePath
 
 SEARCHES = 3  # A search can miss a row that a run is moving at that moment.
 
@@ -23,7 +23,7 @@ SEARCHES = 3  # A search can miss a row that a run is moving at that moment.
 class KeptRows:
     def __init__(self, dataset: StoragePath) -> None:
         listing = catalog.list_shards(Folder(dataset), [KEPT])
-        shards = [shard for _, shard in catalog.load_part(dataset, listing).shards]
+        shards = [shard for _, shard in catalog.load_partition(dataset, listing).shards]
         self.names = np.repeat(
             np.array([one.name for one in shards], object), [len(one.entries) for one in shards]
         )

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from melmill.common.errors import Damaged, explain
+from melmill.common.storage import StoragePath
+from melmill.dataset.header import Header
 from melmill.dataset.rows import Address
-from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, Header, hash_id
-from melmill.errors import Damaged, explain
-from melmill.storage import StoragePath
+from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, hash_id
 
 GROUP_ROWS = 8192
 PUBLICATION = b"melmill.publication"  # in both indexes: the digest of the publication, and its number of cuts

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -9,23 +10,32 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from melmill.common.errors import Damaged, Refused, explain
+from melmill.common.storage import StoragePath
+from melmill.dataset import old_releases
+from melmill.dataset.header import Header
 from melmill.dataset.rows import Address
-from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, Header, hash_id, read_columns
-from melmill.errors import Damaged, Refused, explain
-from melmill.storage import StoragePath
+from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, hash_id
+
+
+@contextmanager
+def reading_published(place: StoragePath) -> Iterator[pa.NativeFile]:
+    """Opens a published file. A fault in reading it is reported as damage."""
+    try:
+        with place.random_access() as source:
+            yield source
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise Damaged(f"cannot read {place}: {explain(error)}. `melmill run` rebuilds it.") from error
 
 
 def read_index(dataset: StoragePath, columns: Sequence[str]) -> tuple[Header, pa.Table]:
     place = dataset / "index.parquet"
     if not place.exists():
         raise Refused(f"{dataset} is not a published melmill dataset: it has no index.parquet")
-    try:
-        with place.random_access() as source:
-            file = pq.ParquetFile(source, read_dictionary=["shard"], page_checksum_verification=True)
-            header = Header.from_mapping(json.loads(file.metadata.metadata[METADATA]))
-            return header, read_columns(file, columns)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise Damaged(f"cannot read {place}: {explain(error)}. `melmill run` rebuilds it.") from error
+    with reading_published(place) as source:
+        file = pq.ParquetFile(source, read_dictionary=["shard"], page_checksum_verification=True)
+        header = Header.from_mapping(json.loads(file.metadata.metadata[METADATA]))
+        return header, old_releases.read_columns(file, columns)
 
 
 class Index:

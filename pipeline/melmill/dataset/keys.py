@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from melmill.cuts import Cut, count_samples, dumps
+from melmill.common.cuts import Cut, count_samples, dumps
+from melmill.common.storage import StoragePath
 from melmill.dataset.frames import read_frames
+from melmill.dataset.header import Header
 from melmill.dataset.rows import Address
-from melmill.dataset.schema import Header, Layout
-from melmill.storage import StoragePath
+from melmill.dataset.schema import Layout
 
 STORAGE_TYPE = "melmill"
 FIELD_STORAGE_TYPE = "melmill_field"
@@ -79,13 +80,21 @@ class FeatureAttacher:
         self.rate = header.sampling_rate
         self.hop = header.hop
 
-    def __call__(self, text: bytes, cut: Cut, addresses: Iterable[tuple]) -> bytes:
-        samples = count_samples(cut["duration"], self.rate)
+    def __call__(
+        self,
+        addresses: Iterable[tuple],
+        text: bytes,
+        start: float,
+        duration: float,
+        channel: int,
+        recording: str,
+    ) -> bytes:
+        samples = count_samples(duration, self.rate)
         frames = (samples + self.hop // 2) // self.hop
         features = (
             f'{self.opening},"storage_key":"{self.layout},{frames}{format_addresses(addresses)}",'
-            f'"num_frames":{frames},"start":{cut["start"]},"duration":{round(samples / self.rate, 8)},'
-            f'"channels":{cut["channel"]},"recording_id":{json.dumps(cut.get("recording", cut)["id"])}}}}}'
+            f'"num_frames":{frames},"start":{start},"duration":{round(samples / self.rate, 8)},'
+            f'"channels":{channel},"recording_id":{json.dumps(recording)}}}}}'
         )
         return text[:-1] + features.encode()
 
@@ -98,7 +107,7 @@ def read_field(dataset: StoragePath, key: str, start: int = 0, stop: int | None 
     return read_frames(dataset, layout, addresses, start, None if stop is None or stop >= expected else stop)
 
 
-def attach_field(text: bytes, header: Header, dataset: str, addresses: Sequence[tuple]) -> bytes:
+def attach_field(header: Header, dataset: str, addresses: Sequence[tuple], text: bytes) -> bytes:
     """As one of Lhotse's `TemporalArray`s, or an `Array` if it is a vector."""
     cut = json.loads(text)
     stored = sum(Address(*address).frames for address in addresses)

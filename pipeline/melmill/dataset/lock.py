@@ -18,9 +18,9 @@ from dataclasses import dataclass
 
 import xxhash
 
+from melmill.common.errors import Failed, Refused
+from melmill.common.storage import StoragePath
 from melmill.dataset.folder import KEPT, SHARDS, Folder
-from melmill.errors import Failed, Refused
-from melmill.storage import StoragePath
 
 RENEWAL_SECONDS = 3.0
 LEASE_SECONDS = 20.0

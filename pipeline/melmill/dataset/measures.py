@@ -3,10 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
+from melmill.common.storage import StoragePath
+from melmill.common.tables import column, combine_hashes
+from melmill.dataset import old_releases
 from melmill.dataset.index import read_index
 from melmill.dataset.schema import AUDIO_STATS
-from melmill.storage import StoragePath
-from melmill.tables import column, mixed
 
 NAMES = ("level", "peak", "clipping", "silence", "bandwidth")
 ROW_COLUMNS = ("id", "first_frame", "num_frames", "audio_hash", *AUDIO_STATS)
@@ -22,23 +23,21 @@ def of_cuts(rows: pa.Table) -> pa.Table:
     def mean(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values * frames, starts) / np.add.reduceat(frames, starts)
 
-    def best(name: str, older: str) -> np.ndarray:
-        """The report may show a dataset from melmill 0.1 that no run has measured yet."""
-        return np.where(np.isnan(column(rows, name)), column(rows, older), column(rows, name))
-
     def joined_hash(name: str) -> np.ndarray:
         """0 where a row has none."""
         is_known = np.logical_and.reduceat(column(rows, name) != 0, starts)
-        return np.add.reduceat(mixed(column(rows, name), first_frames), starts) * is_known
+        return np.add.reduceat(combine_hashes(column(rows, name), first_frames), starts) * is_known
 
     return pa.table(
         {
             "id": rows["id"].take(starts),
             "level": 10 * np.log10(np.maximum(LEAST_POWER, mean(column(rows, "rms").astype(float) ** 2))),
             "peak": np.maximum.reduceat(column(rows, "peak"), starts),
-            "clipping": np.maximum(mean(best("flat_tops", "clipped")), mean(column(rows, "clipped"))),
-            "silence": mean(best("quiet", "silence")),
-            "bandwidth": np.maximum.reduceat(best("top_frequency", "bandwidth"), starts),
+            "clipping": np.maximum(
+                mean(old_releases.measure_of(rows, "flat_tops")), mean(column(rows, "clipped"))
+            ),
+            "silence": mean(old_releases.measure_of(rows, "quiet")),
+            "bandwidth": np.maximum.reduceat(old_releases.measure_of(rows, "top_frequency"), starts),
             "audio_hash": joined_hash("audio_hash"),
         }
     )

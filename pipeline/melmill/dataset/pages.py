@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from melmill.dataset.thrift import FALSE, I32, STRUCT, Field, Reader, encode, varint
+from melmill.dataset.thrift import FALSE, I32, STRUCT, Field, ThriftReader, encode, varint
 from melmill_kernels.cpu.codecs import delta
 
 # Numbers from parquet.thrift.
@@ -57,7 +57,7 @@ def description(count: int, encoding: int) -> tuple[bytes, bytes]:
 
 def adopt(footer: bytes, chunks: list[ColumnChunk]) -> bytes:
     """A footer in which each row group's first column is our chunk, in place of Arrow's empty lists."""
-    metadata = Reader(footer).struct()
+    metadata = ThriftReader(footer).struct()
     for group, chunk in zip(metadata.structs(ROW_GROUPS), chunks, strict=True):
         column = group.structs(COLUMNS)[0].struct(COLUMN_METADATA)
         for total in GROUP_SIZE, GROUP_STORED_SIZE:

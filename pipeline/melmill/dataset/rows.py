@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from melmill.common.errors import Damaged
+from melmill.common.storage import StoragePath
 from melmill.dataset.schema import Layout, checksum
-from melmill.errors import Damaged
-from melmill.storage import StoragePath
 from melmill_kernels.cpu.codecs import undelta
 
 

@@ -1,32 +1,22 @@
 """What a dataset's rows hold, and how feature values are stored."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from melmill.errors import Refused
-from melmill.padding import LHOTSE_PADDING, WHISPER_PADDING, Padding
-from melmill.tables import with_columns
-
-FORMAT_VERSION = 2
 METADATA = b"melmill"
-FIRST_STATS = ("peak", "rms", "clipped", "silence", "bandwidth")
-AUDIO_STATS = (*FIRST_STATS, "flat_tops", "quiet", "top_frequency")
-# The columns that the first release did not write, with what stands for them.
-LATER_COLUMNS = {
-    **dict.fromkeys(AUDIO_STATS[len(FIRST_STATS) :], np.float32("nan")),
-    "audio_hash": np.uint64(0),
-}
-# What a fingerprint is made of, hashed one by one so that a plan can say which of them changed.
-TRAITS = ("source", "audio", "span", "channel", "transforms")
-ORIGIN = np.dtype([("content", "<u8"), ("traits", "<u4", len(TRAITS))])
+AUDIO_STATS = ("peak", "rms", "clipped", "silence", "bandwidth", "flat_tops", "quiet", "top_frequency")
+# The ingredients of a fingerprint are also hashed one by one, so that a plan can say which has changed.
+INGREDIENT_HASHES = ("paths_hash", "stamps_hash", "span_hash", "channels_hash", "transforms_hash")
+ORIGIN = np.dtype([("content", "<u8"), ("hashes", "<u4", len(INGREDIENT_HASHES))])
 PAGE = np.dtype([("offset", "<u8"), ("size", "<u4")])
-# A stored row, as the catalog knows it.
-FIRST_ENTRY = np.dtype(
+# These serve to check a row against its audio. They lie in a shard's footer, and are not among its columns.
+# The seed of a row's dither is the hash of the id that the row was computed under.
+EVIDENCE = np.dtype([("change_mark", "<u8"), ("samples_hash", "<u8"), ("seed", "<u8")])
+# This is a stored row, as the catalog knows it.
+ENTRY = np.dtype(
     [
         ("fingerprint", "<u8", 2),
         ("id", "<u8"),
@@ -37,22 +27,12 @@ FIRST_ENTRY = np.dtype(
         ("row", "<u4"),
         ("page", PAGE),
         ("checksum", "<u8"),
-        ("audio_stats", "<f4", len(FIRST_STATS)),
-    ]
-)
-SECOND_ENTRY = np.dtype(
-    [
-        *FIRST_ENTRY.descr[:-1],
         ("audio_stats", "<f4", len(AUDIO_STATS)),
         ("audio_hash", "<u8"),
         ("has_all_columns", "?"),
+        *EVIDENCE.descr,
     ]
 )
-# These serve to check a row against its audio, and are 0 in the rows of melmill 0.1 and 0.2. The seed of a
-# row's dither is the hash of the id that it was computed under.
-# They lie in a shard's footer, so that old and new shards have the same columns.
-EVIDENCE = np.dtype([("change_mark", "<u8"), ("samples_hash", "<u8"), ("seed", "<u8")])
-ENTRY = np.dtype([*SECOND_ENTRY.descr, *EVIDENCE.descr])
 COLUMNS = {
     "id": pa.string(),
     "fingerprint": pa.string(),
@@ -94,13 +74,6 @@ REJECTS = pa.schema(
 FILTERED = pa.schema(dict.fromkeys(("id", "step", "message", "manifest", "fingerprint"), pa.string()))
 IDS = pa.schema([INDEX.field(name) for name in ("id_hash", "id", "first_frame", "shard", *ADDRESS_NUMBERS)])
 
-FIRST_RELEASE_PADDINGS = {
-    "kaldi-fbank": LHOTSE_PADDING,
-    "kaldi-mfcc": LHOTSE_PADDING,
-    "whisper-fbank": WHISPER_PADDING,
-    "melmill-mel": WHISPER_PADDING._replace(frames=None, time_last=False),
-}
-
 
 class Layout(NamedTuple):
     """All that it takes to turn a row's bytes into features."""
@@ -118,69 +91,9 @@ class Layout(NamedTuple):
         return self.encoding.startswith("int")
 
 
-@dataclass(frozen=True)
-class Header:
-    """Which numbers a dataset holds. Its dataset.json, its index and each shard carry a copy."""
-
-    features: dict[str, Any]
-    encoding: str
-    step: float
-    num_features: int
-    sampling_rate: int
-    frame_shift: float
-    lhotse_type: str = ""  # the extractor with which Lhotse mixes them
-    padding: Padding = Padding()
-    field: str | None = None  # the custom field that the rows are attached as, in place of the features
-    revision: str = ""  # It is set when the same definition has come to give other numbers.
-
-    @property
-    def layout(self) -> Layout:
-        return Layout(self.encoding, self.step, self.num_features)
-
-    @property
-    def hop(self) -> int:
-        return round(self.frame_shift * self.sampling_rate)
-
-    def to_mapping(self) -> dict[str, Any]:
-        version = 2 if self.field or self.layout.holds_integers else 1  # the lowest that can hold it
-        return {
-            "format": "melmill",
-            "format_version": version,
-            **vars(self),
-            "padding": self.padding._asdict(),
-        }
-
-    @staticmethod
-    def from_mapping(mapping: dict[str, Any]) -> "Header":
-        if mapping["format_version"] > FORMAT_VERSION:
-            raise Refused(f"this dataset has format version {mapping['format_version']}: upgrade melmill")
-        given = {name: mapping[name] for name in Header.__dataclass_fields__ if name in mapping}
-        given.setdefault("lhotse_type", first_release_type(mapping["features"]))
-        if "padding" in given:
-            given["padding"] = Padding(**given["padding"])
-        return Header(**{"padding": FIRST_RELEASE_PADDINGS.get(given["lhotse_type"], Padding()), **given})
-
-
-def first_release_type(features: dict[str, Any]) -> str:
-    """The first release's headers leave it to be derived."""
-    if not features.get("use_log_fbank", True):
-        return "melmill-linear"
-    types = {"fbank": "kaldi-fbank", "mfcc": "kaldi-mfcc", "whisper": "whisper-fbank", "mel": "melmill-mel"}
-    return types.get(features.get("type", ""), "")
-
-
 def shard_schema(layout: Layout) -> pa.Schema:
     values = pa.list_(pa.field("element", pa.from_numpy_dtype(layout.dtype), nullable=False))
     return pa.schema([pa.field("features", values, nullable=False), *COLUMNS.items()])
-
-
-def read_columns(file: Any, names: Sequence[str]) -> pa.Table:
-    """Of a shard or an index, of any release."""
-    absent = {name: value for name, value in LATER_COLUMNS.items() if name not in file.schema_arrow.names}
-    table = file.read([name for name in names if name not in absent], use_threads=False)
-    return with_columns(
-        table, **{name: np.full(len(table), absent[name]) for name in names if name in absent}
-    )
 
 
 def hash_id(cut_id: str) -> int:

@@ -17,10 +17,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from melmill.dataset import cmvn, pages, schema
-from melmill.dataset.schema import AUDIO_STATS, COLUMNS, ENTRY, EVIDENCE, METADATA, ORIGIN, PAGE, Header
-from melmill.storage import StoragePath
+from melmill.common.storage import StoragePath
+from melmill.dataset import cmvn, old_releases, pages, schema
+from melmill.dataset.header import Header
+from melmill.dataset.schema import AUDIO_STATS, COLUMNS, ENTRY, EVIDENCE, METADATA, ORIGIN, PAGE
 
+MAX_SHARD_ROWS = 10_000
 GROUP_VALUES = 4_000_000
 PAGES, SUMS, EVIDENCE_KEY = "melmill.pages", "melmill.sums", "melmill.evidence"
 EVIDENCE_NAMES = list(EVIDENCE.names or ())
@@ -183,7 +185,7 @@ def survey(place: StoragePath) -> Shard:
     with place.random_access() as source:
         file = pq.ParquetFile(source, pre_buffer=place.remote)
         metadata = file.metadata.metadata
-        table = schema.read_columns(file, list(COLUMNS))
+        table = old_releases.read_columns(file, list(COLUMNS))
         Header.from_mapping(json.loads(metadata[METADATA]))
         places = np.frombuffer(base64.b64decode(metadata[PAGES.encode()]), PAGE)
         evidence = np.frombuffer(base64.b64decode(metadata.get(EVIDENCE_KEY.encode(), b"")), EVIDENCE)
@@ -194,10 +196,6 @@ def survey(place: StoragePath) -> Shard:
         entries["row"] = np.arange(len(table)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         sums = np.frombuffer(base64.b64decode(metadata[SUMS.encode()])).reshape(2, -1)
         return Shard(place.name, source.size(), entries, sums)
-
-
-def seeds_of(entries: np.ndarray) -> np.ndarray:
-    return np.where(entries["seed"], entries["seed"], entries["id"])
 
 
 def is_intact(place: StoragePath) -> bool:

@@ -67,7 +67,7 @@ def encode(kind: int, value: Any) -> bytes:
     return varint(len(value)) + value if kind == BINARY else value
 
 
-class Reader:
+class ThriftReader:
     """Raises ValueError for what is not Thrift."""
 
     def __init__(self, data: bytes) -> None:

@@ -5,7 +5,7 @@ from melmill.extractors.base import Extractor
 from melmill.extractors.kaldi import Fbank, Mfcc, Spectrogram
 from melmill.extractors.mel import Mel
 from melmill.extractors.melspectrogram import Melspectrogram
-from melmill.extractors.models.definition import Model
+from melmill.extractors.models import Model
 from melmill.extractors.nemo import Nemo
 from melmill.extractors.python import Python
 from melmill.extractors.vocoders import Bigvgan, F5Tts, Hifigan, Vits, Vocos

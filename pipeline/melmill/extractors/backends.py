@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
-from melmill.errors import Failed, Refused, explain
+from melmill.common.errors import Failed, Refused, explain
 from melmill.extractors import devices
 from melmill.extractors.base import Computer, Features, Placement, Wait
 from melmill_kernels.cpu.kernel import CpuKernel

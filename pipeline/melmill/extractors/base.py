@@ -12,9 +12,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from melmill.errors import DoesNotFit, Refused, Reject
+from melmill.common.errors import DoesNotFit, Refused, Reject
+from melmill.dataset.padding import Padding
 from melmill.extractors import devices
-from melmill.padding import Padding
 
 Read = Callable[[int, int], np.ndarray]  # a cut's samples from a start to a stop, as int16 or float32
 DERIVED = {"derived": True}  # as a field's metadata, it says that the field is no option
@@ -22,7 +22,7 @@ DERIVED = {"derived": True}  # as a field's metadata, it says that the field is 
 COSTLY = 2e-3
 
 
-class Output(NamedTuple):
+class FrameFormat(NamedTuple):
     sampling_rate: int  # of the audio that it takes
     frame_shift: float  # 0 for one vector for each cut
     width: int
@@ -150,7 +150,7 @@ class Extractor:
         return {"type": self.name, **as_json(self)}
 
     @property
-    def output(self) -> Output:
+    def frame_format(self) -> FrameFormat:
         """Raises `Refused` if the options make no sense."""
         raise NotImplementedError
 

@@ -4,7 +4,7 @@ import re
 import sys
 from typing import TYPE_CHECKING
 
-from melmill.errors import causes
+from melmill.common.errors import causes
 
 if TYPE_CHECKING:
     from melmill_kernels.cuda.card import Card

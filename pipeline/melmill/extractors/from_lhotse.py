@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from melmill.errors import Reject, explain
+from melmill.common.errors import Reject, explain
 from melmill.extractors import devices
 from melmill.extractors.base import (
     Computer,
     Extractor,
     Features,
-    Output,
+    FrameFormat,
     Placement,
     Read,
     Signal,
@@ -44,13 +44,13 @@ class FromLhotse(Extractor):
     has_backends = False
 
     make: Callable[[str], Any]  # on a device
-    trial: Output
+    trial: FrameFormat
     trial_seconds: float
     has_device: bool
     window_frames: int = 0  # By so many frames, the trial's window changed the count.
 
     @property
-    def output(self) -> Output:
+    def frame_format(self) -> FrameFormat:
         return self.trial
 
     @property
@@ -151,8 +151,8 @@ class LhotseComputer(Computer):
         self.definition = definition
         self.extractor = definition.make(placement.device)
         self.name = f"python ({type(self.extractor).__name__})"
-        self.rate = definition.output.sampling_rate
-        self.width = definition.output.width
+        self.rate = definition.frame_format.sampling_rate
+        self.width = definition.frame_format.width
         # On a CPU, a rerun must give the same bits, however it batches the cuts.
         self.uses_batches = self.batches_agree(TOLERANCE if placement.device == "cuda" else 0)
 

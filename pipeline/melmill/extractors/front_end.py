@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from melmill.errors import Refused
+from melmill.common.errors import Refused
+from melmill.dataset.padding import Padding
 from melmill.extractors import backends, kernel_check, long_cuts
-from melmill.extractors.base import Computer, Extractor, Output, Placement, Read, require
-from melmill.padding import Padding
+from melmill.extractors.base import Computer, Extractor, FrameFormat, Placement, Read, require
 from melmill_kernels.spec import MAX_BINS, MAX_FFT_SIZE, Finish, Segment, Spec
 
 # These bound a worker's memory, and the cost of reading a part of a long cut.
@@ -54,13 +54,13 @@ class FrontEnd(Extractor):
         return Padding(float(silence * finish.gain + finish.offset), below_maximum)
 
     @cached_property
-    def output(self) -> Output:
+    def frame_format(self) -> FrameFormat:
         spec = self.spec
         shape = spec.sampling_rate, spec.shift * spec.stack / spec.sampling_rate, spec.width
         if not spec.log:
-            return Output(*shape, 0.0, "melmill-linear", "float32", self.batching)
+            return FrameFormat(*shape, 0.0, "melmill-linear", "float32", self.batching)
         step = self.step or 2.0 ** round(math.log2(STEP * self.unit))
-        return Output(*shape, step, self.mixer, padding=self.batching)
+        return FrameFormat(*shape, step, self.mixer, padding=self.batching)
 
     @cached_property
     def unit(self) -> float:
@@ -124,7 +124,7 @@ class FrontEnd(Extractor):
     def load(self, placement: Placement) -> Computer:
         computer = backends.load(self.spec, placement, self.kaldifeat_options)
         if placement.device == "cuda":
-            kernel_check.check_backend(computer, self.spec, self.allowed_error, self.output.step)
+            kernel_check.check_backend(computer, self.spec, self.allowed_error, self.frame_format.step)
         return computer
 
     def kaldifeat_options(self) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from melmill.errors import Refused
+from melmill.common.errors import Refused
+from melmill.dataset.padding import LHOTSE_PADDING, Padding
 from melmill.extractors.backends import require_kaldifeat
 from melmill.extractors.base import Placement, as_json, require
 from melmill.extractors.front_end import FrontEnd, band, require_bins, require_rate
 from melmill.extractors.stft import NO_FILTERS, every_bin
-from melmill.padding import LHOTSE_PADDING, Padding
 from melmill_kernels import filterbanks
 from melmill_kernels.spec import MAX_FFT_SIZE, Edge, Energy, Finish, Normalization, Spec
 

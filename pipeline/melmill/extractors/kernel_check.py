@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from melmill.errors import Failed, TooLittleMemory
+from melmill.common.errors import Failed, TooLittleMemory
 from melmill.extractors.base import Computer
 from melmill_kernels.spec import Spec, as_float
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from melmill.errors import Failed, Reject
+from melmill.common.errors import Failed, Reject
 from melmill.extractors.base import Computer, Extractor, Placement, Signal, join_features
 
 SAMPLED_VALUES = 2048
@@ -46,7 +46,7 @@ def make_signal(rate: int, seconds: float) -> np.ndarray:
 
 def probe_signals(extractor: Extractor, seed: int) -> list[Signal]:
     """Returns the input of each row. The signal is shortened until the extractor takes it."""
-    samples = make_signal(extractor.output.sampling_rate, extractor.probe_seconds)
+    samples = make_signal(extractor.frame_format.sampling_rate, extractor.probe_seconds)
     while True:
         try:
             frames = extractor.count_frames(len(samples))
@@ -95,7 +95,7 @@ def probe_here(extractor: Extractor) -> ProbeResult | None:
 
 def distance(extractor: Extractor, first: np.ndarray, second: np.ndarray) -> float:
     """Returns the share of tokens that differ, or the mean difference of other values."""
-    if extractor.output.encoding.startswith("int"):
+    if extractor.frame_format.encoding.startswith("int"):
         return float(np.mean(first != second))
     return float(np.mean(np.abs(first.astype(float) - second)))
 
@@ -108,7 +108,7 @@ def difference(extractor: Extractor, earlier: ProbeResult, now: ProbeResult) -> 
         return f"the shape was {list(earlier.shape)}, and is now {list(now.shape)}"
     found = distance(extractor, earlier.sample, now.sample)
     by_chance = SPREAD_FACTOR * min(earlier.spread, now.spread)
-    if extractor.output.encoding.startswith("int"):
+    if extractor.frame_format.encoding.startswith("int"):
         return None if found <= FLIPPED_SHARE + by_chance else f"{found:.0%} of the tokens differ"
     errors = np.abs(earlier.sample - now.sample)
     rounding = extractor.float32_tolerance(earlier.sample)

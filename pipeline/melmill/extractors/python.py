@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from melmill.errors import Failed, MelmillError, Reject, explain
+from melmill.common.errors import Failed, MelmillError, Reject, explain
+from melmill.dataset import old_releases
 from melmill.extractors.base import Computer, Extractor, Placement, Read, Signal
 
 
@@ -48,10 +49,8 @@ class Python(Extractor):
         }
 
     def continuing(self, earlier: Mapping[str, Any]) -> "Python":
-        """Melmill 0.2 hashed the comments too. Its digest is kept, and a few stored rows are checked."""
-        is_same_code = (
-            earlier["code"] == self.code if "code" in earlier else earlier.get("target") == self.target
-        )
+        """Keeps the digest in the dataset's fingerprints for as long as the code is the same."""
+        is_same_code = old_releases.is_same_code(earlier, self.target, self.code)
         return replace(self, digest=earlier["digest"]) if is_same_code else self
 
     def __repr__(self) -> str:
@@ -63,7 +62,7 @@ class Python(Extractor):
         with users_code(f"load {self.target} on a worker, where its code must be importable"):
             return pickle.loads(self.pickled)
 
-    output = property(lambda self: self.inner.output)
+    frame_format = property(lambda self: self.inner.frame_format)
     cost = property(lambda self: self.inner.cost)
     gpu_cost = property(lambda self: self.inner.gpu_cost)
     memory = property(lambda self: self.inner.memory)

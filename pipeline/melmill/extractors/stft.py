@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from melmill.errors import Refused
+from melmill.common.errors import Refused
 from melmill.extractors.base import require
 from melmill.extractors.front_end import band, require_bins, require_rate, require_size
 from melmill_kernels import filterbanks

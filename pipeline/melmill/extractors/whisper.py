@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from melmill.dataset.padding import WHISPER_PADDING, Padding
 from melmill.extractors.front_end import FrontEnd, require_bins
-from melmill.padding import WHISPER_PADDING, Padding
 from melmill_kernels import filterbanks
 from melmill_kernels.spec import Edge, Spec, plain_mel_spec
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from melmill.audio.stamps import outwait_second, stamp
-from melmill.errors import REASONS, Refused, Reject
+from melmill.common.errors import REASONS, Refused, Reject
+from melmill.common.secret_urls import without_secrets
+from melmill.common.sources import Source
+from melmill.common.storage import REQUEST_BYTES, StoragePath
+from melmill.common.words import printable
 from melmill.inputs.base import AUDIO, Input
-from melmill.inputs.probe_file import Probe, remembered
-from melmill.inputs.probes import Prober, Recording, stamp_of, to_recording
-from melmill.secret_urls import without_secrets
-from melmill.sources import Source
-from melmill.storage import REQUEST_BYTES, StoragePath
-from melmill.words import printable
+from melmill.inputs.length_cache import CachedLength, remembered
+from melmill.inputs.lengths import LengthReader, Recording, stamp_of, to_recording
 
 MAX_TEXT_BYTES = 16 << 20
 SECONDS_PER_BYTE = 1.5e-9
@@ -21,7 +21,7 @@ SECONDS_PER_BYTE = 1.5e-9
 
 class Archive(NamedTuple):
     path: str
-    members: dict[str, Probe]  # by name, in the file's order. A text's `message` is its content.
+    members: dict[str, CachedLength]  # by name, in the file's order. A text's `message` is its content.
     fault: Reject | None = None  # if it cannot be read to its end
     lost: tuple[str, ...] = ()  # members that it had when it was last seen whole
 
@@ -43,38 +43,38 @@ def is_audio(name: str) -> bool:
     return name.lower().endswith(AUDIO)
 
 
-def read_archive(path: str, prober: Prober) -> Archive:
-    settings = prober.settings
+def read_archive(path: str, lengths: LengthReader) -> Archive:
+    settings = lengths.settings
     prefix = os.fsencode(without_secrets(path)) + b"\0member\0"
-    known = sorted(remembered(settings.dataset, settings.token, prefix), key=lambda probe: probe.offset)
+    known = sorted(remembered(settings.dataset, settings.scan_id, prefix), key=lambda cached: cached.offset)
     # The probe with no name stands for the whole: it counts the members, and says what is wrong at the end.
-    whole = next((probe for probe in known if probe.key == prefix), None)
-    current = [probe for probe in known if whole and probe.stamp == whole.stamp]
+    whole = next((cached for cached in known if cached.key == prefix), None)
+    current = [cached for cached in known if whole and cached.stamp == whole.stamp]
     is_known = whole is not None and len(current) == whole.samples + 1
     if not (is_known and settings.trust_stored):
         found = stamp(path)
         outwait_second([found])
-        has_faults = any(probe.reason for probe in current)
+        has_faults = any(cached.reason for cached in current)
         if isinstance(found, Reject):
             # With its last known members, published cuts can outlast a disk that is not mounted.
             if not is_known:
                 return Archive(path, {}, found)
         elif not (whole and is_known) or whole.stamp != stamp_of([found], has_faults):
             current = list(survey(StoragePath(path), prefix))
-            has_faults = any(probe.reason for probe in current)
-            current = [probe._replace(stamp=stamp_of([found], has_faults)) for probe in current]
-            if all(REASONS[probe.reason].lasting for probe in current if probe.reason):
-                prober.learned += current
-    members = {os.fsdecode(probe.key[len(prefix) :]): probe for probe in current}
+            has_faults = any(cached.reason for cached in current)
+            current = [cached._replace(stamp=stamp_of([found], has_faults)) for cached in current]
+            if all(REASONS[cached.reason].lasting for cached in current if cached.reason):
+                lengths.learned += current
+    members = {os.fsdecode(cached.key[len(prefix) :]): cached for cached in current}
     whole = members.pop("")
     if not whole.reason:
         return Archive(path, members)
-    names = (os.fsdecode(probe.key[len(prefix) :]) for probe in known if probe.offset >= whole.offset)
+    names = (os.fsdecode(cached.key[len(prefix) :]) for cached in known if cached.offset >= whole.offset)
     lost = tuple(name for name in names if name and name not in members)
     return Archive(path, members, Reject(whole.reason, whole.message or "", path), lost)
 
 
-def survey(place: StoragePath, prefix: bytes) -> Iterator[Probe]:
+def survey(place: StoragePath, prefix: bytes) -> Iterator[CachedLength]:
     members = {}
     end = 0
     fault = None
@@ -87,13 +87,13 @@ def survey(place: StoragePath, prefix: bytes) -> Iterator[Probe]:
                         name = member.name.removeprefix("./")
                         if member.isfile() and not os.path.basename(name).startswith("."):
                             key = prefix + os.fsencode(name)
-                            if probe := describe(
-                                Probe(key, 0, offset=member.offset_data, size=member.size), place, file
+                            if cached := describe(
+                                CachedLength(key, 0, offset=member.offset_data, size=member.size), place, file
                             ):
                                 members[key] = (
-                                    probe
+                                    cached
                                     if key not in members
-                                    else refused(probe, f"the archive has {name} twice")
+                                    else refused(cached, f"the archive has {name} twice")
                                 )
                         end = archive.offset
             except tarfile.TarError:
@@ -106,40 +106,40 @@ def survey(place: StoragePath, prefix: bytes) -> Iterator[Probe]:
     except OSError as error:
         fault = Reject.from_io(error, place.url)
     yield from members.values()
-    whole = Probe(prefix, 0, samples=len(members), offset=end)
+    whole = CachedLength(prefix, 0, samples=len(members), offset=end)
     yield whole._replace(reason=fault.reason, message=fault.message) if fault else whole
 
 
-def describe(probe: Probe, place: StoragePath, file: IO[bytes]) -> Probe | None:
+def describe(cached: CachedLength, place: StoragePath, file: IO[bytes]) -> CachedLength | None:
     """None for what is neither audio nor text."""
     from melmill.audio.content import InMemory
     from melmill.audio.fetch import WHOLE_BYTES, fetch_range
     from melmill.audio.length import measure
 
-    name = os.fsdecode(probe.key)
-    is_small = probe.size <= (WHOLE_BYTES if is_audio(name) else MAX_TEXT_BYTES)
-    content = file.read(probe.size) if is_small and file.seek(probe.offset) else b""
-    if is_small and len(content) < probe.size:
-        return refused(probe, "the archive is cut off in the middle of it")
+    name = os.fsdecode(cached.key)
+    is_small = cached.size <= (WHOLE_BYTES if is_audio(name) else MAX_TEXT_BYTES)
+    content = file.read(cached.size) if is_small and file.seek(cached.offset) else b""
+    if is_small and len(content) < cached.size:
+        return refused(cached, "the archive is cut off in the middle of it")
     if is_audio(name):
         try:
             info = measure(
-                InMemory(content) if is_small else fetch_range(place.url, probe.offset, probe.size)
+                InMemory(content) if is_small else fetch_range(place.url, cached.offset, cached.size)
             )
-            return probe._replace(**info._asdict())
+            return cached._replace(**info._asdict())
         except Reject as reject:
-            return probe._replace(reason=reject.reason, message=printable(reject.message))
+            return cached._replace(reason=reject.reason, message=printable(reject.message))
     try:
         text = content.decode("utf-8-sig")
     except UnicodeError:
         text = "\0"
     if is_small and "\0" not in text:
-        return probe._replace(message=text)
+        return cached._replace(message=text)
     is_wanted = name.lower().endswith((".txt", ".json"))
     return (
-        refused(probe, f"its text is not UTF-8, or is over {MAX_TEXT_BYTES >> 20} MB") if is_wanted else None
+        refused(cached, f"its text is not UTF-8, or is over {MAX_TEXT_BYTES >> 20} MB") if is_wanted else None
     )
 
 
-def refused(probe: Probe, message: str) -> Probe:
-    return probe._replace(reason="undecodable", message=printable(message))
+def refused(cached: CachedLength, message: str) -> CachedLength:
+    return cached._replace(reason="undecodable", message=printable(message))

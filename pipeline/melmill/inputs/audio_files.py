@@ -4,26 +4,18 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from melmill.errors import Refused, explain
+from melmill.common.errors import Refused, explain
+from melmill.common.sources import Source
+from melmill.common.storage import StoragePath
+from melmill.common.words import printable
 from melmill.inputs import records
-from melmill.inputs.base import (
-    AUDIO,
-    Chunk,
-    Format,
-    Input,
-    Item,
-    Part,
-    ReadSettings,
-    is_audio,
-    to_chunks,
-)
-from melmill.inputs.probe_file import remembered_files
-from melmill.inputs.probes import SECONDS_EACH, Prober
+from melmill.inputs.base import AUDIO, Format, Input, is_audio
+from melmill.inputs.chunks import Chunk, Item, Reader, to_chunks
+from melmill.inputs.length_cache import remembered_files
+from melmill.inputs.lengths import SECONDS_EACH, LengthReader
+from melmill.inputs.settings import ReadSettings
 from melmill.inputs.splits import split_of
 from melmill.inputs.transcript_files import Transcript, Transcripts, load_labels
-from melmill.sources import Source
-from melmill.storage import StoragePath
-from melmill.words import printable
 
 ROLES = records.Roles(id=None, text="text", speaker="speaker", language="language", gender=None)
 # These are read only when named. In a folder they are mostly the originals of the audio beside them.
@@ -61,7 +53,7 @@ def folder_chunks(folder: StoragePath, split: str | None, settings: ReadSettings
     names = list(filter(is_audio, files))
     if settings.trust_stored:
         prefix = str(folder / "")
-        remembered = remembered_files(settings.dataset, settings.token, prefix)
+        remembered = remembered_files(settings.dataset, settings.scan_id, prefix)
         names = sorted({*names, *(path.removeprefix(prefix) for path in remembered)})
     chosen = [name for name in names if not split or split_of(name) == split]
     if not chosen:
@@ -79,22 +71,22 @@ def file_chunks(label: str, files: Iterable[tuple], settings: ReadSettings) -> I
     return to_chunks(label, enumerate(files, 1), settings.chunk_bytes, to_cuts, SECONDS_EACH)
 
 
-def to_cuts(items: list[Item], prober: Prober) -> Iterator[Item]:
+def to_cuts(items: list[Item], lengths: LengthReader) -> Iterator[Item]:
     """The id is the name without its extension."""
     ids = [printable(item.value[0].rpartition(".")[0]) for item in items]
     sources = [Source("file", item.value[1]) for item in items]
     transcripts = [Transcript(*item.value[2]) if any(item.value[2:]) else None for item in items]
     for item, cut_id, found, labels in zip(
-        items, ids, prober.recordings(ids, sources), load_labels(transcripts)
+        items, ids, lengths.recordings(ids, sources), load_labels(transcripts)
     ):
         yield Item(item.number, records.to_cut(cut_id, found, labels, ROLES))
 
 
-def folder_parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
+def folder_readers(inputs: list[Input], settings: ReadSettings) -> list[Reader]:
     return [partial(folder_chunks, given.place, given.audio_split, settings) for given in inputs]
 
 
-def loose_parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
+def loose_readers(inputs: list[Input], settings: ReadSettings) -> list[Reader]:
     files = [(given.place.name, given.place.url) for given in inputs]
     return [partial(file_chunks, "the inputs, audio file", files, settings)]
 
@@ -102,7 +94,7 @@ def loose_parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
 FILES = Format(
     "audio files",
     lambda given: given.place.name.lower().endswith(AUDIO + ONLY_IF_NAMED) and not given.is_folder,
-    loose_parts,
+    loose_readers,
     gathers=True,
 )
-FOLDERS = Format("folders of audio", lambda given: given.is_folder, folder_parts, columns=("text",))
+FOLDERS = Format("folders of audio", lambda given: given.is_folder, folder_readers, columns=("text",))

@@ -10,14 +10,15 @@ from itertools import islice
 import pyarrow as pa
 
 from melmill.audio.cells import audio_column, open_parquet
-from melmill.errors import Refused
+from melmill.common.errors import Refused
+from melmill.common.storage import StoragePath
+from melmill.common.validation import unknown
+from melmill.common.words import counted
 from melmill.inputs import nemo, tables
-from melmill.inputs.base import Input, ReadSettings, is_audio
+from melmill.inputs.base import Input, is_audio
 from melmill.inputs.folder_survey import Survey, names_in, survey
+from melmill.inputs.settings import ReadSettings
 from melmill.inputs.splits import UNNAMED, choose_split, split_of, subset_of
-from melmill.storage import StoragePath
-from melmill.validation import unknown
-from melmill.words import counted
 
 DEMO = re.compile(r"(?i)(?<![a-z])(demo|sample|example|asset|preview)s?(?![a-z])")
 MOST_DEMO_FILES = 20

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from melmill.errors import Refused
+from melmill.common.errors import Refused
+from melmill.common.storage import StoragePath
 from melmill.inputs import pipe_lists, records
-from melmill.inputs.base import Columns, is_audio
+from melmill.inputs.base import is_audio
 from melmill.inputs.lines import opened
-from melmill.storage import StoragePath
+from melmill.inputs.settings import Columns
 
 DELIMITED = (".tsv", ".csv", ".txt", ".psv", ".list")
 DELIMITERS = "\t,;|"
@@ -21,7 +22,7 @@ MOST_TITLE_LINES = 5
 SAMPLED_LINES = 200
 
 
-class Header(NamedTuple):
+class TableHeader(NamedTuple):
     delimiter: str
     names: list[str]
     skipped_lines: int = 0  # So many lines that are not blank come before the first row.
@@ -42,7 +43,7 @@ def first_lines(place: StoragePath, count: int) -> list[str]:
     return [line.rstrip("\r\n")[:100_000] for line in islice(filter(str.strip, text_lines(place)), count)]
 
 
-def header_of(place: StoragePath, columns: Columns) -> Header | None:
+def header_of(place: StoragePath, columns: Columns) -> TableHeader | None:
     """Returns None unless the first lines show where the audio is."""
     lines = first_lines(place, MOST_TITLE_LINES + 1)
     delimiters = DELIMITERS
@@ -56,11 +57,13 @@ def header_of(place: StoragePath, columns: Columns) -> Header | None:
             is_chosen = columns.audio and columns.audio.lower() in map(str.lower, names)
             is_a_row = any(map(is_audio, names))
             if (records.candidates("audio", names) or is_chosen) and not is_a_row:
-                return Header(delimiter, names, number + 1, f"{delimiter} " in line, title=title)
+                return TableHeader(delimiter, names, number + 1, f"{delimiter} " in line, title=title)
         if "|" in line.rstrip("|") and not number:
             rows = [one.split("|") for one in first_lines(place, SAMPLED_LINES)]
             first = "file_name" if is_audio(rows[0][0].strip()) else "id"
-            return Header("|", [first, *pipe_lists.column_names(rows, columns.text, place)], is_implied=True)
+            return TableHeader(
+                "|", [first, *pipe_lists.column_names(rows, columns.text, place)], is_implied=True
+            )
         title = title or line.rstrip(DELIMITERS)
     return None
 

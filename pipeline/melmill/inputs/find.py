@@ -10,10 +10,12 @@ from typing import Any
 
 from braceexpand import braceexpand
 
-from melmill.errors import Refused, explain
+from melmill.common.errors import Refused, explain
+from melmill.common.storage import StoragePath
 from melmill.inputs import TABLE, audio_files, corpus_folders
-from melmill.inputs.base import Format, Input, Part, ReadSettings, to_chunks
-from melmill.storage import StoragePath
+from melmill.inputs.base import Format, Input
+from melmill.inputs.chunks import Reader, to_chunks
+from melmill.inputs.settings import ReadSettings
 
 MOST_NAMES = 1_000_000
 
@@ -113,22 +115,22 @@ def describe(formats: dict[Input, Format], settings: ReadSettings) -> Iterator[s
             yield f"--{role}-column has no effect on these inputs"
 
 
-def parts_of(places: Sequence[StoragePath], settings: ReadSettings, notes: list[str]) -> list[Part]:
+def readers_of(places: Sequence[StoragePath], settings: ReadSettings, notes: list[str]) -> list[Reader]:
     """Adds to the `notes` what it takes the inputs for."""
     unread: list[str] = []
     formats = with_formats(places, settings, unread)
     notes += [*describe(formats, settings), *unread]
     inputs = list(formats)
-    parts: list[Part] = []
+    readers: list[Reader] = []
     for kind, run in groupby((given for given in inputs if not formats[given].gathers), formats.__getitem__):
-        parts += kind.parts(list(run), settings)
+        readers += kind.readers(list(run), settings)
     for kind in reversed(TABLE):
         if kind.gathers and (own := [given for given in inputs if formats[given] is kind]):
-            parts += kind.parts(own, settings)
-    return parts
+            readers += kind.readers(own, settings)
+    return readers
 
 
-def parts_of_cuts(cuts: Iterable[Any], settings: ReadSettings) -> list[Part]:
+def readers_of_cuts(cuts: Iterable[Any], settings: ReadSettings) -> list[Reader]:
     """Of Lhotse's objects in the caller's own process, which no task can read."""
     numbered = ((number, cut.to_dict()) for number, cut in enumerate(cuts, 1))
     return [partial(iter, [chunk]) for chunk in to_chunks("the CutSet, cut", numbered, settings.chunk_bytes)]

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from melmill.errors import Refused, explain
+from melmill.common.errors import Refused, explain
+from melmill.common.storage import StoragePath
 from melmill.inputs import records, tables
 from melmill.inputs.base import Input, is_audio
 from melmill.inputs.delimited import DELIMITED
-from melmill.inputs.tables import METADATA
-from melmill.storage import StoragePath
+from melmill.inputs.tables import METADATA_FILES
 
 ENOUGH_AUDIO = 2000  # With so many audio files and no table, the search ends.
 MOST_LISTS = 30  # A folder with more text files has one for each clip.
@@ -81,7 +81,7 @@ def survey(root: Input) -> Survey:
 
 def own_tables(root: Input, prefix: str, names: list[str]) -> list[str]:
     """Returns the tables that describe a whole folder: one `metadata` file, or Common Voice's."""
-    own = [name for name in names if name.lower() in METADATA]
+    own = [name for name in names if name.lower() in METADATA_FILES]
     own = own or [name for name in names if "clips/" in names and name.lower().endswith(".tsv")]
     own = [prefix + name for name in own if tables.names_audio(root.member(prefix + name))]
     return own if "clips/" in names else own[:1]

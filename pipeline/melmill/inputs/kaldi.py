@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from melmill.cuts import Cut, count_samples
-from melmill.documents import decode
-from melmill.errors import Refused, Reject
-from melmill.inputs.base import Chunk, Format, Input, Item, Part, ReadSettings, no_cut, to_chunks, whole_cut
+from melmill.common.cuts import Cut, count_samples
+from melmill.common.documents import decode
+from melmill.common.errors import Refused, Reject
+from melmill.common.sources import Source
+from melmill.common.storage import StoragePath
+from melmill.inputs.base import Format, Input
+from melmill.inputs.chunks import Chunk, Item, Reader, to_chunks
+from melmill.inputs.lengths import SECONDS_EACH, LengthReader, Recording
 from melmill.inputs.lines import opened
-from melmill.inputs.probes import SECONDS_EACH, Prober, Recording
-from melmill.sources import Source
-from melmill.storage import StoragePath
+from melmill.inputs.new_cuts import no_cut, whole_cut
+from melmill.inputs.settings import ReadSettings
 
 IN_ARCHIVE = re.compile(r"(.+):(\d+)")
 TO_THE_END = -1
@@ -131,9 +134,9 @@ def locate_in_archive(source: Source) -> Source:
     raise Reject("undecodable", "no audio starts at this offset of the archive", source.name)
 
 
-def to_cuts(items: list[Item], prober: Prober) -> Iterator[Item]:
+def to_cuts(items: list[Item], lengths: LengthReader) -> Iterator[Item]:
     targets = {item.value["recording"]: item.value["target"] for item in items if item.value["target"]}
-    found = prober.recordings(list(targets), list(map(to_source, targets.values())), locate_in_archive)
+    found = lengths.recordings(list(targets), list(map(to_source, targets.values())), locate_in_archive)
     recordings = dict(zip(targets, found))
     for item in items:
         utterance = item.value
@@ -173,8 +176,8 @@ def to_cut(utterance: dict[str, Any], recording: Recording) -> Cut:
     }
 
 
-def parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
+def readers(inputs: list[Input], settings: ReadSettings) -> list[Reader]:
     return [partial(chunks, given.place, settings) for given in inputs]
 
 
-FORMAT = Format("Kaldi folders", lambda given: given.holds("wav.scp"), parts)
+FORMAT = Format("Kaldi folders", lambda given: given.holds("wav.scp"), readers)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Layout(NamedTuple):
+class TranscriptLayout(NamedTuple):
     known_from: str  # A corpus that has this layout, for messages.
     name: str  # A regular expression for the file's name, in any letter case.
     line: str  # One for a line. Its groups are `text`, perhaps `speaker`, and in a list the clip's `id`.
@@ -14,31 +14,37 @@ WHOLE = r"(?P<text>.*)"
 
 # A file for each clip. The group `id` in its name is the clip's name. An earlier layout wins.
 CLIP_FILES = (
-    Layout("LibriTTS", r"(?P<id>.+)\.normalized\.txt", WHOLE),
-    Layout("LibriTTS", r"(?P<id>.+)\.original\.txt", WHOLE),
-    Layout("TIMIT", r"(?P<id>s[aix]\d+)\.txt", r"(?:\d+ \d+ )?(?P<text>.*)"),
-    Layout("VCTK", r"(?P<id>.+)\.txt", WHOLE),
-    Layout("the Montreal Forced Aligner", r"(?P<id>.+)\.lab", r"(?![\d.]+\s+[\d.]+\s|#$)(?P<text>.*)"),
-    Layout("THCHS-30", r"(?P<id>.+?)(\.wav)?\.trn", r"(?!\.\./)(?P<text>[^\n]*).*"),
+    TranscriptLayout("LibriTTS", r"(?P<id>.+)\.normalized\.txt", WHOLE),
+    TranscriptLayout("LibriTTS", r"(?P<id>.+)\.original\.txt", WHOLE),
+    TranscriptLayout("TIMIT", r"(?P<id>s[aix]\d+)\.txt", r"(?:\d+ \d+ )?(?P<text>.*)"),
+    TranscriptLayout("VCTK", r"(?P<id>.+)\.txt", WHOLE),
+    TranscriptLayout(
+        "the Montreal Forced Aligner", r"(?P<id>.+)\.lab", r"(?![\d.]+\s+[\d.]+\s|#$)(?P<text>.*)"
+    ),
+    TranscriptLayout("THCHS-30", r"(?P<id>.+?)(\.wav)?\.trn", r"(?!\.\./)(?P<text>[^\n]*).*"),
 )
 
 # A file for a folder or a split, with a line for each clip.
 LISTS = (
-    Layout("LibriSpeech", r".+\.trans\.txt", r"(?P<id>(?P<speaker>[^-_\s]+)\S*)\s+(?P<text>.*)"),
-    Layout("LibriTTS", r".+\.trans\.tsv", r"(?P<id>(?P<speaker>[^_\t]+)[^\t]*)\t[^\t]*\t(?P<text>.*)"),
-    Layout("CMU Arctic", r"txt\.done\.data|.+\.data", r'\(\s*(?P<id>\S+)\s+"(?P<text>.*)"\s*\)'),
-    Layout("JSUT", r"transcripts?_utf8\.txt", r"(?P<id>[^:]+):(?P<text>.*)"),
-    Layout("AISHELL-3", r"content\.txt", r"(?P<id>\S+\.wav)\t(?P<text>.*)", r"\s*[a-z]+\d\s*"),
-    Layout("Baker", r"\d{6}-\d{6}\.txt", r"(?P<id>\d{6})\t(?P<text>.*)", r"#\d"),
-    Layout("MagicData", r"trans\.txt", r"(?P<id>\S+\.wav)\t(?P<speaker>\S+)\t(?P<text>.*)"),
-    Layout("OpenSLR", r"utt_spk_text\.tsv", r"(?P<id>\S+)\t(?P<speaker>\S+)\t(?P<text>.*)"),
-    Layout("OpenSLR", r"line_index.*\.tsv", r"(?P<id>\S+)\t+(?P<text>.*)"),
-    Layout("OpenSLR", r"line_index.*\.csv", r"[^,]*,\s*(?P<id>[^,]+),\s*(?P<text>.*)"),
-    Layout("FLEURS", r"(train|dev|test)\.tsv", r"\d+\t(?P<id>\S+\.wav)\t[^\t]*\t(?P<text>[^\t]*)\t.*"),
-    Layout("KsponSpeech", r".+\.trn", r"(?P<id>\S+) :: (?P<text>.*)"),
-    Layout("CMU Sphinx", r".+\.transcription", r"(?P<text>.*)\((?P<id>[^()]+)\)", r"</?s>"),
-    Layout("VoxForge", r"prompts(\.txt)?", r"(?P<id>\S+)\s+(?P<text>.*)"),
-    Layout(
+    TranscriptLayout("LibriSpeech", r".+\.trans\.txt", r"(?P<id>(?P<speaker>[^-_\s]+)\S*)\s+(?P<text>.*)"),
+    TranscriptLayout(
+        "LibriTTS", r".+\.trans\.tsv", r"(?P<id>(?P<speaker>[^_\t]+)[^\t]*)\t[^\t]*\t(?P<text>.*)"
+    ),
+    TranscriptLayout("CMU Arctic", r"txt\.done\.data|.+\.data", r'\(\s*(?P<id>\S+)\s+"(?P<text>.*)"\s*\)'),
+    TranscriptLayout("JSUT", r"transcripts?_utf8\.txt", r"(?P<id>[^:]+):(?P<text>.*)"),
+    TranscriptLayout("AISHELL-3", r"content\.txt", r"(?P<id>\S+\.wav)\t(?P<text>.*)", r"\s*[a-z]+\d\s*"),
+    TranscriptLayout("Baker", r"\d{6}-\d{6}\.txt", r"(?P<id>\d{6})\t(?P<text>.*)", r"#\d"),
+    TranscriptLayout("MagicData", r"trans\.txt", r"(?P<id>\S+\.wav)\t(?P<speaker>\S+)\t(?P<text>.*)"),
+    TranscriptLayout("OpenSLR", r"utt_spk_text\.tsv", r"(?P<id>\S+)\t(?P<speaker>\S+)\t(?P<text>.*)"),
+    TranscriptLayout("OpenSLR", r"line_index.*\.tsv", r"(?P<id>\S+)\t+(?P<text>.*)"),
+    TranscriptLayout("OpenSLR", r"line_index.*\.csv", r"[^,]*,\s*(?P<id>[^,]+),\s*(?P<text>.*)"),
+    TranscriptLayout(
+        "FLEURS", r"(train|dev|test)\.tsv", r"\d+\t(?P<id>\S+\.wav)\t[^\t]*\t(?P<text>[^\t]*)\t.*"
+    ),
+    TranscriptLayout("KsponSpeech", r".+\.trn", r"(?P<id>\S+) :: (?P<text>.*)"),
+    TranscriptLayout("CMU Sphinx", r".+\.transcription", r"(?P<text>.*)\((?P<id>[^()]+)\)", r"</?s>"),
+    TranscriptLayout("VoxForge", r"prompts(\.txt)?", r"(?P<id>\S+)\s+(?P<text>.*)"),
+    TranscriptLayout(
         "MLS, AISHELL or Kaldi",
         r"(.*transcript.*|trans|text)\.(txt|tsv)|text",
         r"(?P<id>[^\s|]+)\s+(?P<text>[^\t]*)",

@@ -5,7 +5,7 @@ from collections import deque
 from types import FunctionType, ModuleType
 from typing import Any
 
-from melmill.storage import StoragePath
+from melmill.common.storage import StoragePath
 
 READERS = ("LazyJsonlIterator", "LazyCuts")  # Lhotse's, and ours.
 MOST_OBJECTS = 10_000  # A lazy set is a short chain of iterators. An eager one is not searched to its end.

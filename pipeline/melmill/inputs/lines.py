@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any, cast
 
-from melmill.cuts import loads
-from melmill.documents import decode, parse_yaml
-from melmill.errors import SHORTAGES, Refused, explain
-from melmill.inputs.base import BadLine, Chunk, Item, Part, ToCuts, to_chunks
-from melmill.storage import StoragePath
-from melmill.tables import Packed
+from melmill.common.cuts import loads
+from melmill.common.documents import decode, parse_yaml
+from melmill.common.errors import SHORTAGES, Refused, explain
+from melmill.common.storage import StoragePath
+from melmill.common.tables import Compressed
+from melmill.inputs.chunks import BadLine, Chunk, Item, Reader, ToCuts, to_chunks
 
 MAX_LINE_MB = 128
 MAX_DOCUMENT_MB = {".json": 512, ".yaml": 64, ".yml": 64}  # these are parsed whole
@@ -57,23 +57,26 @@ def is_json_lines(place: StoragePath) -> bool:
     return head.startswith(b"{") and bool(head[1:].partition(b"\n")[0].strip())
 
 
-def file_parts(
+def file_readers(
     place: StoragePath,
     size: int,
     to_cuts: ToCuts | None = None,
     seconds_each: float = 0.0,
     reads_audio: bool = False,
-) -> list[Part]:
-    return [partial(weighed, part, seconds_each, reads_audio) for part in plain_parts(place, size, to_cuts)]
+) -> list[Reader]:
+    return [
+        partial(weighed, reader, seconds_each, reads_audio) for reader in plain_readers(place, size, to_cuts)
+    ]
 
 
-def weighed(part: Part, seconds_each: float, reads_audio: bool) -> Iterator[Chunk]:
+def weighed(reader: Reader, seconds_each: float, reads_audio: bool) -> Iterator[Chunk]:
     return (
-        chunk._replace(seconds=seconds_each * len(chunk.numbers), reads_audio=reads_audio) for chunk in part()
+        chunk._replace(seconds=seconds_each * len(chunk.numbers), reads_audio=reads_audio)
+        for chunk in reader()
     )
 
 
-def plain_parts(place: StoragePath, size: int, to_cuts: ToCuts | None) -> list[Part]:
+def plain_readers(place: StoragePath, size: int, to_cuts: ToCuts | None) -> list[Reader]:
     if is_gzipped(place) or not is_json_lines(place):
         return [partial(read_chunks, place, size, to_cuts)]
     length = RANGE_CHUNKS * size
@@ -106,7 +109,11 @@ def read_lines(
                 )
                 raise Refused(f"{place}, {where}: longer than {MAX_LINE_MB} MB")
             yield Chunk(
-                f"{place}, line", range(number, number + count), Packed.of(text), to_cuts, counts_on=start > 0
+                f"{place}, line",
+                range(number, number + count),
+                Compressed.of(text),
+                to_cuts,
+                counts_on=start > 0,
             )
             number = 1 if start else number + count
 

@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
 
-from melmill.errors import Reject
+from melmill.common.errors import Reject
+from melmill.common.secret_urls import without_secrets
+from melmill.common.storage import StoragePath
 from melmill.inputs import archives, records
-from melmill.inputs.base import AUDIO, BadLine, Format, Input, Item, Part, ReadSettings, skipped
-from melmill.inputs.lines import file_parts
-from melmill.inputs.probes import SECONDS_EACH, Prober, Recording
-from melmill.secret_urls import without_secrets
-from melmill.storage import StoragePath
+from melmill.inputs.base import AUDIO, Format, Input
+from melmill.inputs.chunks import BadLine, Item, Reader
+from melmill.inputs.lengths import SECONDS_EACH, LengthReader, Recording
+from melmill.inputs.lines import file_readers
+from melmill.inputs.new_cuts import skipped
+from melmill.inputs.settings import ReadSettings
 
 SPAN_KEYS = ("audio_filepath", "offset", "duration")
 SHARD_NUMBER = re.compile(r"(\d+)\D*$")
@@ -29,11 +32,11 @@ def shards_of(given: Input, other: Input) -> bool:
     return "shard_id" in given.first_item and other.suffix == ".tar"
 
 
-def parts(inputs: list[Input], settings: ReadSettings) -> Iterator[Part]:
+def readers(inputs: list[Input], settings: ReadSettings) -> Iterator[Reader]:
     for given in inputs:
         shards = shards_by_number(given) if "shard_id" in given.first_item else {}
         to_cuts = partial(manifest_cuts, given.place, shards)
-        yield from file_parts(given.place, settings.chunk_bytes // 4, to_cuts, SECONDS_EACH, bool(shards))
+        yield from file_readers(given.place, settings.chunk_bytes // 4, to_cuts, SECONDS_EACH, bool(shards))
 
 
 def shards_by_number(given: Input) -> dict[int, str]:
@@ -66,12 +69,12 @@ def name_of(path: str, manifest: StoragePath) -> str:
 
 
 def manifest_cuts(
-    place: StoragePath, shards: dict[int, str], items: list[Item], prober: Prober
+    place: StoragePath, shards: dict[int, str], items: list[Item], lengths: LengthReader
 ) -> Iterator[Item]:
     for item in items:
         if not isinstance(item.value, dict) or not isinstance(item.value.get("audio_filepath"), str):
             raise BadLine(item.number, "expected an object whose audio_filepath is one path")
-    read_archive = cache(partial(archives.read_archive, prober=prober))
+    read_archive = cache(partial(archives.read_archive, lengths=lengths))
 
     def in_shard(line: dict[str, Any]) -> Recording | Reject:
         number = str(line.get("shard_id"))
@@ -90,16 +93,16 @@ def manifest_cuts(
     if shards:
         recordings = list(map(in_shard, lines))
     else:
-        folders = [place.parent, prober.settings.root]
-        recordings = prober.recordings(
+        folders = [place.parent, lengths.settings.root]
+        recordings = lengths.recordings(
             names, [records.find_audio(line["audio_filepath"], folders) for line in lines]
         )
     for item, line, name, recording in zip(items, lines, names, recordings):
         offset = seconds_in(item, "offset")
         duration = seconds_in(item, "duration") or None  # to NeMo, 0 is all the rest
         record = {key: value for key, value in line.items() if key not in SPAN_KEYS}
-        roles = records.roles_of(tuple(record), prober.settings.columns, place)
-        prober.say_columns("audio_filepath", roles.text, roles.speaker)
+        roles = records.roles_of(tuple(record), lengths.settings.columns, place)
+        lengths.say_columns("audio_filepath", roles.text, roles.speaker)
         span = "" if offset is None else f"-{round(100 * offset):06d}-{round(100 * (duration or 0)):06d}"
         cut_id = records.id_of(record, roles, name + span)
         if line.get("_skipme"):
@@ -108,4 +111,4 @@ def manifest_cuts(
             yield Item(item.number, records.to_cut(cut_id, recording, record, roles, offset or 0.0, duration))
 
 
-FORMAT = Format("NeMo manifests", knows, parts, takes_along=shards_of, columns=("text", "id"))
+FORMAT = Format("NeMo manifests", knows, readers, takes_along=shards_of, columns=("text", "id"))

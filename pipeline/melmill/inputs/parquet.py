@@ -12,12 +12,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from melmill.audio.cells import AudioColumn, audio_column, batches_of, is_bytes, leaf_of, open_parquet
-from melmill.errors import SHORTAGES, Failed, Refused, Reject, explain
+from melmill.common.errors import SHORTAGES, Failed, Refused, Reject, explain
+from melmill.common.sources import Source
+from melmill.common.storage import StoragePath
 from melmill.inputs import records
-from melmill.inputs.base import Chunk, Columns, Format, Input, Item, Part, ReadSettings, no_cut, to_chunks
-from melmill.inputs.probes import Prober
-from melmill.sources import Source
-from melmill.storage import StoragePath
+from melmill.inputs.base import Format, Input
+from melmill.inputs.chunks import Chunk, IdKind, Item, Reader, to_chunks
+from melmill.inputs.lengths import LengthReader
+from melmill.inputs.new_cuts import no_cut
+from melmill.inputs.settings import Columns, ReadSettings
 
 SECONDS_PER_AUDIO_BYTE = 1e-9
 SECONDS_PER_ROW = 1e-4
@@ -30,7 +33,7 @@ def knows(given: Input) -> bool:
     return not given.is_folder and (given.suffix == ".parquet" or given.begins_with(b"PAR1"))
 
 
-def parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
+def readers(inputs: list[Input], settings: ReadSettings) -> list[Reader]:
     return [partial(chunks, given.place, given.name, settings) for given in inputs]
 
 
@@ -97,7 +100,7 @@ class Table:
                 (chunk,) = to_chunks(
                     label, rows, 1 << 62, partial(to_cuts, self.place, self.audio.name, self.roles)
                 )
-                yield chunk._replace(seconds=seconds, reads_audio=True)
+                yield chunk._replace(seconds=seconds, reads_audio=True, id_kind=IdKind.CHOSEN_COLUMN)
                 rows = []
                 size = 0
 
@@ -157,10 +160,10 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def to_cuts(
-    place: StoragePath, audio: str, roles: records.Roles, items: list[Item], prober: Prober
+    place: StoragePath, audio: str, roles: records.Roles, items: list[Item], lengths: LengthReader
 ) -> Iterator[Item]:
-    prober.say_columns(audio, roles.text, roles.speaker)
-    folders = [place.parent, place.parent.parent, prober.settings.root]
+    lengths.say_columns(audio, roles.text, roles.speaker)
+    folders = [place.parent, place.parent.parent, lengths.settings.root]
 
     def source_of(row: dict[str, Any]) -> Source | None:
         if row["cell"]:
@@ -168,9 +171,9 @@ def to_cuts(
         return records.find_audio(str(row["path"]), folders) if row["path"] else None
 
     rows = [item.exact() for item in items]
-    recordings = records.recordings_of(prober, [row["id"] for row in rows], list(map(source_of, rows)))
+    recordings = records.recordings_of(lengths, [row["id"] for row in rows], list(map(source_of, rows)))
     for item, row, recording in zip(items, rows, recordings):
         yield Item(item.number, records.to_cut(row["id"], recording, row["record"], roles))
 
 
-FORMAT = Format("Parquet files", knows, parts, columns=Columns._fields)
+FORMAT = Format("Parquet files", knows, readers, columns=Columns._fields)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from statistics import mean
 
-from melmill.errors import Refused
+from melmill.common.errors import Refused
 from melmill.inputs import records
 from melmill.inputs.layouts import PIPE_LISTS
 

@@ -9,12 +9,15 @@ from itertools import count, groupby
 from operator import itemgetter
 from typing import Any
 
-from melmill.cuts import Cut
-from melmill.errors import Failed, Refused, Reject
+from melmill.common.cuts import Cut
+from melmill.common.errors import Failed, Refused, Reject
+from melmill.common.storage import StoragePath
 from melmill.inputs import shapes
-from melmill.inputs.base import Chunk, Format, Input, Part, ReadSettings, no_cut, to_chunks, whole_cut
+from melmill.inputs.base import Format, Input
+from melmill.inputs.chunks import Chunk, IdKind, Reader, to_chunks
 from melmill.inputs.lines import read_items
-from melmill.storage import StoragePath
+from melmill.inputs.new_cuts import no_cut, whole_cut
+from melmill.inputs.settings import ReadSettings
 
 BY_RECORDING = "recording_id"  # With this --id-column, a cut's id does not hold its position.
 TABLES = """
@@ -32,7 +35,7 @@ def knows(given: Input) -> bool:
     )
 
 
-def parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
+def readers(inputs: list[Input], settings: ReadSettings) -> list[Reader]:
     recordings = [given.place for given in inputs if "sources" in given.first_item]
     supervisions = [given.place for given in inputs if "sources" not in given.first_item]
     if not recordings:
@@ -53,7 +56,7 @@ def chunks(
             for found in joined(database, recordings, is_numbered), orphans(database):
                 for label, group in groupby(found, itemgetter(0)):
                     for chunk in to_chunks(label, ((line, cut) for _, line, cut in group), size):
-                        yield chunk._replace(has_numbered_ids=is_numbered)
+                        yield chunk._replace(id_kind=IdKind.POSITION if is_numbered else IdKind.GIVEN)
     except sqlite3.OperationalError as error:
         raise Failed(f"cannot join the manifests in the temporary folder: {error}. Set TMPDIR.") from error
 
@@ -92,4 +95,4 @@ def orphans(database: sqlite3.Connection) -> Iterator[Numbered]:
         yield json.loads(label), line, no_cut(supervision["id"], Reject("no_audio", message))
 
 
-FORMAT = Format("recordings and supervisions", knows, parts, gathers=True, columns=("id",))
+FORMAT = Format("recordings and supervisions", knows, readers, gathers=True, columns=("id",))

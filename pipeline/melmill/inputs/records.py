@@ -6,15 +6,16 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from melmill.cuts import Cut, count_samples
-from melmill.errors import Refused, Reject
-from melmill.inputs.base import Columns, no_cut, whole_cut
-from melmill.inputs.probes import Recording
-from melmill.secret_urls import without_secrets
-from melmill.sources import Source, resolve
-from melmill.storage import StoragePath, is_url
-from melmill.validation import plain
-from melmill.words import printable
+from melmill.common.cuts import Cut, count_samples
+from melmill.common.errors import Refused, Reject
+from melmill.common.secret_urls import without_secrets
+from melmill.common.sources import Source, absolute_path
+from melmill.common.storage import StoragePath, is_url
+from melmill.common.validation import plain
+from melmill.common.words import printable
+from melmill.inputs.lengths import LengthReader, Recording
+from melmill.inputs.new_cuts import no_cut, whole_cut
+from melmill.inputs.settings import Columns
 
 Record = dict[str, Any]
 NO_COLUMN = "none"
@@ -131,17 +132,19 @@ def without_suffix(path: str) -> str:
 def find_audio(path: str, folders: Sequence[StoragePath]) -> Source:
     """A relative path starts in the first folder that has it, or else that has its folder."""
     if is_url(path) or path.startswith("/") or folders[0].remote:
-        return Source("file", resolve(path, folders[0]))
+        return Source("file", absolute_path(path, folders[0]))
     spellings = dict.fromkeys([path.replace("\\", "/"), path])
-    paths = [resolve(one.removeprefix("./"), folder) for folder in folders for one in spellings]
+    paths = [absolute_path(one.removeprefix("./"), folder) for folder in folders for one in spellings]
     found = next(filter(os.path.exists, paths), None)
     return Source(
         "file", found or next((one for one in paths if os.path.isdir(os.path.dirname(one))), paths[0])
     )
 
 
-def recordings_of(prober: Any, names: list[str], sources: list[Source | None]) -> list[Recording | Reject]:
+def recordings_of(
+    lengths: LengthReader, names: list[str], sources: list[Source | None]
+) -> list[Recording | Reject]:
     """None stands for a record that names no audio."""
     named = [(name, source) for name, source in zip(names, sources) if source]
-    found = iter(prober.recordings([name for name, _ in named], [source for _, source in named]))
+    found = iter(lengths.recordings([name for name, _ in named], [source for _, source in named]))
     return [next(found) if source else Reject("no_audio", "it names no audio") for source in sources]

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from melmill.sources import LINK
+from melmill.common.sources import LINK
 
 Seconds = Annotated[float, Meta(ge=-1e12, le=1e12)]
 Rate = Annotated[float, Meta(ge=1, le=1e7)]

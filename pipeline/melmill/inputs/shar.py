@@ -9,13 +9,16 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from melmill.arrays import array_in_range
-from melmill.cuts import Cut
-from melmill.errors import Refused, Reject, explain
-from melmill.inputs.base import Chunk, Format, Input, Part, ReadSettings, no_cut, to_chunks
+from melmill.common.arrays import array_in_range
+from melmill.common.cuts import Cut
+from melmill.common.errors import Refused, Reject, explain
+from melmill.common.sources import Source
+from melmill.common.storage import StoragePath
+from melmill.inputs.base import Format, Input
+from melmill.inputs.chunks import Chunk, Reader, to_chunks
 from melmill.inputs.lines import read_items
-from melmill.sources import Source
-from melmill.storage import StoragePath
+from melmill.inputs.new_cuts import no_cut
+from melmill.inputs.settings import ReadSettings
 
 SHARD = re.compile(r"(?P<field>[^.]+)\.(?P<number>\d+)\.(?P<kind>tar|jsonl|jsonl\.gz)")
 ARRAY_READERS = {"npy": "memory_npy", "llc": "memory_lilcom"}
@@ -36,7 +39,7 @@ def knows(given: Input) -> bool:
     )
 
 
-def parts(inputs: list[Input], settings: ReadSettings) -> Iterator[Part]:
+def readers(inputs: list[Input], settings: ReadSettings) -> Iterator[Reader]:
     for folder in (given.place for given in inputs):
         shards: dict[str, dict[str, StoragePath]] = {}
         for match in filter(None, map(SHARD.fullmatch, sorted(names_in(folder)))):
@@ -112,4 +115,4 @@ def pointing_at(manifest: dict[str, Any], place: StoragePath, data: tarfile.TarI
     return manifest | {"array": manifest["array"] | storage} if "array" in manifest else manifest | storage
 
 
-FORMAT = Format("Shar folders", knows, parts)
+FORMAT = Format("Shar folders", knows, readers)

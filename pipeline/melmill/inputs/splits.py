@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
-from melmill.errors import Refused
-from melmill.validation import unknown
+from melmill.common.errors import Refused
+from melmill.common.validation import unknown
 
 # The second group are Common Voice's, and count only where none of the first is named.
 KEYWORDS = [

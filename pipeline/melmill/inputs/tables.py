@@ -9,19 +9,21 @@ from itertools import islice
 from typing import Any
 
 from melmill.audio.cells import open_parquet
-from melmill.errors import Refused
+from melmill.common.errors import Refused
+from melmill.common.secret_urls import without_secrets
+from melmill.common.sources import Source
+from melmill.common.storage import StoragePath
 from melmill.inputs import audio_files, records, splits
-from melmill.inputs.base import Chunk, Columns, Format, Input, Item, Part, ReadSettings, is_audio, to_chunks
-from melmill.inputs.delimited import DELIMITED, Header, delimited_rows, header_of
+from melmill.inputs.base import Format, Input, is_audio
+from melmill.inputs.chunks import Chunk, IdKind, Item, Reader, to_chunks
+from melmill.inputs.delimited import DELIMITED, TableHeader, delimited_rows, header_of
+from melmill.inputs.lengths import SECONDS_EACH, LengthReader
 from melmill.inputs.lines import SUFFIXES, read_items
-from melmill.inputs.probes import SECONDS_EACH, Prober
-from melmill.secret_urls import without_secrets
-from melmill.sources import Source
-from melmill.storage import StoragePath
+from melmill.inputs.settings import Columns, ReadSettings
 
 AUDIO_FOLDERS = ("clips", "wavs")
 NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d{1,2})?", re.ASCII)
-METADATA = ("metadata.csv", "metadata.jsonl", "metadata.tsv", "metadata.parquet")
+METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.tsv", "metadata.parquet")
 UNLISTED_SUFFIXES = (".wav", ".flac", ".mp3")  # A list that has only ids may mean any of these.
 
 
@@ -42,7 +44,7 @@ def knows(given: Input) -> bool:
 
 
 def is_metadata(given: Input) -> bool:
-    return given.place.name.lower() in METADATA
+    return given.place.name.lower() in METADATA_FILES
 
 
 def rows_of(given: Input) -> Iterator[tuple[int, records.Record]]:
@@ -130,7 +132,8 @@ def chunks(given: Input, settings: ReadSettings) -> Iterator[Chunk]:
     header = header_of(place, given.columns) if given.suffix in DELIMITED else None
     to_cuts = partial(table_cuts, place, header, given.root is not None)
     label = f"{place}, {'row' if given.suffix == '.parquet' else 'line'}"
-    yield from to_chunks(label, located(rows_of(given)), settings.chunk_bytes, to_cuts, SECONDS_EACH)
+    for chunk in to_chunks(label, located(rows_of(given)), settings.chunk_bytes, to_cuts, SECONDS_EACH):
+        yield chunk._replace(id_kind=IdKind.CHOSEN_COLUMN)
     if given.root and given.takes_unlisted_audio:
         names = filter(is_audio, audio_files.files_under(place.parent))
         paths = ((place.parent / name).url for name in names)
@@ -142,18 +145,22 @@ def chunks(given: Input, settings: ReadSettings) -> Iterator[Chunk]:
 
 
 def table_cuts(
-    place: StoragePath, header: Header | None, is_in_folder: bool, items: list[Item], prober: Prober
+    place: StoragePath,
+    header: TableHeader | None,
+    is_in_folder: bool,
+    items: list[Item],
+    lengths: LengthReader,
 ) -> Iterator[Item]:
     """In a folder, ids are the audio's paths, as they are in a folder with no table."""
-    columns = prober.settings.columns
+    columns = lengths.settings.columns
     columns = columns._replace(id=columns.id or (records.NO_COLUMN if is_in_folder else None))
     if header and header.is_implied and (columns.text or "").isdecimal():
         columns = columns._replace(text="text")
     if header and header.title:
-        prober.say(f"the line {header.title[:60]!r} of {place.name} is taken for a title")
+        lengths.say(f"the line {header.title[:60]!r} of {place.name} is taken for a title")
     rows = [item.exact() for item in items]
     sources = [Source("file", path) if path else None for _, path, _, _ in rows]
-    recordings = records.recordings_of(prober, [name for name, *_ in rows], sources)
+    recordings = records.recordings_of(lengths, [name for name, *_ in rows], sources)
     for item, (name, _, record, audio_column), recording in zip(items, rows, recordings):
         roles = records.roles_of(tuple(record), columns, place)
         if header and header.is_implied:
@@ -161,22 +168,22 @@ def table_cuts(
                 f"column {header.names.index(one) + 1}" if one else None
                 for one in (roles.text, roles.speaker)
             )
-            prober.say_columns("column 1", *numbers)
+            lengths.say_columns("column 1", *numbers)
         else:
-            prober.say_columns(audio_column, roles.text, roles.speaker)
+            lengths.say_columns(audio_column, roles.text, roles.speaker)
         if header:
             record = {key: value if key in roles else typed(value, header) for key, value in record.items()}
         yield Item(item.number, records.to_cut(records.id_of(record, roles, name), recording, record, roles))
 
 
-def typed(text: str, header: Header) -> Any:
+def typed(text: str, header: TableHeader) -> Any:
     """A spreadsheet puts semicolons between its columns where the comma is the decimal mark."""
     number = text.replace(",", ".") if header.delimiter == ";" else text
     return json.loads(number) if NUMBER.fullmatch(number) else text or None
 
 
-def parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
+def readers(inputs: list[Input], settings: ReadSettings) -> list[Reader]:
     return [partial(chunks, given, settings) for given in inputs]
 
 
-FORMAT = Format("tables", knows, parts, columns=Columns._fields)
+FORMAT = Format("tables", knows, readers, columns=Columns._fields)

@@ -9,17 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from melmill.documents import read_text
-from melmill.errors import Refused
+from melmill.common.documents import read_text
+from melmill.common.errors import Refused
+from melmill.common.storage import StoragePath
+from melmill.common.words import counted
 from melmill.inputs import records
 from melmill.inputs.base import is_audio
 from melmill.inputs.delimited import text_lines
-from melmill.inputs.layouts import CLIP_ENDING, CLIP_FILES, LISTS, Layout
+from melmill.inputs.layouts import CLIP_ENDING, CLIP_FILES, LISTS, TranscriptLayout
 from melmill.inputs.lines import head_of
-from melmill.storage import StoragePath
-from melmill.words import counted
 
-JSON_FILE = Layout("Emilia", r"(?P<id>.+)\.json", "")  # Its keys are read as the columns of a table are.
+# Its keys are read as the columns of a table are.
+JSON_FILE = TranscriptLayout("Emilia", r"(?P<id>.+)\.json", "")
 PER_CLIP = (*CLIP_FILES, JSON_FILE)
 TEXT_SUFFIXES = "txt tsv csv psv list lst json jsonl parquet lab trn trans stm ctm srt vtt textgrid xml"
 TEXT_LIKE = re.compile(rf"(?i).*\.({'|'.join(TEXT_SUFFIXES.split())})(\.gz|\.cleaned)?")
@@ -35,7 +36,7 @@ class Transcript(NamedTuple):
     labels: dict[str, str] | None = None
 
 
-class Claim(NamedTuple):
+class Offer(NamedTuple):
     """A transcript for a clip. The best claim is the largest."""
 
     nearness: tuple[int, int]
@@ -64,13 +65,13 @@ class Transcripts:
             for stem in {stem_of(clip), re.sub(CLIP_ENDING, "", stem_of(clip))}:
                 self.clips[stem].append(clip)
         self.audio_folders = set(map(posixpath.dirname, clips))
-        self.claims: dict[str, Claim] = {}
+        self.offers: dict[str, Offer] = {}
         self.layouts: dict[str, str] = {}  # By the file, the corpus that its layout is known from.
         self.unread: list[str] = []
         for file in files:
             if not is_audio(file) and "/." not in f"/{file}":
                 self.take(file)
-        self.of_clip = {clip: claim.transcript for clip, claim in self.claims.items()}
+        self.of_clip = {clip: best.transcript for clip, best in self.offers.items()}
 
     def take(self, file: str) -> None:
         name = posixpath.basename(file)
@@ -87,7 +88,7 @@ class Transcripts:
         if TEXT_LIKE.fullmatch(name):
             self.unread.append(file)
 
-    def take_list(self, file: str, layout: Layout) -> bool:
+    def take_list(self, file: str, layout: TranscriptLayout) -> bool:
         """Returns whether any of its lines is about a clip."""
         place = self.folder / file
         is_used = False
@@ -108,9 +109,9 @@ class Transcripts:
         distances = [nearness(path, clip) for clip in clips]
         nearest = max(distances, default=None)
         for clip, near in zip(clips, distances):
-            earlier = self.claims.get(clip)
+            earlier = self.offers.get(clip)
             if near == nearest and (not earlier or (near, priority) > earlier[:2]):
-                self.claims[clip] = Claim(near, priority, transcript)
+                self.offers[clip] = Offer(near, priority, transcript)
             elif near == nearest and earlier and (near, priority) == earlier[:2]:
                 self.require_agreement(clip, earlier.transcript, transcript)
 
@@ -158,7 +159,7 @@ class Transcripts:
         return False
 
 
-def labels_in(text: str, layout: Layout) -> dict[str, str] | None:
+def labels_in(text: str, layout: TranscriptLayout) -> dict[str, str] | None:
     if not (found := re.fullmatch(layout.line, text, re.S)):
         return None
     spoken = re.sub(layout.not_spoken, "", found["text"]) if layout.not_spoken else found["text"]

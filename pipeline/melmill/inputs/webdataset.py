@@ -7,20 +7,23 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from melmill.cuts import Cut
-from melmill.errors import Reject
+from melmill.common.cuts import Cut
+from melmill.common.errors import Reject
+from melmill.common.storage import StoragePath
+from melmill.common.words import printable
 from melmill.inputs import archives, records, tables
 from melmill.inputs.archives import Archive
-from melmill.inputs.base import Chunk, Columns, Format, Input, Item, Part, ReadSettings, no_cut, to_chunks
-from melmill.inputs.probes import Prober
+from melmill.inputs.base import Format, Input
+from melmill.inputs.chunks import Chunk, IdKind, Item, Reader, to_chunks
+from melmill.inputs.lengths import LengthReader
+from melmill.inputs.new_cuts import no_cut
+from melmill.inputs.settings import Columns, ReadSettings
 from melmill.inputs.transcript_files import stem_of
-from melmill.storage import StoragePath
-from melmill.words import printable
 
 Sample = dict[str, str]  # each member's name, by what follows the key
 
 
-def parts(inputs: list[Input], settings: ReadSettings) -> list[Part]:
+def readers(inputs: list[Input], settings: ReadSettings) -> list[Reader]:
     return [partial(chunks, given) for given in inputs]
 
 
@@ -32,7 +35,8 @@ def chunks(given: Input) -> Iterator[Chunk]:
         1,
         partial(to_cuts, tuple(given.companions)),
     )
-    yield chunk._replace(seconds=(given.place.info().size or 0) * archives.SECONDS_PER_BYTE, reads_audio=True)
+    seconds = (given.place.info().size or 0) * archives.SECONDS_PER_BYTE
+    yield chunk._replace(seconds=seconds, reads_audio=True, id_kind=IdKind.CHOSEN_COLUMN)
 
 
 def key_and_suffix(name: str) -> tuple[str, str]:
@@ -68,7 +72,9 @@ def has_dotted_keys(samples: dict[str, Sample]) -> bool:
 
 
 @lru_cache(1)
-def rows_by_clip(places: tuple[StoragePath, ...], columns: Columns, token: str) -> dict[str, records.Record]:
+def rows_by_clip(
+    places: tuple[StoragePath, ...], columns: Columns, scan_id: str
+) -> dict[str, records.Record]:
     """Returns the rows of the tables that describe the shards' clips."""
     found = {}
     for given in (Input(place, columns) for place in places):
@@ -79,14 +85,14 @@ def rows_by_clip(places: tuple[StoragePath, ...], columns: Columns, token: str) 
     return found
 
 
-def to_cuts(transcripts: tuple[StoragePath, ...], items: list[Item], prober: Prober) -> Iterator[Item]:
+def to_cuts(transcripts: tuple[StoragePath, ...], items: list[Item], lengths: LengthReader) -> Iterator[Item]:
     path, shard = items[0].value
-    columns = prober.settings.columns
-    archive = archives.read_archive(path, prober)
+    columns = lengths.settings.columns
+    archive = archives.read_archive(path, lengths)
     samples = samples_in(archive)
-    rows = rows_by_clip(transcripts, columns._replace(audio=None), prober.settings.token)
+    rows = rows_by_clip(transcripts, columns._replace(audio=None), lengths.settings.scan_id)
     if any(posixpath.basename(key) in rows for key in samples):
-        prober.say(f"the clips are described in {', '.join(place.name for place in transcripts)}")
+        lengths.say(f"the clips are described in {', '.join(place.name for place in transcripts)}")
     usual = max((set(sample) for sample in samples.values()), key=len, default=set())
     for number, (key, sample) in enumerate(samples.items(), 1):
         is_by_shard = (columns.id or "").lower() == records.NO_COLUMN
@@ -96,15 +102,15 @@ def to_cuts(transcripts: tuple[StoragePath, ...], items: list[Item], prober: Pro
                 len(sample) < len(usual) or not archive.members.keys() >= set(sample.values())
             ):
                 raise archive.fault
-            yield Item(number, to_cut(name, sample, rows.get(posixpath.basename(key), {}), archive, prober))
+            yield Item(number, to_cut(name, sample, rows.get(posixpath.basename(key), {}), archive, lengths))
         except Reject as reject:
             yield Item(number, no_cut(name, reject.naming(path)))
     if archive.fault and not archive.lost:
         yield Item(len(samples) + 1, no_cut(shard, archive.fault))
 
 
-def to_cut(key: str, sample: Sample, row: records.Record, archive: Archive, prober: Prober) -> Cut:
-    columns = prober.settings.columns
+def to_cut(key: str, sample: Sample, row: records.Record, archive: Archive, lengths: LengthReader) -> Cut:
+    columns = lengths.settings.columns
     sounds = [suffix for suffix in sample if archives.is_audio(f".{suffix}")]
     record = dict(row)
     for suffix in (suffix for suffix in sample if suffix not in sounds):
@@ -119,7 +125,7 @@ def to_cut(key: str, sample: Sample, row: records.Record, archive: Archive, prob
     roles = records.roles_of(
         tuple(record), columns._replace(id=columns.id or records.NO_COLUMN), archive.path
     )
-    prober.say_columns(audio, roles.text, roles.speaker)
+    lengths.say_columns(audio, roles.text, roles.speaker)
     cut_id = records.id_of(record, roles, key)
     return records.to_cut(cut_id, archive.recording(sample[audio], cut_id), record, roles)
 
@@ -134,4 +140,4 @@ def values_of(suffix: str, text: str) -> records.Record:
     return value if isinstance(value, dict) else {suffix: value}
 
 
-FORMAT = Format("WebDataset shards", archives.is_tar, parts, columns=Columns._fields)
+FORMAT = Format("WebDataset shards", archives.is_tar, readers, columns=Columns._fields)

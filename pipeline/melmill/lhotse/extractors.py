@@ -7,8 +7,8 @@ import torch
 from lhotse import Fbank, KaldifeatFbankConfig, KaldifeatMfccConfig, WhisperFbankConfig
 from lhotse.features.base import FeatureExtractor, register_extractor
 
+from melmill.common.errors import Refused
 from melmill.config.features import from_mapping
-from melmill.errors import Refused
 from melmill.extractors.batch_kernel import BatchKernel, Signal
 
 
@@ -48,7 +48,7 @@ class Extractor(FeatureExtractor):
         return self.extract(samples, sampling_rate)
 
     def extract(self, samples: Any, sampling_rate: int) -> Any:
-        """One signal gives one array. Several give a stacked array if their shapes agree, or a list."""
+        """One signal gives one array. UnitBatch give a stacked array if their shapes agree, or a list."""
         if sampling_rate != self._spec.sampling_rate:
             raise WrongRate(
                 f"Mismatched sampling rate: expected {self._spec.sampling_rate}, got {sampling_rate}"

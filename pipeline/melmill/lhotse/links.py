@@ -3,10 +3,10 @@
 import numpy as np
 from lhotse.features.io import FeaturesReader, register_reader
 
-from melmill import arrays
 from melmill.audio.links import open_link, read_array
-from melmill.lhotse_internals import open_urls_with
-from melmill.sources import LINK
+from melmill.common import arrays
+from melmill.common.lhotse_internals import open_urls_with
+from melmill.common.sources import LINK
 
 
 @register_reader

@@ -15,13 +15,13 @@ import numpy as np
 from lhotse.cut import MixedCut, MonoCut, PaddingCut
 from lhotse.utils import LOG_EPSILON, compute_num_frames
 
+from melmill.common.lhotse_internals import wrap_cut_methods
+from melmill.common.storage import StoragePath
 from melmill.dataset.folder import Folder
 from melmill.dataset.frames import read_frames
 from melmill.dataset.keys import STORAGE_TYPE, keeps_own_frames, parse_key
+from melmill.dataset.padding import LHOTSE_PADDING, Padding
 from melmill.dataset.schema import Layout
-from melmill.lhotse_internals import wrap_cut_methods
-from melmill.padding import LHOTSE_PADDING, Padding
-from melmill.storage import StoragePath
 
 
 class FittedCut(MonoCut):

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from lhotse.dataset import PrecomputedFeatures
 
+from melmill.common.storage import StoragePath
 from melmill.dataset.folder import Folder
-from melmill.dataset.schema import Header
 from melmill.lhotse.own_values import padding_for
-from melmill.storage import StoragePath
 
 
 class PaddedFeatures(PrecomputedFeatures):
@@ -18,7 +17,7 @@ class PaddedFeatures(PrecomputedFeatures):
 
     def __init__(self, dataset: str | os.PathLike[str], pad_to: int | None = None) -> None:
         super().__init__()
-        header = Header.from_mapping(Folder.published(StoragePath.typed(dataset).url).info() or {})
+        header = Folder.published(StoragePath.typed(dataset).url).published_header()
         self._padding = None if header.field else header.padding  # A field's cuts have others' features.
         self._pad_to = pad_to
 

@@ -5,8 +5,8 @@ import os
 import numpy as np
 from lhotse.features.io import FeaturesReader, register_reader
 
+from melmill.common.storage import StoragePath
 from melmill.dataset.keys import FIELD_STORAGE_TYPE, STORAGE_TYPE, read_field, read_for_lhotse
-from melmill.storage import StoragePath
 
 
 class DatasetPath(str):

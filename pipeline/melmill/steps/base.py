@@ -7,18 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from melmill.dataset.schema import Header
-from melmill.errors import Reject
-
-
-class Flag(NamedTuple):
-    """A flag of `melmill run` that adds the step. It is also a key of a config, and of `melmill.run`."""
-
-    key: str
-    value: str | None  # its name in the help; None for a switch
-    help: str
-    option: str | None = None  # of the step, that it sets
-    repeats: bool = False
+from melmill.common.errors import Reject
+from melmill.dataset.header import Header
 
 
 class Filtered(NamedTuple):
@@ -40,7 +30,6 @@ class Step:
     """A subclass's fields are its options. In a config, `name: value` sets the first."""
 
     name: ClassVar[str]
-    flags: ClassVar[tuple[Flag, ...]]
     # Whether `apply` takes and gives Lhotse's objects, which are some thirty times slower than their JSON.
     uses_lhotse: ClassVar[bool] = False
     takes_one_value: ClassVar[bool] = True

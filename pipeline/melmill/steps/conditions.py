@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from melmill.errors import Refused
+from melmill.common.errors import Refused
 from melmill.steps import patterns
 
 ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {

@@ -2,8 +2,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from melmill.errors import Refused, Reject
-from melmill.steps.base import Flag, Step
+from melmill.common.errors import Refused, Reject
+from melmill.steps.base import Step
 
 SHORTEST = 0.01
 MOST_WINDOWS = 1_000_000
@@ -12,7 +12,6 @@ MOST_WINDOWS = 1_000_000
 @dataclass(frozen=True)
 class CutIntoWindows(Step):
     name = "cut_into_windows"
-    flags = (Flag("cut_into_windows", "SECONDS", "divide cuts into windows", "duration"),)
     uses_lhotse = True
 
     duration: float = 0.0

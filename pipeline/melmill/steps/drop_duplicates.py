@@ -4,14 +4,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from melmill.steps.base import Flag, StoredStep
-from melmill.tables import column, look_up
+from melmill.common.tables import column, look_up
+from melmill.steps.base import StoredStep
 
 
 @dataclass(frozen=True)
 class DropDuplicates(StoredStep):
     name = "drop_duplicates"
-    flags = (Flag("drop_duplicates", None, "of the cuts that have the same audio, keep the first"),)
     takes_one_value = False
 
     def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:

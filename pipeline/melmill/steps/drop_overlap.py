@@ -4,23 +4,19 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from melmill.common.errors import Refused
+from melmill.common.storage import StoragePath
+from melmill.common.tables import column, look_up
+from melmill.dataset import old_releases
 from melmill.dataset.folder import Folder
+from melmill.dataset.header import Header
 from melmill.dataset.measures import published_measures
-from melmill.dataset.schema import Header
-from melmill.errors import Refused
-from melmill.steps.base import Flag, StoredStep
-from melmill.storage import StoragePath
-from melmill.tables import column, look_up
+from melmill.steps.base import StoredStep
 
 
 @dataclass(frozen=True)
 class DropOverlap(StoredStep):
     name = "drop_overlap"
-    flags = (
-        Flag(
-            "drop_overlap", "DATASET", "drop the cuts whose audio that dataset also holds", "datasets", True
-        ),
-    )
 
     datasets: tuple[str, ...] = ()
 
@@ -33,11 +29,11 @@ class DropOverlap(StoredStep):
 
     def check_dataset(self, header: Header) -> None:
         for url in self.datasets:
-            if Header.from_mapping(Folder.published(url).info() or {}).sampling_rate != header.sampling_rate:
+            if Folder.published(url).published_header().sampling_rate != header.sampling_rate:
                 raise Refused(f"drop_overlap: {url} has audio at another rate, so none of it would match")
-            if not column(published_measures(StoragePath(url)), "audio_hash").all():
+            if old_releases.lacks_measures(published_measures(StoragePath(url))).any():
                 raise Refused(
-                    f"drop_overlap: melmill 0.1 made {url}, and kept no hashes of its audio. "
+                    f"drop_overlap: {old_releases.UNMEASURED} in {url}. "
                     "Run `melmill run` on that dataset once more, which adds them."
                 )
 

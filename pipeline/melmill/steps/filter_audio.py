@@ -3,22 +3,17 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from melmill.common.errors import Refused
+from melmill.common.tables import column
+from melmill.common.validation import unknown
 from melmill.dataset.measures import NAMES
-from melmill.errors import Refused
-from melmill.steps.base import Flag, StoredStep
+from melmill.steps.base import StoredStep
 from melmill.steps.conditions import ORDERINGS, parse_all
-from melmill.tables import column
-from melmill.validation import unknown
 
 
 @dataclass(frozen=True)
 class FilterAudio(StoredStep):
     name = "filter_audio"
-    flags = (
-        Flag(
-            "filter_audio", "CONDITION", f"keep by {', '.join(NAMES)}, such as 'silence < 0.8'", "keep", True
-        ),
-    )
 
     keep: tuple[str, ...] = ()
 

@@ -2,18 +2,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from melmill.cuts import duration_of
-from melmill.errors import Refused
-from melmill.steps.base import Filtered, Flag, Step
+from melmill.common.cuts import duration_of
+from melmill.common.errors import Refused
+from melmill.steps.base import Filtered, Step
 
 
 @dataclass(frozen=True)
 class FilterDuration(Step):
     name = "filter_duration"
-    flags = (
-        Flag("min_duration", "SECONDS", "drop shorter cuts", "min"),
-        Flag("max_duration", "SECONDS", "drop longer cuts", "max"),
-    )
     takes_one_value = False
 
     min: float = 0.0

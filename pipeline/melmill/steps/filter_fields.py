@@ -2,19 +2,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from melmill import cuts
-from melmill.errors import Refused
-from melmill.steps.base import Filtered, Flag, Step
+from melmill.common import cuts
+from melmill.common.errors import Refused
+from melmill.common.transcripts import transcript
+from melmill.steps.base import Filtered, Step
 from melmill.steps.conditions import as_number, parse_all
-from melmill.transcripts import transcript
 
 
 @dataclass(frozen=True)
 class Filter(Step):
     name = "filter"
-    flags = (
-        Flag("filter", "CONDITION", "keep the cuts for which it holds, such as 'dnsmos >= 3'", "keep", True),
-    )
 
     keep: tuple[str, ...] = ()
 
@@ -50,8 +47,8 @@ def derived_fields(cut: cuts.Cut) -> dict[str, Any]:
     text = transcript(cut)
     duration = cuts.duration_of(cut)
     counts = {"characters": len(text), "words": len(text.split())}
-    rates = {f"{name}_per_second": count / duration if duration else None for name, count in counts.items()}
-    rates["chars_per_second"] = rates["characters_per_second"]
+    spoken = {"chars_per_second": len(text), "words_per_second": len(text.split())}
+    rates = {name: count / duration if duration else None for name, count in spoken.items()}
     rate = (cut.get("recording") or {}).get("sampling_rate")
     return {"text": text, "duration": duration, "sampling_rate": rate, **counts, **rates}
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from melmill.errors import Refused
+from melmill.common.errors import Refused
 
 MOST_SECONDS = 2
 

@@ -2,14 +2,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from melmill.errors import Refused
-from melmill.steps.base import Flag, Step
+from melmill.common.errors import Refused
+from melmill.steps.base import Step
 
 
 @dataclass(frozen=True)
 class PerturbSpeed(Step):
     name = "perturb_speed"
-    flags = (Flag("perturb_speed", "FACTORS", "add copies at other speeds, such as 0.9,1.1", "factors"),)
     uses_lhotse = True
 
     factors: tuple[float, ...] = (0.9, 1.1)

@@ -2,18 +2,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from melmill.errors import Refused
-from melmill.steps.base import Flag, Step
+from melmill.common.errors import Refused
+from melmill.steps.base import Step
 
 
 @dataclass(frozen=True)
 class Resample(Step):
     name = "resample"
-    flags = (
-        Flag(
-            "resample", "RATE", "resample now, rather than after the speed copies are made", "sampling_rate"
-        ),
-    )
     uses_lhotse = True
 
     sampling_rate: int = 0

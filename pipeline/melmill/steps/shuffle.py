@@ -2,8 +2,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from melmill.steps.base import Flag, OrderingStep
-from melmill.tables import mixed
+from melmill.common.tables import combine_hashes
+from melmill.steps.base import OrderingStep
 
 
 @dataclass(frozen=True)
@@ -11,9 +11,8 @@ class Shuffle(OrderingStep):
     """By a hash of the seed and the id, so that the others keep their order when cuts come or go."""
 
     name = "shuffle"
-    flags = (Flag("shuffle", "SEED", "publish the cuts in a random order", "seed"),)
 
     seed: int = 0
 
     def keys(self, id_hashes: np.ndarray) -> np.ndarray:
-        return mixed(np.full(len(id_hashes), self.seed % 2**64, np.uint64), id_hashes, id_hashes)
+        return combine_hashes(np.full(len(id_hashes), self.seed % 2**64, np.uint64), id_hashes, id_hashes)

@@ -3,10 +3,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from melmill import cuts
-from melmill.errors import Refused
+from melmill.common import cuts
+from melmill.common.errors import Refused
 from melmill.steps import patterns
-from melmill.steps.base import Flag, Step
+from melmill.steps.base import Step
 
 ARROW = "=>"
 
@@ -16,17 +16,6 @@ class Text(Step):
     """In the order of its options."""
 
     name = "text"
-    flags = (
-        Flag("text_unicode", "FORM", "bring transcripts to NFC, NFD, NFKC or NFKD", "unicode"),
-        Flag("text_case", "lower|upper", "change their case", "case"),
-        Flag(
-            "text_replace",
-            "REGEX=>TEXT",
-            "replace in them; the original stays in original_text",
-            "replace",
-            True,
-        ),
-    )
     takes_one_value = False
 
     unicode: Literal["nfc", "nfd", "nfkc", "nfkd"] | None = None

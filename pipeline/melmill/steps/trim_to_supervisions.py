@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from melmill.cuts import count_samples
-from melmill.errors import Refused, Reject
-from melmill.lhotse_faults import blaming_the_cut
-from melmill.steps.base import Filtered, Flag, Step, Unusable
+from melmill.common.cuts import count_samples
+from melmill.common.errors import Refused, Reject
+from melmill.common.lhotse_faults import blaming_the_cut
+from melmill.steps.base import Filtered, Step, Unusable
 
 OVERSHOOT_SECONDS = 0.5  # by which a supervision may pass an end of its cut, as in Kaldi
 ROUNDING_SECONDS = 0.001  # by which Lhotse lets it pass the end as it is
@@ -16,7 +16,6 @@ ROUNDING_SECONDS = 0.001  # by which Lhotse lets it pass the end as it is
 @dataclass(frozen=True)
 class TrimToSupervisions(Step):
     name = "trim_to_supervisions"
-    flags = (Flag("trim_to_supervisions", None, "make one cut of each supervision"),)
     uses_lhotse = True
     takes_one_value = False
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from melmill.common.storage import StoragePath
 from melmill.dataset.frames import read_frames
 from melmill.dataset.ids import IdIndex
 from melmill.dataset.index import Index
-from melmill.storage import StoragePath
 
 # From here on, a cut is looked up on disk, and the index is not held in memory.
 MANY_CUTS = 2_000_000
@@ -92,3 +92,17 @@ class Dataset(Mapping[str, np.ndarray]):
         from melmill.training.ray_dataset import ray_dataset
 
         return ray_dataset(self._place, fields, self._allows_commands)
+
+
+def open(dataset: str | os.PathLike[str], *, allow_commands: bool = False) -> Dataset:
+    """Opens a published dataset for reading.
+
+    Args:
+        dataset: Its folder or URL.
+        allow_commands: Whether its cuts may load audio or arrays through the shell commands that they name.
+
+    Example:
+        >>> melmill.open("fbank")["cut-7"].shape[1]
+        80
+    """
+    return Dataset(dataset, allow_commands=allow_commands)

@@ -5,15 +5,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from melmill import cuts, untrusted
+from melmill.common import cuts, untrusted
+from melmill.common.storage import StoragePath
+from melmill.common.transcripts import transcript
+from melmill.common.validation import unknown
+from melmill.common.words import printable
+from melmill.dataset import old_releases
 from melmill.dataset.folder import Folder
+from melmill.dataset.header import Header
 from melmill.dataset.index import read_index
-from melmill.dataset.schema import ADDRESS_NUMBERS, INDEX, Header
-from melmill.publishing.published import published_cuts
-from melmill.storage import StoragePath
-from melmill.transcripts import transcript
-from melmill.validation import unknown
-from melmill.words import printable
+from melmill.dataset.schema import ADDRESS_NUMBERS, INDEX
+from melmill.inputs.published import published_cuts
 
 COLUMNS = ("id", "text", "first_frame", "shard", *ADDRESS_NUMBERS)
 GIVEN_ANYWAY = ("id", "text", "features")
@@ -23,8 +25,7 @@ BATCH_ROWS = 50_000
 def read_table(dataset: StoragePath, names: Sequence[str], allows_commands: bool) -> tuple[Header, pa.Table]:
     """The column `fields` holds each cut's as JSON, after its start and its duration."""
     names = [name for name in ([names] if isinstance(names, str) else names) if name not in GIVEN_ANYWAY]
-    # In the index of melmill 0.1 and 0.2, a window has the whole recording's text.
-    reads_cuts = bool(names) or "version" not in (Folder(dataset).info() or {})
+    reads_cuts = bool(names) or old_releases.has_wrong_texts(Folder(dataset).info() or {})
     header, table = read_index(dataset, [] if reads_cuts else COLUMNS)
     if not reads_cuts:
         return header, table.append_column("fields", pa.nulls(len(table), pa.large_binary()))

@@ -6,13 +6,13 @@ from typing import Any
 from lhotse import CutSet
 
 import melmill.lhotse  # noqa: F401
-from melmill import untrusted
+from melmill.common import untrusted
+from melmill.common.lhotse_internals import cut_from_dict
+from melmill.common.storage import StoragePath
 from melmill.dataset.keys import storage_of
-from melmill.inputs.base import Item
+from melmill.inputs.chunks import Item
+from melmill.inputs.published import published_cuts
 from melmill.lhotse.reader import DatasetPath
-from melmill.lhotse_internals import cut_from_dict
-from melmill.publishing.published import published_cuts
-from melmill.storage import StoragePath
 
 
 class LazyCuts:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from melmill.common.storage import StoragePath
+from melmill.common.tables import column, with_columns
 from melmill.dataset.frames import read_frames
 from melmill.dataset.rows import Address
 from melmill.dataset.schema import ADDRESS_NUMBERS, Layout
-from melmill.executors.ray.datasets import map_blocks
-from melmill.storage import StoragePath
-from melmill.tables import column, with_columns
+from melmill.engine.ray.datasets import map_blocks
 from melmill.training.fields import load_fields, read_table
 
 BLOCK_VALUES = 16_000_000

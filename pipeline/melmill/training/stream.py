@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
+from melmill.common.storage import StoragePath
 from melmill.dataset.frames import read_frames
 from melmill.dataset.index import Index
-from melmill.storage import StoragePath
 from melmill.training.fields import load_fields
 from melmill.training.ranks import Ranks
 

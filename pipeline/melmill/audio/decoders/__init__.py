@@ -10,7 +10,7 @@ from melmill.audio.decoders import flac, mp3_frames, ogg_pages, opus, sphere
 from melmill.audio.decoders.base import Decoder, Relay, SoundPart
 from melmill.audio.decoders.mp3 import Mp3Decoder
 from melmill.audio.decoders.sndfile import SndfileDecoder, Unknown
-from melmill.errors import Reject
+from melmill.common.errors import Reject
 
 
 def open_decoder(content: Content, rate: int | None = None, seconds_wanted: float = 0.0) -> Decoder:

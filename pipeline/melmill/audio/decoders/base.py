@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 
 import numpy as np
 
-from melmill.errors import Reject
+from melmill.common.errors import Reject
 
 Blocks = Generator[np.ndarray, None, None]
 

@@ -16,7 +16,7 @@ from melmill.audio.decoders.base import Blocks, Sequential
 from melmill.audio.decoders.continuity import NEVER_SKIP
 from melmill.audio.decoders.pyav import CONTAINERS, PyavDecoder
 from melmill.audio.programs import last_line
-from melmill.errors import Reject
+from melmill.common.errors import Reject
 
 BLOCK_BYTES = 1 << 19
 MARGIN_SAMPLES = 4096  # versions of FFmpeg may drop more or less of an encoder's delay

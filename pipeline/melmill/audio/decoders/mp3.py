@@ -16,7 +16,7 @@ from melmill.audio.decoders import mp3_frames, mpg123
 from melmill.audio.decoders.base import Blocks, Sequential, damage
 from melmill.audio.decoders.mp3_frames import LARGEST_FRAME, Kind, Part
 from melmill.audio.decoders.sndfile import SequentialFile
-from melmill.errors import using_temporary_folder
+from melmill.common.errors import using_temporary_folder
 
 BLOCK_FRAMES = 512
 IN_MEMORY_BYTES = 64 << 20

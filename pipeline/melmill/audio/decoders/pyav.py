@@ -10,7 +10,7 @@ import numpy as np
 from melmill.audio.content import Content
 from melmill.audio.decoders.base import Blocks, Sequential, damage
 from melmill.audio.decoders.continuity import Continuity, Gap
-from melmill.errors import Reject, explain
+from melmill.common.errors import Reject, explain
 
 # Containers that only name other files or hosts are left out.
 CONTAINERS = (

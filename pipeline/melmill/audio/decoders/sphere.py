@@ -15,8 +15,8 @@ from melmill.audio.content import Content
 from melmill.audio.decoders.base import Decoded, Decoder
 from melmill.audio.decoders.sndfile import SndfileDecoder, Unknown
 from melmill.audio.programs import run_command
-from melmill.errors import Reject
-from melmill.storage import StoragePath
+from melmill.common.errors import Reject
+from melmill.common.storage import StoragePath
 
 HEADER_BYTES = 4096
 LHOTSE_TOOLS = "~/.lhotse/tools/sph2pipe-2.5"

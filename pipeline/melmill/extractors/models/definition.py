@@ -4,20 +4,22 @@ import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from melmill import hub
-from melmill.errors import Refused, Reject, explain
-from melmill.extractors.base import DERIVED, Computer, Extractor, Output, Placement, Read, require
+from melmill.common.errors import Refused, Reject, explain
+from melmill.extractors import hub
+from melmill.extractors.base import DERIVED, Extractor, FrameFormat, Read, require
 from melmill.extractors.front_end import FrontEnd
 from melmill.extractors.models import files
-from melmill.extractors.models.families import ON_MELS, Family, family_of
+from melmill.extractors.models.families import FAMILIES
+from melmill.extractors.models.geometry import Geometry
+from melmill.extractors.processors import from_saved
 
 # Measured on wav2vec2-base and Mimi: seconds of one core, for a second of audio and a byte of weights.
 COST_PER_BYTE = 7e-10
-WHISPER_SLOWDOWN = 3  # it takes 30 s, however short the cut
+FIXED_INPUT_SLOWDOWN = 3  # Such a model runs on 30 s, however short the cut is.
 # A card's speed against one core's, from their matrix speeds: about 20 TFLOP/s in float32 against 0.1.
 GPU_SPEED = {"float32": 200, "float16": 600, "bfloat16": 600}
 WORKING_BYTES = 3 << 29
@@ -35,7 +37,7 @@ class Excerpt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model(Extractor):
+class ModelDefinition(Extractor):
     name = "model"
     about = ""
     ignored = ("family", "digest", "weight_bytes", "commit")
@@ -53,12 +55,12 @@ class Model(Extractor):
     overlap: float | None = None
     max_seconds: float | None = None
 
-    family: Family = field(default=Family(), metadata=DERIVED)
+    family: Geometry = field(default=Geometry(), metadata=DERIVED)  # The header has it under this name.
     digest: str = field(default="", metadata=DERIVED)  # of the weights, the configs and the centroids
     weight_bytes: int = field(default=0, metadata=DERIVED)
     commit: str | None = field(default=None, metadata=DERIVED)
 
-    def resolved(self) -> "Model":
+    def resolved(self) -> Self:
         transformers = hub.import_transformers("model:")
         is_folder = hub.is_folder(self.source)
         source = os.path.abspath(os.path.expanduser(self.source)) if is_folder else self.source
@@ -70,7 +72,10 @@ class Model(Extractor):
             raise Refused(
                 f"transformers cannot load {source} without remote code: {explain(error)}"
             ) from None
-        family = family_of(config, hub.saved_processor(source, commit))
+        if config.model_type not in FAMILIES:
+            advice = "Any other model can go in a python: extractor."
+            raise Refused(f"melmill runs {', '.join(FAMILIES)}, and not {config.model_type}. {advice}")
+        family = FAMILIES[config.model_type].geometry(config, hub.saved_processor(source, commit))
         centroids = self.centroids and os.path.abspath(os.path.expanduser(self.centroids))
         model = replace(self, source=source, family=family, commit=commit, centroids=centroids)
         model = replace(model, weight_bytes=found.size, digest=model.digest_with(found))
@@ -100,8 +105,12 @@ class Model(Extractor):
             self.codebooks is None or 1 <= self.codebooks <= family.width, "codebooks", f"1 to {family.width}"
         )
         require(not (self.mean and self.centroids), "mean", "false with centroids")
-        is_fixed = family.model_type == "whisper"
-        require(not is_fixed or self.longest <= family.longest_seconds, "max_seconds", "at most Whisper's 30")
+        is_fixed = FAMILIES[family.model_type].has_fixed_input
+        require(
+            not is_fixed or self.longest <= family.longest_seconds,
+            "max_seconds",
+            f"at most {family.longest_seconds:g}",
+        )
         require(0 < self.longest <= 3600, "max_seconds", "above 0 and at most 3600")
         if self.window is not None or self.overlap is not None:
             require(not self.gives_a_vector, "window", "left out for a vector. Use --cut-into-windows")
@@ -124,18 +133,18 @@ class Model(Extractor):
         return int((seconds or 0) * self.family.sampling_rate / self.family.hop + 1e-6)
 
     @property
-    def output(self) -> Output:
+    def frame_format(self) -> FrameFormat:
         family = self.family
         shift = 0.0 if self.gives_a_vector else family.hop / family.sampling_rate
         width = 1 if self.centroids else self.codebooks or family.width
         encoding = "float32" if self.gives_a_vector else "float16"
         if self.centroids or family.vocabulary:
             encoding = "int16" if 0 < family.vocabulary <= 2**15 else "int32"
-        return Output(family.sampling_rate, shift, width, 0.0, "melmill-unmixable", encoding)
+        return FrameFormat(family.sampling_rate, shift, width, 0.0, "melmill-unmixable", encoding)
 
     @property
     def cost(self) -> float:
-        slowdown = WHISPER_SLOWDOWN if self.family.model_type == "whisper" else 1
+        slowdown = FIXED_INPUT_SLOWDOWN if FAMILIES[self.family.model_type].has_fixed_input else 1
         return COST_PER_BYTE * self.weight_bytes * slowdown
 
     @property
@@ -178,21 +187,14 @@ class Model(Extractor):
         return excerpt
 
     def prepare(self) -> None:
-        if self.family.model_type in ON_MELS:
+        if FAMILIES[self.family.model_type].takes_mels:
             self.front_end().prepare()
 
     def fetch(self) -> None:
         files.fetch(self.source, self.commit)
 
     def front_end(self) -> FrontEnd:
-        from melmill.extractors import processors
-
-        return processors.from_saved(hub.saved_processor(self.source, self.commit))
-
-    def load(self, placement: Placement) -> Computer:
-        from melmill.extractors.models.running import ModelComputer
-
-        return ModelComputer(self, placement)
+        return from_saved(hub.saved_processor(self.source, self.commit))
 
     def tolerance(self, values: np.ndarray) -> float:
         return TOLERANCES[self.precision] * float(np.abs(values).max())

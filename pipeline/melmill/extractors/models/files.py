@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from melmill import hub
-from melmill.errors import Refused, explain
+from melmill.common.errors import Refused, explain
+from melmill.extractors import hub
 
 # In the order in which transformers looks for them.
 WEIGHTS = (

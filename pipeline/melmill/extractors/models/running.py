@@ -10,15 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from melmill import hub
-from melmill.errors import Failed, Reject, explain
-from melmill.extractors import devices, kernel_check
+from melmill.common.errors import Failed, Reject, explain
+from melmill.extractors import devices, hub, kernel_check
 from melmill.extractors.base import Computer, Features, Placement, Wait, join_features
 from melmill.extractors.batch_kernel import BatchKernel
 from melmill.extractors.models import files
 from melmill.extractors.models.batching import Batcher, Run, is_exact_when_padded
-from melmill.extractors.models.definition import Excerpt, Model
-from melmill.extractors.models.families import ON_MELS
+from melmill.extractors.models.definition import Excerpt, ModelDefinition
+from melmill.extractors.models.families import FAMILIES
 from melmill.extractors.models.networks import Codec, Encoder
 from melmill_kernels.spec import as_float
 
@@ -30,32 +29,33 @@ TRAINING_ONLY = ("masked_spec_embed", "objective.", "decoder.")
 class ModelComputer(Computer):
     advice_on_memory = "divide it, or pass --set window"
 
-    def __init__(self, model: Model, placement: Placement) -> None:
+    def __init__(self, model: ModelDefinition, placement: Placement) -> None:
         transformers = hub.import_transformers("model:")
         found = files.fetch(model.source, model.commit)
         if model.digest_with(found) != model.digest:
             raise Failed(f"{model.source} has changed since the run began, or differs between nodes")
         device = placement.device
         self.name = f"transformers {transformers.__version__} ({device}, {model.precision})"
-        self.width = model.output.width
+        self.width = model.frame_format.width
         self.model = model
-        self.family = family = model.family
+        self.geometry = geometry = model.family
         self.precision: str = model.precision
         try:
             self.card = devices.open_card(placement.memory_share) if device == "cuda" else None
             self.device = self.card.device if self.card else torch.device("cpu")
-            network = load_network(transformers, found.folder, family.is_speaker_model).to(self.device)
+            network = load_network(transformers, found.folder, geometry.is_speaker_model).to(self.device)
             self.processor = transformers.AutoFeatureExtractor.from_pretrained(
                 found.folder, trust_remote_code=False
             )
         except Exception as error:
             raise Failed(f"a worker cannot load {model.source} on {device}: {explain(error)}") from error
-        self.kernel = self.make_kernel(device) if family.model_type in ON_MELS else None
+        family: Any = FAMILIES[geometry.model_type]
+        self.kernel = self.make_kernel(device) if family.takes_mels else None
         self.network: Run
         if model.codebooks:
-            self.network = Codec(network, family, model.codebooks)
+            self.network = Codec(network, family, geometry, model.codebooks)
         else:
-            self.network = Encoder(network, family, model.layer)
+            self.network = Encoder(network, family, geometry, model.layer)
         self.centroids = None
         if model.centroids:
             self.centroids = torch.from_numpy(files.read_centroids(model.centroids)).to(self.device)
@@ -72,14 +72,14 @@ class ModelComputer(Computer):
     def make_batcher(self, seconds: int) -> Batcher:
         if not seconds:
             return Batcher(0, pads=False)
-        family = self.family
-        least = family.first_samples + family.least_frames * family.hop
-        lengths = [least + round(hops * family.hop) for hops in (13.4, 9.1, 8.7)]
+        geometry = self.geometry
+        least = geometry.first_samples + geometry.least_frames * geometry.hop
+        lengths = [least + round(hops * geometry.hop) for hops in (13.4, 9.1, 8.7)]
         noise = np.random.default_rng(0).normal
         inputs = self.inputs([noise(0, 0.1, length).astype(np.float32) for length in lengths])
         # Shorter cuts are not padded: their reflect padding would read the batch's zeros.
         return Batcher(
-            seconds * family.sampling_rate, is_exact_when_padded(self.network, inputs), min(lengths)
+            seconds * geometry.sampling_rate, is_exact_when_padded(self.network, inputs), min(lengths)
         )
 
     @contextmanager
@@ -131,7 +131,7 @@ class ModelComputer(Computer):
     def inputs(self, signals: list[np.ndarray]) -> list[Tensor]:
         if self.kernel:
             return self.kernel(signals)
-        processed = (self.processor(signal, sampling_rate=self.family.sampling_rate) for signal in signals)
+        processed = (self.processor(signal, sampling_rate=self.geometry.sampling_rate) for signal in signals)
         arrays = [np.ravel(one["input_values"][0]) for one in processed]
         if not self.card:
             return list(map(torch.tensor, arrays))
@@ -141,7 +141,7 @@ class ModelComputer(Computer):
         return list(staged.to(self.device, non_blocking=True).split(lengths))
 
     def row(self, output: Tensor, signal: Excerpt) -> Tensor:
-        output = output[: self.family.count_frames(len(signal.samples))][signal.skipped :][: signal.frames]
+        output = output[: self.geometry.count_frames(len(signal.samples))][signal.skipped :][: signal.frames]
         if output.is_floating_point():
             output = output.float()
         if self.centroids is not None:

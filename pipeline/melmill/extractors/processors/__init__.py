@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from melmill.errors import Refused
+from melmill.common.errors import Refused
 from melmill.extractors.processors import gemma, kaldi_style, nemo_style, speech_synthesis, whisper_style
 from melmill.extractors.processors.base import Processor
 
@@ -34,7 +34,7 @@ def class_of(saved: dict[str, Any]) -> type[Processor]:
 
 
 def from_saved(saved: dict[str, Any]) -> Processor:
-    from melmill.validation import flatten, updated
+    from melmill.common.validation import flatten, updated
 
     kind = class_of(saved)
     return updated(kind(), kind.without_ignored(dict(flatten(saved))))

@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from melmill import hub
-from melmill.errors import Refused, explain
+from melmill.common.errors import Refused, explain
+from melmill.dataset.padding import Padding
+from melmill.extractors import hub
 from melmill.extractors.base import as_json
 from melmill.extractors.front_end import FrontEnd
-from melmill.padding import Padding
 from melmill_kernels.cpu.kernel import CpuKernel
 
 TEST_SAMPLES = 20_011

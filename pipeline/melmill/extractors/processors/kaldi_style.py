@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from melmill.dataset.padding import Padding
 from melmill.extractors.base import require
 from melmill.extractors.front_end import require_size
 from melmill.extractors.kaldi import Fbank, FrameOptions, MelOptions
 from melmill.extractors.processors.base import Processor
-from melmill.padding import Padding
 from melmill_kernels.spec import Finish, Normalization, Spec
 
 SIXTEEN_BITS = 32768.0

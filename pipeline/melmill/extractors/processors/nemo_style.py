@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from melmill.dataset.padding import Padding
 from melmill.extractors.nemo import LOG_GUARD, PER_FEATURE, nemo_framing
 from melmill.extractors.processors.base import Processor
 from melmill.extractors.stft import with_mel_filters
-from melmill.padding import Padding
 from melmill_kernels.spec import Spec
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from melmill.dataset.padding import WHISPER_PADDING, Padding
 from melmill.extractors.base import require
 from melmill.extractors.processors.base import Processor
 from melmill.extractors.stft import stft, with_mel_filters, with_torchaudio_filters
-from melmill.padding import WHISPER_PADDING, Padding
 from melmill_kernels.spec import LOG10, WHISPER_SCALE, Finish, Spec
 
 

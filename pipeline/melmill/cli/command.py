@@ -1,0 +1,112 @@
+"""The `melmill` command: parse, call one command, and print."""
+
+import ctypes
+import importlib
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from melmill.cli.parser import parse
+from melmill.common.errors import MelmillError, Refused, explained
+from melmill.common.secret_urls import public_copy
+from melmill.common.storage import choose_endpoint
+from melmill.common.tables import do_without_pandas
+from melmill.common.validation import updated
+from melmill.common.words import for_terminal
+from melmill.config.options import (
+    CompactOptions,
+    ExportOptions,
+    FeaturesOptions,
+    ReportOptions,
+    RunOptions,
+    StatusOptions,
+    VerifyOptions,
+)
+
+COMMANDS: dict[str, type] = {
+    "run": RunOptions,
+    "features": FeaturesOptions,
+    "status": StatusOptions,
+    "verify": VerifyOptions,
+    "compact": CompactOptions,
+    "export": ExportOptions,
+    "report": ReportOptions,
+}
+OK, FAILED, REFUSED, REJECTS, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+class Result(NamedTuple):
+    values: dict[str, Any]
+    words: str
+    status: int
+
+
+def execute(command: str, given: dict[str, Any]) -> Result:
+    do_without_pandas()
+    if command == "run":
+        from melmill.config.job import resolve
+        from melmill.runner.pipeline import run
+
+        summary = run(job := resolve(given))
+        has_too_many = summary.rejected + summary.unreachable > job.allowed_rejects(summary.cuts)
+        has_failed = (has_too_many or summary.rejected == summary.cuts) and not summary.dry_run
+        return Result(asdict(summary), str(summary), REJECTS if has_failed else OK)
+    choose_endpoint(given.get("dataset", ""))
+    # Each of the other commands has a module, with a function of its name and one that describes the result.
+    module = importlib.import_module(f"melmill.maintain.{command}")
+    values = getattr(module, command)(updated(COMMANDS[command](), given))
+    return Result(values, module.describe(values), OK if values.get("ok", True) else FAILED)
+
+
+@contextmanager
+def printing_to_stderr() -> Iterator[None]:
+    """Keeps stdout for the result alone, whatever a library or a user's extractor prints meanwhile."""
+    sys.stdout.flush()
+    descriptor = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        ctypes.CDLL(None).fflush(None)  # Native code has buffers of its own.
+        sys.stdout.flush()
+        os.dup2(descriptor, 1)
+        os.close(descriptor)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    as_json = "--json" in arguments
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        command, given = parse(COMMANDS, arguments)
+        with explained(f"finish `melmill {command}`"), printing_to_stderr():
+            result = execute(command, given)
+    except MelmillError as error:
+        if "--debug" in arguments:
+            print(for_terminal("".join(traceback.format_exception(error))), file=sys.stderr)
+        print(for_terminal(f"melmill: {error}"), file=sys.stderr)
+        if as_json:
+            print(json.dumps({"error": str(error)}))
+        return REFUSED if isinstance(error, Refused) else FAILED
+    except KeyboardInterrupt:
+        print(
+            "melmill: stopped. What was stored is kept: the same command goes on from there.", file=sys.stderr
+        )
+        return INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    stream = sys.stderr if as_json else sys.stdout
+    print(
+        for_terminal(result.words).encode(stream.encoding, "backslashreplace").decode(stream.encoding),
+        file=stream,
+    )
+    if as_json:
+        print(json.dumps(public_copy(result.values)))
+    return result.status

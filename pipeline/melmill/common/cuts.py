@@ -1,0 +1,173 @@
+"""Cuts as the dictionaries of Lhotse's JSON. Ordinary ones never become Lhotse objects, which are slow."""
+
+import base64
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from melmill.common.errors import Reject
+from melmill.common.lhotse_internals import cut_from_dict
+from melmill.common.sources import BYTES, Source, holds_a_cut
+
+Cut = dict[str, Any]
+# Transforms that give the same samples when applied piece by piece.
+STREAMABLE = {"Resample", "Speed", "Volume"}
+
+
+def loads(text: bytes) -> Any:
+    """For reading only: integers past 64 bits come back as floats."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return json.loads(text.decode())  # Python, and so Lhotse, also writes NaN
+
+
+def dumps(item: Any) -> bytes:
+    text = json.dumps(item, ensure_ascii=False, separators=(",", ":"), default=spell)
+    return text.encode(errors="backslashreplace")
+
+
+def spell(value: Any) -> Any:
+    """YAML has bytes, dates and sets, and JSON has none of them."""
+    if isinstance(value, bytes):
+        return {BYTES: base64.b64encode(value).decode()}
+    if hasattr(value, "to_dict"):  # a Lhotse object in a custom field
+        return value.to_dict()
+    if hasattr(value, "tolist"):  # NumPy's and torch's numbers and arrays
+        return value.tolist()
+    return sorted(value, key=str) if isinstance(value, set) else str(value)
+
+
+def count_samples(seconds: float, rate: float) -> int:
+    """Rounds as Lhotse does."""
+    exact = seconds * rate
+    nearest = math.floor(exact + 0.5)
+    # Rounding to 8 digits first is slow, and matters only next to a half.
+    return nearest if exact - nearest < 0.499 else math.floor(round(exact, 8) + 0.5)
+
+
+def duration_of(cut: Cut) -> float:
+    if "tracks" not in cut:
+        return cut["duration"]
+    return round(max(track.get("offset", 0) + duration_of(track["cut"]) for track in cut["tracks"]), 8)
+
+
+def supervisions_of(cut: Cut) -> Iterator[dict[str, Any]]:
+    """Its tracks' too."""
+    yield from cut.get("supervisions") or ()
+    for track in cut.get("tracks", ()):
+        yield from supervisions_of(track["cut"])
+
+
+def fields_of(cut: Cut, supervision: dict[str, Any]) -> dict[str, Any]:
+    """Where names meet, the cut's own field wins over a custom one, and both over the supervision's."""
+    return (supervision.get("custom") or {}) | supervision | (cut.get("custom") or {}) | cut
+
+
+def field_names(cut: Cut) -> set[str]:
+    """Returns the names of a cut's fields and its supervisions'. `a.b` names a field of a field."""
+
+    def names_in(fields: dict[str, Any]) -> Iterator[str]:
+        for name, value in fields.items():
+            if value is not None:
+                yield str(name)
+            if isinstance(value, dict):
+                yield from (f"{name}.{inner}" for inner in names_in(value))
+
+    supervisions = list(supervisions_of(cut)) or [{}]
+    return {name for supervision in supervisions for name in names_in(fields_of(cut, supervision))}
+
+
+def audio_only(cut: Cut) -> Cut:
+    """Without the fields that play no part in loading its audio."""
+    slim = cut.copy()
+    for key in "supervisions", "custom", "features":
+        slim.pop(key, None)
+    if "tracks" in cut:
+        slim["tracks"] = [track | {"cut": audio_only(track["cut"])} for track in cut["tracks"]]
+    return slim
+
+
+def channels_of(cut: Cut) -> list[int]:
+    return cut["channel"] if isinstance(cut["channel"], list) else [cut["channel"]]
+
+
+def track_cut(track: dict[str, Any]) -> Cut:
+    return {**track["cut"], "type": track["type"]}
+
+
+def recordings_in(item: Any) -> Iterator[dict[str, Any]]:
+    """Those that a cut's audio is made of: its tracks' too, and impulse responses."""
+    if isinstance(item, dict):
+        if "sources" in item:
+            yield item
+        for key, value in item.items():
+            if key not in ("supervisions", "custom", "sources"):
+                yield from recordings_in(value)
+    elif isinstance(item, list):
+        for member in item:
+            yield from recordings_in(member)
+
+
+def source_rate(recording: dict[str, Any]) -> int:
+    """The rate that the manifest claims for the files, before any transform."""
+    for transform in recording.get("transforms") or ():
+        if "source_sampling_rate" in transform["kwargs"]:
+            return transform["kwargs"]["source_sampling_rate"]
+    return recording["sampling_rate"]
+
+
+def wanted_sources(cut: Cut) -> list[tuple[dict[str, Any], list[int]]]:
+    """The sources that hold a cut's channels, each with the columns of its file that they are."""
+    channels = channels_of(cut)
+    found = []
+    for source in cut["recording"]["sources"]:
+        if columns := [column for column, channel in enumerate(source["channels"]) if channel in channels]:
+            found.append((source, columns))
+    if not channels or sum(len(columns) for _, columns in found) != len(channels):
+        held = [channel for source in cut["recording"]["sources"] for channel in source["channels"]]
+        raise Reject(
+            "wrong_channel", f"the cut asks for channel {cut['channel']}, and its recording has {held}"
+        )
+    return found
+
+
+def is_streamable(cut: Cut) -> bool:
+    """Whether a part of the cut can be loaded without the rest."""
+    if cut["type"] not in ("MonoCut", "MultiCut"):
+        return False
+    recording = cut["recording"]
+    if any(holds_a_cut(source) for source in recording["sources"]):
+        return False
+    return all(transform["name"] in STREAMABLE for transform in recording.get("transforms") or ())
+
+
+def on_channel(cut: Cut, channel: int, cut_id: str) -> Cut:
+    """One channel of a MultiCut, as Lhotse's `to_mono` gives it."""
+    heard = [
+        s for s in cut.get("supervisions") or () if channel in channels_of({"channel": s.get("channel", 0)})
+    ]
+    supervisions = [supervision | {"channel": channel} for supervision in heard]
+    return cut | {"id": cut_id, "channel": channel, "supervisions": supervisions, "type": "MonoCut"}
+
+
+def copy_of(cut: Cut) -> Cut:
+    return json.loads(dumps(cut))
+
+
+def cut_in_link(source: Source) -> Cut:
+    try:
+        return dict(json.loads(source.target))
+    except (ValueError, TypeError):
+        raise Reject("invalid_cut", "a melmill:// link among its sources holds no cut") from None
+
+
+def to_lhotse(cut: Cut) -> Any:
+    return cut_from_dict(copy_of(cut))
+
+
+def from_lhotse(cut: Any) -> Cut:
+    return copy_of(cut.to_dict())

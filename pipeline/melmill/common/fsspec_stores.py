@@ -1,0 +1,170 @@
+"""The stores that Arrow reaches through fsspec, such as the web and the Hugging Face Hub.
+
+Every fault of transport becomes an `OSError`, and a server that limits its rate is waited for.
+"""
+
+import io
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from pyarrow import fs
+
+from melmill.common.errors import MelmillError, causes, explain
+
+T = TypeVar("T")
+
+GONE = (404, 410)
+TOO_MANY_REQUESTS = 429
+USUAL_WAIT_SECONDS = 5  # This is for a server that does not say how long to wait.
+LONGEST_WAIT_SECONDS = 1800
+BEAT_SECONDS = 0.1
+
+# These are called during a wait for a server. A worker adds its pulse, so that it does not count as hung.
+heartbeats: list[Callable[[], None]] = []
+
+
+@contextmanager
+def transport() -> Iterator[None]:
+    """fsspec lets its HTTP client's own exceptions through, or reports any of them as a missing file."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        cause = error.__cause__
+        if cause is None or isinstance(cause, FileNotFoundError) or status_of(cause) in GONE:
+            raise
+        raise OSError(explain(cause)) from error
+    except (OSError, MelmillError):
+        raise
+    except Exception as error:
+        raise OSError(explain(error)) from error
+
+
+def status_of(error: BaseException) -> int | None:
+    return getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
+
+
+def asked_wait(error: OSError) -> float | None:
+    """Returns the seconds that the server asks to wait, or None if that is not what the error means."""
+    for cause in causes(error):
+        if status_of(cause) == TOO_MANY_REQUESTS:
+            headers = getattr(getattr(cause, "response", cause), "headers", None) or {}
+            stated = re.match(r"(\d+)$", headers.get("Retry-After", ""))
+            stated = stated or re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
+            return max(1, int(stated[1])) if stated else USUAL_WAIT_SECONDS
+    return None
+
+
+@contextmanager
+def beating() -> Iterator[None]:
+    done = threading.Event()
+
+    def beat() -> None:
+        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+        while not done.wait(BEAT_SECONDS) and time.monotonic() < deadline:
+            for heartbeat in heartbeats:
+                heartbeat()
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+class Store(fs.FSSpecHandler):
+    def ask(self, request: Callable[[], T]) -> T:
+        waited = 0.0
+        while True:
+            try:
+                with transport():
+                    return request()
+            except OSError as error:
+                seconds = asked_wait(error)
+                if seconds is None or (waited := waited + seconds) > LONGEST_WAIT_SECONDS:
+                    raise
+            with beating():
+                time.sleep(seconds)
+
+    def describe(self, path: str) -> dict[str, Any]:
+        """Returns what fsspec knows of an object. The size is None if the server does not tell."""
+        return self.ask(partial(self.fs.info, path))
+
+    def read_range(self, path: str, start: int | None = None, stop: int | None = None) -> bytes:
+        return self.ask(partial(self.fs.cat_file, path, start, stop))
+
+    def get_file_info(self, paths: list[str]) -> list[fs.FileInfo]:
+        return self.ask(partial(super().get_file_info, paths))
+
+    def get_file_info_selector(self, selector: fs.FileSelector) -> list[fs.FileInfo]:
+        self.get_file_info([selector.base_dir])  # The listing would take a fault here for an absent folder.
+        return self.ask(partial(super().get_file_info_selector, selector))
+
+    def open_input_file(self, path: str) -> pa.NativeFile:
+        if size := self.describe(path)["size"]:
+            return pa.PythonFile(RangeReader(self, path, size), mode="r")
+        return pa.BufferReader(self.read_range(path))
+
+
+class Hub(Store):
+    def ask(self, request: Callable[[], T]) -> T:
+        with beating():  # The Hub's client also waits by itself, and has time limits of its own.
+            return super().ask(request)
+
+    def read_range(self, path: str, start: int | None = None, stop: int | None = None) -> bytes:
+        def read() -> bytes:
+            with self.fs.open(path, "rb", cache_type="none") as file:  # Its default reads 5 MB ahead.
+                file.seek(start or 0)
+                return file.read(-1 if stop is None else stop - (start or 0))
+
+        return self.ask(read)
+
+
+class RangeReader(io.RawIOBase):
+    """A file on a server. Each read is one request for just those bytes."""
+
+    def __init__(self, store: Store, path: str, size: int) -> None:
+        self.store = store
+        self.path = path
+        self.size = size
+        self.position = 0
+        self.whole: bytes | None = None  # Some servers send everything, whatever is asked.
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self.position = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self.position, io.SEEK_END: self.size}[whence]
+        return self.position
+
+    def read(self, size: int = -1) -> bytes:
+        start = min(self.position, self.size)
+        self.position = stop = self.size if size < 0 else min(self.size, start + size)
+        if start == stop:
+            return b""
+        data = self.whole or self.store.read_range(self.path, start, stop)
+        if len(data) == self.size:
+            self.whole = data
+            return data[start:stop]
+        return whole_range(data, stop - start)
+
+
+def whole_range(data: bytes, size: int) -> bytes:
+    if len(data) != size:
+        raise OSError(f"the server sent {len(data):,} bytes where {size:,} were asked for")
+    return data
+
+
+def open_store(scheme: str) -> fs.FileSystem:
+    import fsspec
+
+    system = fsspec.filesystem(scheme, skip_instance_cache=True)
+    return fs.PyFileSystem(Hub(system) if scheme == "hf" else Store(system))

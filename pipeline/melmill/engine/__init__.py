@@ -1,0 +1,3 @@
+"""Runs functions over partitions, and pools over units, on this machine or on Ray. It knows nothing
+of speech.
+"""

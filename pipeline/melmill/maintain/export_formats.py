@@ -1,0 +1,214 @@
+"""Writes some published cuts in another tool's format."""
+
+import gzip
+import json
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from melmill.common.cuts import Cut, dumps, to_lhotse
+from melmill.common.errors import Refused
+from melmill.common.secret_urls import public_copy
+from melmill.common.storage import StoragePath
+from melmill.common.transcripts import transcript
+from melmill.common.words import printable
+from melmill.dataset.frames import read_frames
+from melmill.dataset.keys import (
+    FIELD_STORAGE_TYPE,
+    STORAGE_TYPE,
+    format_key,
+    keeps_own_frames,
+    parse_key,
+    read_field,
+    read_for_lhotse,
+    storage_of,
+    stored_by_melmill,
+)
+from melmill.dataset.schema import Layout
+from melmill.inputs.published import field_of
+from melmill.maintain.unlinking import Unlinker
+from melmill.scan.published_form import is_recording, is_temporal_array
+
+OWN_FRAMES = "own_frames"  # A field for features whose last frame Lhotse would repeat or drop.
+
+Lists = dict[str, bytes]  # what a part adds to the files that all parts share
+
+
+class ExportChunk(NamedTuple):
+    number: int
+    lines: list[bytes]
+
+
+class ExportedChunk(NamedTuple):
+    cuts: int
+    lists: Lists
+    without_audio: int = 0  # These cuts lost their recordings.
+
+
+class Stored(NamedTuple):
+    """The features or a field of a cut, which lie in this dataset or in another of ours."""
+
+    field: str | None
+    storage: dict[str, Any]  # inside the cut
+    layout: Layout
+    values: np.ndarray
+
+
+def export_chunk(dataset: StoragePath, to: str, staging: Path, chunk: ExportChunk) -> ExportedChunk:
+    write = {"lilcom": to_lilcom, "kaldi": to_kaldi, "shar": to_shar}[to]
+    cuts = list(map(json.loads, chunk.lines))
+    field = field_of(dataset)
+    unlink = Unlinker(staging, chunk.number)
+    had_audio = sum("recording" in cut for cut in cuts)
+    if to == "shar":
+        cuts = list(map(fit_for_shar, cuts))
+    if to != "kaldi":
+        cuts = [with_own_frames(public_copy(unlink(cut))) for cut in cuts]
+    for cut in cuts:
+        storage_of(cut, field)["storage_path"] = dataset.url
+        if not field and OWN_FRAMES in stored_by_melmill(cut):
+            storage_of(cut, OWN_FRAMES)["storage_path"] = dataset.url
+    without_audio = had_audio - sum("recording" in cut for cut in cuts)
+    return ExportedChunk(len(cuts), write(cuts, field, staging, chunk.number), without_audio)
+
+
+def with_own_frames(cut: Cut) -> Cut:
+    """Plain Lhotse fits `features` to its own count of frames. An `Array` keeps the definition's."""
+    features = cut.get("features") or {}
+    if features.get("storage_type") != STORAGE_TYPE or not keeps_own_frames(features["type"]):
+        return cut
+    layout, _, addresses = parse_key(features["storage_key"])
+    frames = sum(address.frames for address in addresses)
+    array = {
+        "storage_type": FIELD_STORAGE_TYPE,
+        "storage_path": features["storage_path"],
+        "storage_key": format_key(layout, frames, addresses),
+        "shape": [frames, layout.dim],
+    }
+    return cut | {"custom": {OWN_FRAMES: array} | (cut.get("custom") or {})}
+
+
+def load_all(cut: Cut) -> Iterator[Stored]:
+    for field in stored_by_melmill(cut):
+        storage = storage_of(cut, field)
+        read = read_field if field else read_for_lhotse
+        values = read(StoragePath.of(storage["storage_path"]), storage["storage_key"])
+        yield Stored(field, storage, parse_key(storage["storage_key"]).layout, values)
+
+
+def to_lilcom(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lists:
+    """lilcom takes only frames of floats. Integers and vectors go into NumPy files."""
+    from lhotse import LilcomChunkyWriter, NumpyFilesWriter
+
+    with ExitStack() as stack:
+        writers = {}
+        for line, cut in enumerate(cuts):
+            for field, storage, layout, values in load_all(cut):
+                is_exact = layout.holds_integers or values.ndim == 1
+                name = f"{field or 'feats'}-{number:06d}{'' if is_exact else '.lca'}"
+                if name not in writers:
+                    # lilcom rounds anew. Finer than its default, that adds at most a quarter of our error.
+                    power = int(np.log2(layout.step)) - 2 if layout.encoding == "compact" else -10
+                    kind = NumpyFilesWriter if is_exact else partial(LilcomChunkyWriter, tick_power=power)
+                    writers[name] = stack.enter_context(kind(staging / name))
+                storage["storage_key"] = writers[name].write(f"{line:06d}", values)
+                storage |= {"storage_type": writers[name].name, "storage_path": str(staging.parent / name)}
+    return {"cuts.jsonl.gz": gzip.compress(b"".join(dumps(cut) + b"\n" for cut in cuts), 2)}
+
+
+def to_shar(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lists:
+    from lhotse.array import TemporalArray
+    from lhotse.features.io import MemoryRawWriter
+    from lhotse.shar import SharWriter
+
+    class WholeArray(TemporalArray):
+        """Shar's writer would store only the frames that Lhotse counts for the cut, and lose the last."""
+
+        def load(self, *_: Any, **__: Any) -> np.ndarray:
+            return self.array.load()
+
+    options = {"shard_size": len(cuts), "shard_offset": number, "warn_unused_fields": False}
+    fields = {field or "features": "numpy" for cut in cuts for field in stored_by_melmill(cut)}
+    with SharWriter(staging, fields=fields, **options) as writer:
+        for cut in cuts:
+            arrays = list(load_all(cut))
+            loaded = to_lhotse(cut)
+            for stored in arrays:
+                manifest = getattr(loaded, stored.field or "features")
+                if isinstance(manifest, TemporalArray):
+                    loaded.custom[stored.field] = WholeArray(**vars(manifest))
+                    manifest = manifest.array
+                manifest.storage_type = MemoryRawWriter.name
+                manifest.storage_key = MemoryRawWriter().write("", stored.values)
+            writer.write(loaded)
+    return {}
+
+
+def fit_for_shar(cut: Cut) -> Cut:
+    """Shar names its members after the cuts, writes strict UTF-8, and sets each cut's start to 0."""
+    path = PurePosixPath(cut_id := str(cut["id"]))
+    if str(path) != cut_id or path.is_absolute() or ".." in path.parts or "\0" in cut_id or not path.name:
+        raise Refused(
+            f"cut {cut_id!r}: Shar makes a file's name of each id, which must be a plain relative path. "
+            "Give the cuts other ids, or export with --to lilcom."
+        )
+    try:
+        json.dumps(cut, ensure_ascii=False).encode()
+    except UnicodeError:
+        raise Refused(
+            f"cut {cut_id!r}: its text holds a lone surrogate, which is not valid Unicode"
+        ) from None
+    if not cut["start"]:
+        return cut
+    custom = cut.get("custom") or {}
+    ours = set(stored_by_melmill(cut))
+    for name, value in custom.items():
+        if is_recording(value) and not custom.get(f"{name}_unaligned"):
+            raise Refused(
+                f"cut {cut_id!r}: Shar cannot hold its start within {name}. Export with --to lilcom."
+            )
+        if is_temporal_array(value) and name not in ours:
+            value["start"] -= cut["start"]
+    return {key: value for key, value in cut.items() if key != "recording"}
+
+
+def speaker_of(cut: Cut) -> str:
+    """Where there is not exactly one speaker, Kaldi's rule is that the utterance stands for its speaker."""
+    speakers = {
+        str(one["speaker"]) for one in cut.get("supervisions") or () if one.get("speaker") is not None
+    }
+    name = "_".join(printable(speakers.pop()).split()) if len(speakers) == 1 else ""
+    return name or str(cut["id"])
+
+
+def to_kaldi(cuts: list[Cut], field: str | None, staging: Path, number: int) -> Lists:
+    name = f"feats-{number:06d}.ark"
+    lines: dict[str, list[str]] = {"feats.scp": [], "utt2num_frames": [], "utt2spk": [], "text": []}
+    with open(staging / name, "wb") as archive:
+        for cut in cuts:
+            if (cut_id := str(cut["id"])).split() != [cut_id]:
+                raise Refused(f"cut {cut_id!r}: Kaldi's keys cannot hold spaces")
+            storage = storage_of(cut, field)
+            key = parse_key(storage["storage_key"])
+            values = read_frames(StoragePath(storage["storage_path"]), key.layout, key.addresses).astype(
+                "<f4"
+            )
+            archive.write(f"{cut_id} ".encode())
+            fields = {
+                "feats.scp": f"{staging.parent / name}:{archive.tell()}",
+                "utt2num_frames": len(values),
+                "utt2spk": speaker_of(cut),
+                "text": " ".join(printable(transcript(cut)).split()),
+            }
+            archive.write(
+                b"\0BFM " + struct.pack("<bibi", 4, len(values), 4, key.layout.dim) + values.tobytes()
+            )
+            for file, value in fields.items():
+                lines[file].append(f"{cut_id} {value}\n")
+    return {file: os.fsencode("".join(listed)) for file, listed in lines.items()}

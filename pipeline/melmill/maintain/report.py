@@ -1,0 +1,31 @@
+"""`melmill report`."""
+
+from typing import Any
+
+from melmill.common.errors import Refused
+from melmill.common.storage import StoragePath
+from melmill.config.options import ReportOptions
+from melmill.dataset.folder import Folder
+from melmill.maintain.report_pages.pages import Cuts, cut_page, dataset_page
+
+
+def report(options: ReportOptions) -> dict[str, Any]:
+    folder = Folder.published(options.dataset)
+    output, cut = options.output, options.cut
+    target = (
+        StoragePath.of(output) if output else folder.place / ("report.html" if cut is None else "cut.html")
+    )
+    if not target.name.lower().endswith((".html", ".htm")):
+        raise Refused(f"{target}: the report's name must end in .html")
+    cuts = Cuts(folder)
+    if cut is None:
+        suspects = target.parent / f"{target.name.rpartition('.')[0]}-suspicious.csv"
+        suspects.write(cuts.measures.as_csv())
+        target.write(dataset_page(cuts, suspects.name).encode())
+    else:
+        target.write(cut_page(cuts, cut).encode())
+    return {"output": target.url}
+
+
+def describe(result: dict[str, Any]) -> str:
+    return f"Wrote {result['output']}"

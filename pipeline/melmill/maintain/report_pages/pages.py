@@ -1,0 +1,163 @@
+"""The page about a dataset, and the page about one cut."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from melmill.common.errors import Damaged, Refused
+from melmill.common.words import amount, clock, counted, in_hours, remedy
+from melmill.dataset import cmvn
+from melmill.dataset.folder import Folder
+from melmill.dataset.frames import read_frames
+from melmill.dataset.index import Index
+from melmill.maintain.report_pages import pictures
+from melmill.maintain.report_pages.markup import Html, clipped, page, section, table, tag
+from melmill.maintain.report_pages.suspects import Measures
+from melmill.maintain.status import LISTED_RUNS, rejects_by_reason
+
+PICTURES_PER_KIND = 4
+EXAMPLES = 3
+THUMBNAIL_FRAMES = 3000
+STAGES = ("read", "decode", "kernel", "write")
+
+
+class Cuts:
+    """The published cuts, by their numbers."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.index = Index.load(folder.place, "id", "id_hash", "text", "duration")
+        self.header = self.index.header
+        self.durations = self.index.table["duration"].to_numpy()[self.index.bounds[:-1]]
+        self.measures = Measures(folder.place, self.header.sampling_rate)
+        try:
+            sums = cmvn.from_kaldi_form((folder.place / "cmvn.txt").read())
+        except (FileNotFoundError, ValueError, IndexError) as error:
+            raise Damaged(f"cannot read {folder.place / 'cmvn.txt'}. `melmill run` rebuilds it.") from error
+        self.mean, self.deviation = cmvn.mean_and_deviation(*sums)
+
+    def picture(self, cut: int, width: int, frames: int | None = None) -> Html:
+        """All pictures share one scale, so a quiet cut looks dark. Long cuts are pooled row by row."""
+        addresses = self.index.addresses(cut)[: 1 if frames else None]
+        frames = frames and min(frames, addresses[0].frames)
+        stride = max(1, (frames or sum(address.frames for address in addresses)) // width)
+        rows = (read_frames(self.folder.place, self.header.layout, [one], 0, frames) for one in addresses)
+        pooled = np.concatenate([np.maximum.reduceat(row, np.arange(0, len(row), stride)) for row in rows])
+        low = (self.mean - 2 * self.deviation).min()
+        high = (self.mean + 2.5 * self.deviation).max()
+        return pictures.spectrogram(pooled, low, high, width)
+
+    def audio_stats(self, cut: int) -> str:
+        return f"{self.durations[cut]:,.1f} s, {self.measures.in_words(cut)}"
+
+    def figure(self, cut: int) -> Html:
+        name = tag("b", clipped(self.index.value("id", cut), 80))
+        text = clipped(self.index.value("text", cut), 80)
+        caption = tag("figcaption", tag("p", name), tag("p", self.audio_stats(cut)), tag("p", text))
+        return tag("figure", self.picture(cut, 300, THUMBNAIL_FRAMES), caption)
+
+
+def dataset_page(cuts: Cuts, list_name: str) -> str:
+    """`list_name` is that of the file beside it that has all the suspicious cuts."""
+    folder = cuts.folder
+    totals = (folder.info() or {})["totals"]
+    header = cuts.header
+    tiles = {
+        "of audio": in_hours(totals["audio_hours"]),
+        "cuts": f"{totals['cuts']:,}",
+        "rejected": f"{totals['rejected']:,}",
+        f"in {counted(totals['shards'], 'shard')}": amount(totals["bytes"]),
+        "superseded": amount(totals["superseded_bytes"]),
+    }
+    often = f"every {1000 * header.frame_shift:g} ms" if header.frame_shift else "one for each cut"
+    kind = f"{header.features['type']}, {header.num_features} wide, {often}"
+    parts = [
+        tag("p", f"{kind}; {header.sampling_rate:,} Hz; {header.encoding} encoding", class_="faint"),
+        tag(
+            "div",
+            *(tag("div", tag("b", value), tag("span", name)) for name, value in tiles.items()),
+            class_="tiles",
+        ),
+    ]
+    if len(cuts.index):
+        durations = section("Cuts by duration", pictures.histogram(cuts.durations))
+        bins = section("Mean and spread per bin", pictures.spread(cuts.mean, cuts.deviation))
+        parts += [
+            tag("div", durations, bins, class_="columns"),
+            section("Suspicious cuts", *galleries(cuts, list_name)),
+        ]
+    parts += [
+        section("Rejects", rejects(folder)),
+        section("Where the time went", *timing(folder.runs(LISTED_RUNS))),
+    ]
+    return page(folder.place.name, *parts)
+
+
+def galleries(cuts: Cuts, list_name: str) -> Iterator[Html]:
+    yield tag("p", "The worst of each kind. ", tag("a", "The full list", href=f"./{quote(list_name)}"), ".")
+    for kind, rule, found in cuts.measures.suspects():
+        yield tag("h3", f"{kind}: {rule} ({counted(len(found), 'cut')})")
+        yield tag("div", *map(cuts.figure, found[:PICTURES_PER_KIND]), class_="gallery")
+
+
+def rejects(folder: Folder) -> Html:
+    counts = rejects_by_reason(folder)
+    if not counts:
+        return tag("p", "None.")
+    examples: dict[str, list[Html]] = {reason: [] for reason in counts}
+    with (folder.place / "rejects.parquet").random_access() as source:
+        for batch in pq.ParquetFile(source).iter_batches(columns=["id", "reason", "message"]):
+            reasons = batch["reason"].to_numpy(zero_copy_only=False)
+            for reason, listed in examples.items():
+                for row in batch.take(
+                    np.flatnonzero(reasons == reason)[: EXAMPLES - len(listed)]
+                ).to_pylist():
+                    listed.append(
+                        tag(
+                            "p",
+                            tag("b", clipped(row["id"], 80)),
+                            ": ",
+                            clipped(row["message"]),
+                            class_="faint",
+                        )
+                    )
+    rows = [
+        (reason, f"{count:,}", remedy(reason), tag("div", *examples[reason]))
+        for reason, count in counts.items()
+    ]
+    return table(["Reason", "Cuts", "What to do", "For example"], rows)
+
+
+def timing(runs: list[dict[str, Any]]) -> list[Html]:
+    run = next((run for run in reversed(runs) if run.get("stage_seconds")), None)
+    if run is None:
+        return [tag("p", "No recent run computed anything.")]
+    seconds = Counter(run["stage_seconds"])
+    total = sum(seconds.values())
+    about = f"Run {run['run']} computed {in_hours(run['computed_hours'])} in {clock(run['seconds'])}, on "
+    rows = [
+        (
+            stage,
+            f"{seconds[stage]:,.2f} s",
+            f"{seconds[stage] / total:.0%}",
+            tag("meter", value=f"{seconds[stage] / total:.3f}"),
+        )
+        for stage in STAGES
+    ]
+    return [
+        tag("p", about + ", ".join(run["backends"]) + "."),
+        table(["Stage", "All workers", "Share", ""], rows),
+    ]
+
+
+def cut_page(cuts: Cuts, cut_id: str) -> str:
+    folder = cuts.folder
+    if (cut := cuts.index.find(cut_id)) is None:
+        raise Refused(f"{folder.place} has no cut {cut_id!r}; if it was rejected, rejects.parquet says why")
+    caption = tag("figcaption", f"{cuts.audio_stats(cut)}. Time runs to the right, and bins upwards.")
+    picture = tag("figure", cuts.picture(cut, 2000), caption, class_="large")
+    return page(cut_id, picture, tag("p", clipped(cuts.index.value("text", cut), 100_000)))

@@ -1,0 +1,67 @@
+"""The published cuts with the measures of their audio, and those among them that look wrong."""
+
+import csv
+import io
+from typing import NamedTuple
+
+import numpy as np
+
+from melmill.common.storage import StoragePath
+from melmill.common.tables import column
+from melmill.dataset import measures
+
+QUIET_DECIBELS = -60
+SILENT_SHARE = 0.8
+CLIPPED_SHARE = 0.001
+NARROW_SHARE = 0.6
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Suspects(NamedTuple):
+    kind: str
+    rule: str
+    cuts: np.ndarray  # worst first
+
+
+class Measures:
+    """By the cuts' numbers."""
+
+    def __init__(self, dataset: StoragePath, rate: int) -> None:
+        self.table = measures.published_measures(dataset)
+        self.values = {name: column(self.table, name) for name in measures.NAMES}
+        self.rate = rate
+
+    def in_words(self, cut: int) -> str:
+        level, peak, clipping, silence, bandwidth = (self.values[name][cut] for name in measures.NAMES)
+        text = f"{level:.0f} dB, peak {peak:.2f}, {clipping:.1%} clipped, {silence:.0%} silent"
+        return text if np.isnan(bandwidth) else f"{text}, up to {bandwidth / 1000:.1f} kHz"
+
+    def suspects(self) -> list[Suspects]:
+        level, _, clipping, silence, bandwidth = self.values.values()
+        is_silent = (level < QUIET_DECIBELS) | (silence > SILENT_SHARE)
+        found = [
+            worst("Silent", f"below {QUIET_DECIBELS} dB, or mostly silence", is_silent, level),
+            worst("Clipped", f"over {CLIPPED_SHARE:.1%} of the samples", clipping > CLIPPED_SHARE, -clipping),
+        ]
+        if not np.isnan(bandwidth).all():
+            narrow = NARROW_SHARE * max(np.nanmax(bandwidth), min(8000, self.rate / 2))
+            is_narrow = ~is_silent & (bandwidth < narrow)
+            found.append(worst("Band-limited", f"little above {narrow / 1000:.1f} kHz", is_narrow, bandwidth))
+        return found
+
+    def as_csv(self) -> bytes:
+        writer = csv.writer(text := io.StringIO())
+        writer.writerow(["id", "kind", *measures.NAMES])
+        for kind, _, cuts in self.suspects():
+            for cut, cut_id in zip(cuts, self.table["id"].take(cuts).to_pylist()):
+                as_text = (
+                    f"'{cut_id}" if cut_id.startswith(FORMULA_STARTS) else cut_id
+                )  # in a spreadsheet too
+                writer.writerow(
+                    [as_text, kind.lower(), *(f"{values[cut]:.4g}" for values in self.values.values())]
+                )
+        return text.getvalue().encode("utf-8-sig")
+
+
+def worst(kind: str, rule: str, is_found: np.ndarray, rank: np.ndarray) -> Suspects:
+    return Suspects(kind, rule, np.flatnonzero(is_found)[np.argsort(rank[is_found], kind="stable")])

@@ -1,0 +1,143 @@
+"""`melmill verify`: finds damage, and notes it for the next run to heal."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from melmill.common.errors import Damaged
+from melmill.common.storage import StoragePath
+from melmill.common.tables import concatenated
+from melmill.common.words import counted
+from melmill.config.options import VerifyOptions
+from melmill.dataset import catalog, rows
+from melmill.dataset.catalog import Listed
+from melmill.dataset.folder import Folder
+from melmill.dataset.lock import claim
+from melmill.dataset.rows import Address
+from melmill.dataset.schema import ADDRESS_NUMBERS, INDEX, Layout
+from melmill.dataset.shard import is_intact
+from melmill.engine.choice import Executors
+from melmill.engine.partitions import call, collect
+from melmill.maintain.executors import executor_for, partitions_for
+from melmill.maintain.recomputing import Recomputed, compare_with_audio
+from melmill.plan.index_rows import published_addresses
+from melmill.plan.stored import group_by_shard
+from melmill.publish.links import broken_links
+
+THREADS = 8
+LISTED_PROBLEMS = 20
+
+
+class ShardFindings(NamedTuple):
+    faults: dict[str, str]  # by shard
+    published: set[str]  # the shards that published cuts depend on
+    rows: int
+    known_wrong_rows: int  # published, though an earlier `verify` found them wrong
+
+
+def verify(options: VerifyOptions) -> dict[str, Any]:
+    folder = Folder.published(options.dataset)
+    with ExitStack() as stack:
+        executors = stack.enter_context(Executors(options.executor, options.address))
+        try:
+            stack.enter_context(claim(folder.place))
+            is_writable = True
+        except OSError:
+            is_writable = False
+        executor = executor_for(executors, folder)
+        layout = folder.published_header().layout
+        listings = catalog.divide(listing := catalog.list_shards(folder), partitions_for(listing))
+        problems = dict.fromkeys(
+            call(executor, Folder.altered_files, folder), "missing, or not as it was published"
+        )
+        has_sound_files = not problems
+        by_listing = published_addresses(executor, folder.place, listings)
+        findings = collect(executor, partial(check_shards, folder.place, layout), listings, by_listing)
+        faults = {name: fault for one in findings for name, fault in one.faults.items()}
+        published = {name for one in findings for name in one.published}
+
+        # Damage that is known, and that no published cut depends on, only waits for `compact`.
+        names = {listed.name for listed in listing}
+        known = folder.damaged() & names
+        problems |= {f"shards/{name}": "found damaged before" for name in known & published}
+        problems |= {
+            f"shards/{name}": fault
+            for name, fault in faults.items()
+            if name in published or name not in known
+        }
+        if wrong := sum(one.known_wrong_rows for one in findings):
+            problems[counted(wrong, "row")] = "found before to differ from the audio"
+
+        links = broken_links(executor, folder.place) if has_sound_files else {}
+        problems |= {path: f"the cuts take features from it, and it {fault}" for path, fault in links.items()}
+        comparison = Recomputed()
+        if (options.recompute or options.sources) and has_sound_files:
+            comparison = compare_with_audio(executors, folder, options)
+            problems |= {f"cut {cut_id}": "differs from its audio" for _, _, cut_id in comparison.wrong_rows}
+        if is_writable:
+            folder.mark_damaged(known | faults.keys() & names)
+            folder.mark_wrong_rows(comparison.added_to(folder.wrong_rows()))
+    return {
+        "ok": not problems,
+        "shards": len(names | published),
+        "rows": sum(one.rows for one in findings),
+        "recomputed": comparison.compared,
+        "not_compared": dict(comparison.not_compared),
+        "problems": problems,
+        "broken_links": len(links),
+        "read_only": not is_writable,
+    }
+
+
+def check_shards(
+    dataset: StoragePath, layout: Layout, listing: list[Listed], published: Iterable[pa.Table]
+) -> ShardFindings:
+    by_shard = group_by_shard(concatenated(published, INDEX))
+
+    def fault(listed: Listed) -> str:
+        if not is_intact(dataset / listed.folder / listed.name):
+            return "cut off or altered"
+        try:
+            for row in by_shard[listed.name].to_pylist() if listed.name in by_shard else ():
+                rows.read_stored(
+                    dataset, layout, Address(listed.name, *(row[name] for name in ADDRESS_NUMBERS))
+                )
+        except Damaged:
+            return "a row does not match its checksum"
+        return ""
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        faults = {listed.name: found for listed, found in zip(listing, pool.map(fault, listing)) if found}
+    faults |= dict.fromkeys(by_shard.keys() - {listed.name for listed in listing}, "missing")
+    marked = [listed for listed in listing if listed.wrong_rows and listed.name in by_shard]
+    wrong = sum(
+        len({*listed.wrong_rows} & {*by_shard[listed.name]["offset"].to_pylist()}) for listed in marked
+    )
+    return ShardFindings(faults, set(by_shard), sum(map(len, by_shard.values())), wrong)
+
+
+def describe(result: dict[str, Any]) -> str:
+    problems = result["problems"]
+    listed = list(problems.items())[:LISTED_PROBLEMS]
+    lines = [
+        f"{name} {problem}" if name.startswith("cut ") else f"{name}: {problem}" for name, problem in listed
+    ]
+    lines += [
+        f"Not compared, {counted(count, 'cut')}: {why}" for why, count in result["not_compared"].items()
+    ]
+    checked = f"Checked {counted(result['shards'], 'shard')} and {counted(result['rows'], 'row')}"
+    if result["recomputed"]:
+        checked += f", and computed {counted(result['recomputed'], 'cut')} again"
+    if not problems:
+        verdict = "all is well."
+    elif result["broken_links"]:
+        verdict = f"{counted(len(problems), 'problem')}."
+    elif result["read_only"]:
+        verdict = f"{counted(len(problems), 'problem')}. To heal, verify with write access, then run again."
+    else:
+        verdict = f"{counted(len(problems), 'problem')}. `melmill run` heals the dataset."
+    return "\n".join([*lines, f"{checked}: {verdict}"])

@@ -1,0 +1,74 @@
+"""Says why the missing cuts are not stored, by comparing each with the latest stored row of its id."""
+
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+
+from melmill.common.tables import Tables, column, concatenated, look_up, with_columns
+from melmill.dataset.catalog import CatalogPartition
+from melmill.dataset.schema import INGREDIENT_HASHES
+from melmill.engine.partitions import collect
+from melmill.plan.plan import Plan
+from melmill.plan.rows import is_first, is_missing, per_cut
+from melmill.plan.stored import oldest_first, stored_rows
+
+
+class Cause(IntEnum):
+    """The last five are in the order of `INGREDIENT_HASHES`."""
+
+    NEW = 0
+    PARTLY_STORED = 1
+    DEFINITION_CHANGED = 2
+    SOURCE_CHANGED = 3
+    AUDIO_CHANGED = 4
+    SPAN_CHANGED = 5
+    CHANNEL_CHANGED = 6
+    TRANSFORMS_CHANGED = 7
+
+
+COMPARED = ("id_hash", "fingerprint_high", "change_mark", *INGREDIENT_HASHES)
+
+
+def why_missing(plan: Plan) -> dict[str, dict[str, float]]:
+    """Returns the `cuts` and `hours` that are missing for each cause."""
+    totals = np.zeros((len(Cause), 2))
+    totals[Cause.NEW] = plan.tally.missing, plan.tally.missing_seconds
+    if plan.tally.missing and plan.stored.shards:
+        route = plan.join_route("id_hash")
+        missing = plan.executor.exchange(missing_cuts, route, plan.rows)
+        stored = plan.executor.exchange(stored_hashes, route, plan.stored.partitions)
+        totals = np.sum(collect(plan.executor, count_causes, missing, stored), axis=0)
+    return {
+        cause.name.lower().replace("_", " "): {"cuts": int(cuts), "hours": seconds / 3600}
+        for cause, (cuts, seconds) in zip(Cause, totals.tolist())
+        if cuts
+    }
+
+
+def missing_cuts(rows: pa.Table) -> pa.Table:
+    seconds = per_cut(rows, is_missing(rows) * column(rows, "seconds"))
+    return with_columns(rows.select(COMPARED).filter(is_first(rows)), seconds=seconds).filter(seconds > 0)
+
+
+def stored_hashes(partition: CatalogPartition) -> pa.Table:
+    return stored_rows(partition).select(["age", *COMPARED])
+
+
+def count_causes(missing_tables: Tables, stored_tables: Tables) -> np.ndarray:
+    missing = concatenated(missing_tables)
+    stored = oldest_first(stored_tables)
+    latest = look_up(column(missing, "id_hash"), column(stored, "id_hash"))
+    known = np.flatnonzero(latest >= 0)
+
+    def differing(name: str) -> np.ndarray:
+        return known[column(missing, name)[known] != column(stored, name)[latest[known]]]
+
+    causes = np.full(len(missing), Cause.NEW, np.int64)
+    causes[known] = Cause.PARTLY_STORED
+    causes[differing("change_mark")] = Cause.AUDIO_CHANGED
+    causes[differing("fingerprint_high")] = Cause.DEFINITION_CHANGED
+    for cause, name in reversed(list(enumerate(INGREDIENT_HASHES, Cause.SOURCE_CHANGED))):
+        causes[differing(name)] = cause  # Where several ingredients differ, the first one is named.
+    counts = np.bincount(causes, minlength=len(Cause))
+    return np.column_stack([counts, np.bincount(causes, column(missing, "seconds"), len(Cause))])

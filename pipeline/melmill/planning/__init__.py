@@ -1,1 +1,0 @@
-"""From manifests to units of work: which cuts there are, and which of them are not stored yet."""

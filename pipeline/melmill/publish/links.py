@@ -1,0 +1,91 @@
+"""Checks that the features and fields which a dataset's cuts take from other datasets are still there."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from melmill.common import cuts
+from melmill.common.errors import MelmillError, Refused
+from melmill.common.storage import StoragePath
+from melmill.dataset import keys
+from melmill.dataset.folder import Folder
+from melmill.dataset.frames import Whereabouts
+from melmill.engine.partitions import Executor, collect
+from melmill.inputs import published
+from melmill.inputs.chunks import Chunk
+from melmill.plan.plan import Plan
+from melmill.plan.rows import is_first, is_wanted
+
+Broken = dict[str, str]  # By the path of each other dataset, what is wrong and how to cure it.
+
+
+def require_links(plan: Plan) -> None:
+    for broken in collect(plan.executor, broken_in_partition, plan.manifest.partitions, plan.rows):
+        for dataset, fault in broken.items():
+            raise Refused(f"the cuts take features from {dataset}, which {fault}")
+
+
+def broken_links(executor: Executor, dataset: StoragePath) -> Broken:
+    found = executor.read([partial(published.chunks_of, dataset)], partial(broken_in_chunk, dataset))
+    return {
+        path: fault
+        for some in executor.values(found)
+        if isinstance(some, dict)
+        for path, fault in some.items()
+    }
+
+
+def broken_in_partition(scanned: pa.Table, rows: pa.Table) -> Broken:
+    is_linked = pc.fill_null(pc.match_substring(scanned["json"], f'"{keys.STORAGE_TYPE}'), False).to_numpy()
+    return check(
+        map(cuts.loads, scanned["json"].filter(is_linked & is_wanted(rows)[is_first(rows)]).to_pylist())
+    )
+
+
+def broken_in_chunk(dataset: StoragePath, chunk: Chunk) -> Broken:
+    if chunk.lines.unpack().count(b'"storage_key"') <= len(chunk.numbers):  # Each cut has its own.
+        return {}
+    return check(cuts.loads(keys.detach(one.text, one.field)) for one in published.cuts_in(dataset, chunk))
+
+
+def check(linked_cuts: Iterable[cuts.Cut]) -> Broken:
+    wanted: dict[str, list[tuple[str, int]]] = defaultdict(list)
+    for cut in linked_cuts:
+        for path, key in links_in(cut):
+            wanted[path] += ((str(cut["id"]), address.checksum) for address in key.addresses)
+    return {path: fault for path, rows in wanted.items() if (fault := fault_of(StoragePath.of(path), rows))}
+
+
+def links_in(cut: cuts.Cut) -> Iterator[tuple[str, keys.Key]]:
+    for field in keys.stored_by_melmill(cut):
+        storage = keys.storage_of(cut, field)
+        try:
+            yield storage["storage_path"], keys.parse_key(storage["storage_key"])
+        except (KeyError, ValueError, AttributeError):
+            raise Refused(
+                f"cut {cut['id']}: the storage_key of its {field or 'features'} is damaged"
+            ) from None
+
+
+def fault_of(dataset: StoragePath, rows: list[tuple[str, int]]) -> str | None:
+    whereabouts = Whereabouts(dataset)
+    try:
+        index = whereabouts.index
+    except MelmillError:
+        return (
+            "is not there. Put it back. If you have moved it, run `melmill run` on it in its new place, and "
+            "then run this dataset on its cuts.jsonl.gz."
+        )
+    is_present = np.isin(index.shard_names, list(Folder(dataset).shards()))[index.shards]
+    stored = np.concatenate([index.numbers["checksum"][is_present], whereabouts.kept.entries["checksum"]])
+    lacking = np.flatnonzero(~np.isin(np.array([checksum for _, checksum in rows], np.uint64), stored))
+    if not len(lacking):
+        return None
+    return (
+        f"no longer holds those of cut {rows[lacking[0]][0]}. Run `melmill run` on it, and then run this "
+        "dataset on its cuts.jsonl.gz."
+    )

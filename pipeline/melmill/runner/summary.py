@@ -1,0 +1,93 @@
+"""What a run did, or would do."""
+
+from dataclasses import dataclass, field
+
+from melmill.common.words import amount, clock, counted, in_hours, reject_lines, stray_rows_note
+
+EQUAL_AUDIO = "A run first decodes the changed files, and reuses the cuts whose samples are the same."
+HOW_TO_LOAD = (
+    "To train with Lhotse: melmill.open(DATASET).cuts(), "
+    "or `import melmill.lhotse` before loading cuts.jsonl.gz."
+)
+
+
+@dataclass
+class Summary:
+    """`cuts` is always `computed + reused + rejected`. In a dry run, `computed` is what would be."""
+
+    dataset: str
+    cuts: int = 0
+    computed: int = 0
+    reused: int = 0
+    rejected: int = 0
+    filtered: int = 0  # by steps, and not among `cuts`
+    audio_hours: float = 0.0  # of the cuts computed and reused
+    computed_hours: float = 0.0
+    expected_bytes: int = 0  # for the cuts computed
+    seconds: float = 0.0
+    dry_run: bool = False
+    why: dict[str, dict[str, float]] = field(default_factory=dict)
+    rejects: dict[str, int] = field(default_factory=dict)
+    stage_seconds: dict[str, float] = field(default_factory=dict)  # summed over the workers
+    backends: list[str] = field(default_factory=list)
+    removed: int = 0  # cuts that were published before, and no longer are
+    filters: dict[str, int] = field(default_factory=dict)  # `filtered`, by step
+    warnings: dict[str, int] = field(default_factory=dict)  # about cuts that are stored
+    executor: str | None = None  # that computed them
+    device: str | None = None  # "cpu" or "cuda", if anything was computed
+    unreachable: int = 0  # These are among `reused`: their audio is missing or unreadable.
+    unreachable_example: str | None = None  # The reason, the file and the message for one of them.
+    renamed: int = 0  # These cuts were published before under other ids.
+    notes: list[str] = field(default_factory=list)  # How the inputs were read, and what was left unread.
+    with_text: int = 0  # So many of the computed and reused cuts have a transcript.
+    example: dict[str, str] | None = None  # One cut's `cut_id`, `source` and `text`.
+    stray_rows: int = 0  # With `leave_shards`, so many rows in shards/ are unpublished or under old ids.
+
+    def __str__(self) -> str:
+        counts = f"{self.computed:,} {'to compute' if self.dry_run else 'computed'}"
+        counts += f", {self.reused:,} reused, {self.rejected:,} rejected"
+        if self.filtered:
+            counts += f"; {self.filtered:,} more filtered out"
+        lines = [f"{counted(self.cuts, 'cut')}, {in_hours(self.audio_hours)} of audio: {counts}"]
+        if self.dry_run:
+            for cause, part in self.why.items():
+                lines.append(f"  {cause}: {counted(int(part['cuts']), 'cut')}, {in_hours(part['hours'])}")
+        lines += reject_lines(self.rejects)
+        if self.unreachable:
+            lines.append(
+                f"  unreachable: the audio of {counted(self.unreachable, 'cut')} cannot be reached "
+                f"({self.unreachable_example}). Those stay published with their stored features. "
+                "Restore the audio, or pass --trust-stored."
+            )
+        lines += [f"  filtered, {step}: {count:,}" for step, count in self.filters.items()]
+        lines += [f"  warning, {counted(count, 'cut')}: {text}" for text, count in self.warnings.items()]
+        if self.removed:
+            verb = "would remove" if self.dry_run else "removed"
+            lines.append(f"  {verb} {counted(self.removed, 'cut')} published before")
+        if self.stray_rows:
+            lines.append(f"  {stray_rows_note(self.stray_rows)}")
+        if self.renamed:
+            lines.append(f"  renamed {counted(self.renamed, 'cut')} published before")
+        return "\n".join([*lines, *self.understood(), *self.ending()])
+
+    def understood(self) -> list[str]:
+        text = f"  {self.with_text:,} of {counted(self.computed + self.reused, 'cut')} have text"
+        if example := self.example:
+            said = repr(example["text"]) if example["text"] else "no text"
+            text += f". For example, {example['cut_id']} is {example['source']}, with {said}"
+        return [*(f"  {note}" for note in self.notes), text]
+
+    def ending(self) -> list[str]:
+        if self.dry_run:
+            may_be_less = self.why.keys() & {"audio changed", "source changed"}
+            return [
+                *([EQUAL_AUDIO] if may_be_less else []),
+                f"Would add about {amount(self.expected_bytes)} to {self.dataset}. Nothing was written.",
+            ]
+        text = f"Published {self.dataset} in {clock(self.seconds)}"
+        text += f", {self.computed_hours * 3600 / self.seconds:,.0f}x real time." if self.computed else "."
+        if self.rejected:
+            text += " Rejects are in rejects.parquet."
+        if self.filtered:
+            text += " Filtered cuts are in filtered.parquet."
+        return [text, HOW_TO_LOAD]

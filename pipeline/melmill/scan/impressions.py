@@ -1,0 +1,64 @@
+"""What the scan has seen of the inputs, to tell the user and to check the options against."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from melmill.common.errors import Refused
+from melmill.common.tables import column
+from melmill.scan.settings import ScanSettings
+
+MOST_NOTES = 12
+MOST_FIELDS = 500
+
+
+class Example(NamedTuple):
+    cut_id: str
+    source: str
+    text: str
+
+    @staticmethod
+    def among(cuts: pa.Table) -> "Example | None":
+        """Returns the first cut that has text, or else the first that has audio."""
+        for index in np.argsort(~column(cuts, "has_text"), kind="stable"):
+            if cuts["paths"][index].is_valid:
+                cut_id, source, text = (cuts[name][index].as_py() for name in ("id", "source", "transcript"))
+                return Example(cut_id, source, text.strip()[:200])
+        return None
+
+
+@dataclass
+class Impression:
+    """Those of several chunks add up."""
+
+    notes: list[str] = field(default_factory=list)
+    fields: set[str] = field(default_factory=set)  # They are gathered only if a step reads any.
+    example: Example | None = None
+    has_several_channels: bool = False
+
+    def __add__(self, other: "Impression") -> "Impression":
+        examples = [one for one in (self.example, other.example) if one]
+        return Impression(
+            notes=list(dict.fromkeys(self.notes + other.notes))[:MOST_NOTES],
+            fields=self.fields | other.fields,
+            example=max(examples, key=lambda one: bool(one.text), default=None),
+            has_several_channels=self.has_several_channels or other.has_several_channels,
+        )
+
+    def check_fields(self, settings: ScanSettings) -> None:
+        """Refuses a step that reads a field which no cut has, and no earlier step gives."""
+        known = set(self.fields)
+        for step in settings.steps if known else ():
+            known |= step.gives
+            for name in sorted(step.reads - known):
+                same = [one for one in known if one.casefold() == name.casefold()]
+                advice = f"Did you mean {same[0]!r}? " if same else ""
+                listed = ", ".join(sorted(known, key=lambda one: ("." in one, one))[:100])
+                raise Refused(f"{step.name}: no cut has the field {name!r}. {advice}The fields are {listed}.")
+
+    def unused_options(self, settings: ScanSettings) -> Iterator[str]:
+        if settings.channels and not self.has_several_channels:
+            yield "--channels has no effect, as no cut has several channels"

@@ -1,1 +1,0 @@
-"""The work on one unit, as plain functions that run without Ray."""
