@@ -36,7 +36,9 @@ class MelmillWhisperFeatureExtractor(transformers.WhisperFeatureExtractor):
         return features if waveform.ndim > 1 else features[0]
 
     def to_dict(self) -> dict[str, object]:
-        """A saved copy names the parent, so that it loads wherever transformers does."""
+        """Returns a config that names the parent class, so that a saved copy loads wherever transformers
+        does.
+        """
         return super().to_dict() | {"feature_extractor_type": "WhisperFeatureExtractor"}
 
 
@@ -66,7 +68,8 @@ class Collator:
 
     def _labels(self, texts: list[str]) -> torch.Tensor:
         tokens = self._tokenizer(texts, padding=True, return_tensors="pt", return_attention_mask=True)
-        labels = tokens["input_ids"].masked_fill(tokens["attention_mask"] == 0, -100)  # the loss skips these
+        # The loss skips the label -100.
+        labels = tokens["input_ids"].masked_fill(tokens["attention_mask"] == 0, -100)
         # Whisper puts this token before the labels by itself.
         first = self._tokenizer.convert_ids_to_tokens(tokens["input_ids"][0, :1].tolist())
         return labels[:, 1:] if first == ["<|startoftranscript|>"] else labels

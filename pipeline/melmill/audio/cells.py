@@ -22,8 +22,8 @@ open_cursor = threading.local()
 
 class AudioColumn(NamedTuple):
     name: str
-    content: str  # the column or its field that holds a file's bytes, or samples
-    rate: str | None = None  # for samples
+    content: str  # This column or field holds a file's bytes, or its samples.
+    rate: str | None = None  # This is set if the column holds samples.
     path: str | None = None
 
 
@@ -32,14 +32,14 @@ def is_bytes(kind: pa.DataType) -> bool:
 
 
 def is_samples(kind: pa.DataType) -> bool:
-    """A list of them, or one for each channel."""
+    """Returns whether the type is a list of samples, or a list of such lists with one for each channel."""
     if not (inner := getattr(kind, "value_type", None)) or pa.types.is_dictionary(kind):
         return False
     return pa.types.is_floating(inner) or inner == pa.int16() or is_samples(inner)
 
 
 def audio_column(schema: pa.Schema, name: str) -> AudioColumn | None:
-    """None if that column cannot hold audio."""
+    """Describes a column of audio, or returns None if that column cannot hold audio."""
     kind = schema.field(name).type
     fields = {field.name: field.type for field in kind} if pa.types.is_struct(kind) else {}
     path = f"{name}.path" if "path" in fields else None
@@ -61,7 +61,7 @@ def open_parquet(place: StoragePath) -> pq.ParquetFile:
 
 
 def leaf_of(batch: pa.RecordBatch | pa.Table, name: str) -> Any:
-    """A column, or with a dot, its field."""
+    """Returns a column, or one of its fields if the name has a dot."""
     if name in batch.schema.names:
         return batch[name]
     column, _, field = name.rpartition(".")
@@ -84,7 +84,7 @@ class Cursor:
             raise Reject("undecodable", f"the file has no column of audio named {name!r}")
         self.column = column
         self.group = -1
-        self.first_row = 0  # of the batch at hand
+        self.first_row = 0  # This is the number of the current batch's first row.
         self.contents = self.rates = pa.nulls(0)
 
     def read(self, group: int, row: int) -> bytes:
@@ -127,7 +127,7 @@ def read_cell(source: Source) -> bytes:
     # Asking a store for each cell would cost a request.
     identity = source.target, name, None if place.remote else stamp(source.target)
     cursor = getattr(open_cursor, "cursor", None)
-    open_cursor.cursor = None  # unless this read succeeds
+    open_cursor.cursor = None  # The cursor is put back only if this read succeeds.
     try:
         cursor = cursor if cursor and cursor.identity == identity else Cursor(*identity)
         content = cursor.read(int(group), int(row))

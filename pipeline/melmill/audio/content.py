@@ -12,20 +12,20 @@ from typing import IO, Any, Protocol
 from melmill.common.errors import using_temporary_folder
 
 BLOCK_BYTES = 4 << 20
-Heartbeat = Callable[[], None]  # tells the watchdog that decoding is getting on
+Heartbeat = Callable[[], None]  # Calling this tells the watchdog that decoding makes progress.
 Buffer = bytes | mmap.mmap
 
 
 class RandomAccess(Protocol):
     def read_at(self, size: int, offset: int) -> bytes:
-        """All of the range that lies in the file, or an OSError."""
+        """Returns all of the range that lies in the file, or raises `OSError`."""
 
 
 class Content(ExitStack):
-    """Closing it closes all that was opened on it, decoders included."""
+    """The bytes of an audio file. Closing them also closes the decoders that were opened on them."""
 
     size: int
-    name = ""  # of the file, if it has one
+    name = ""  # This is the file's name, if it has one.
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,16 +41,16 @@ class Content(ExitStack):
             raise self.error
 
     def file(self) -> IO[bytes]:
-        """It has no name, by which a library might guess the format."""
+        """Returns a file object without a name, so that no library guesses the format from one."""
         return io.BufferedReader(ContentReader(self), min(BLOCK_BYTES, max(1, self.size)))
 
     def for_library(self) -> Any:
-        """A path if there is one at no cost, else a file object."""
+        """Returns a path if there is one at no cost, and else a file object."""
         return self.file()
 
     @cached_property
     def path(self) -> str:
-        """On a local disk."""
+        """Returns a path on a local disk."""
         blocks = (self.read_at(offset, BLOCK_BYTES) for offset in range(0, self.size, BLOCK_BYTES))
         return path_of(self.enter_context(spill(blocks, self.heartbeat)))
 
@@ -105,7 +105,10 @@ class FileRange(Content):
 
 
 class ContentReader(io.RawIOBase):
-    """An exception cannot pass through a C library, so it is kept for `Content.check`."""
+    """A file object for C libraries.
+
+    An exception cannot pass through those, so it is kept for `Content.check`.
+    """
 
     def __init__(self, content: Content) -> None:
         self.content = content
@@ -134,7 +137,7 @@ class ContentReader(io.RawIOBase):
 
 
 def spill(blocks: Iterable[bytes], heartbeat: Heartbeat) -> IO[bytes]:
-    """A copy that has no name on disk, so that a killed worker leaves nothing behind."""
+    """Makes a copy that has no name on disk, so that a killed worker leaves nothing behind."""
     with using_temporary_folder(), ExitStack() as stack:
         copy = stack.enter_context(tempfile.TemporaryFile())
         for block in blocks:

@@ -16,9 +16,10 @@ from melmill.common.errors import Reject, explain
 from melmill.common.sources import Source, split_archive
 from melmill.common.storage import REQUEST_BYTES, StoragePath
 
-WHOLE_BYTES = 8 << 20  # smaller objects are fetched in one request
+WHOLE_BYTES = 8 << 20  # A smaller object is fetched in one request.
 AHEAD = 32
-LARGEST_GAP_BYTES = 256 << 10  # Between two members of an archive, this much is fetched to save a request.
+# A gap of this size between two members of an archive is fetched with them, to save a request.
+LARGEST_GAP_BYTES = 256 << 10
 
 
 def fetch(source: Source) -> Content:
@@ -55,7 +56,7 @@ def fetch_range(path: str, offset: int, size: int | None) -> Content:
 
 @lru_cache(8)
 def tar_members(archive: str, *stamp: int) -> dict[str, tuple[int, int]]:
-    """The offset and size of each, as far as the archive goes."""
+    """Returns the offset and the size of each member, as far as the archive goes."""
     members: dict[str, tuple[int, int]] = {}
     try:
         with tarfile.open(archive, "r:") as file:
@@ -106,7 +107,7 @@ def runs_of(sources: Iterable[Source]) -> Iterator[list[Source]]:
 
 
 def fetch_run(run: list[Source]) -> dict[Source, Content]:
-    """Leaves out the sources that lie past the end of a cut-off archive."""
+    """Fetches neighbouring sources with one request. Those past the end of a cut-off archive are left out."""
     if len(run) == 1:
         return {run[0]: fetch(run[0])}
     file = open_remote(StoragePath(run[0].target))
@@ -137,7 +138,7 @@ class Fetcher:
         if source not in self.started:
             return fetch(source)
         oldest = None
-        while oldest != source:  # the cuts of those before it were rejected
+        while oldest != source:  # The cuts of the earlier sources were rejected, so nobody asks for those.
             oldest, fetching = self.started.popitem(last=False)
         self.refill()
         fetched = fetching.result() if fetching else {}

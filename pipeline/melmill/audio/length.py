@@ -19,7 +19,7 @@ class AudioInfo(NamedTuple):
 
 
 def measure(content: Content) -> AudioInfo:
-    """By decoding, unless the length is certain without. It closes the content."""
+    """Returns the length of some audio, and closes it. The audio is decoded unless its header is certain."""
     with content:
         decoder = open_decoder(content)
         samples = decoder.length()

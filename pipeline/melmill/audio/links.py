@@ -30,7 +30,7 @@ def bytes_of(source: Source) -> bytes:
 
 
 def open_link(link: str) -> IO[bytes]:
-    """An audio file that libsndfile reads in full."""
+    """Returns the audio behind a link, as a file that libsndfile reads in full."""
     source = Source.from_link(link)
     try:
         if source.kind in ("cut", "field"):

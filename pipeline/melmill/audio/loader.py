@@ -19,7 +19,7 @@ from melmill_kernels.spec import as_float
 
 
 class CutAudio(NamedTuple):
-    read: Callable[[int, int], np.ndarray]  # from a start and a stop to all the samples between
+    read: Callable[[int, int], np.ndarray]  # This returns all the samples between a start and a stop.
     length: int
 
 
@@ -46,11 +46,11 @@ def sources_of(cut: Cut, root: StoragePath) -> Iterator[Source]:
 
 
 def open_cut(cut: Cut, sources: OpenSources) -> CutAudio:
-    """Its samples are int16 or float32."""
+    """Opens the audio of a cut. Its samples are int16 or float32."""
     if not cuts.is_streamable(cut):
         from lhotse.utils import fix_random_seed
 
-        fix_random_seed(0)  # a transform that draws at random must draw the same on a rerun
+        fix_random_seed(0)  # A random transform must draw the same numbers on a rerun.
         whole = load_whole(cut, sources)
         return CutAudio(lambda start, stop: whole[start:stop], len(whole))
     recording = cut["recording"]
@@ -78,7 +78,10 @@ def open_cut(cut: Cut, sources: OpenSources) -> CutAudio:
 
 
 def from_sources(cut: Cut, sources: OpenSources, first: int, count: int | None) -> Read:
-    """The `count` samples from `first` in the cut's files, or all. Channels are summed, as in Lhotse."""
+    """Returns a reader of `count` samples from `first` in the cut's files.
+
+    Channels are summed, as in Lhotse.
+    """
     rate = int(cuts.source_rate(cut["recording"]))
     wanted = [
         (Source.parse(source).under(sources.root), Stated(rate, len(source["channels"])), columns)

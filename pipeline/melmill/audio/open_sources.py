@@ -17,7 +17,7 @@ from melmill.common.sources import Source
 from melmill.common.storage import StoragePath
 
 TO_THE_END = 1 << 62
-ROUNDING_SAMPLES = 2  # by which a cut may pass the end of its recording
+ROUNDING_SAMPLES = 2  # A cut may pass the end of its recording by this many samples.
 
 
 class Stated(NamedTuple):
@@ -36,7 +36,10 @@ class OpenSources:
     def __init__(
         self, root: StoragePath, seconds_wanted: Mapping[Source, float], heartbeat: Heartbeat
     ) -> None:
-        """`root` is where relative paths start. `seconds_wanted` has the sources in order of use."""
+        """Relative paths start at `root`.
+
+        `seconds_wanted` lists the sources in the order in which they are read.
+        """
         self.root = root
         self.seconds_wanted = seconds_wanted
         self.heartbeat = heartbeat
@@ -44,10 +47,10 @@ class OpenSources:
         self.open: dict[Source, Opened] = {}
         self.failed: dict[Source, Reject] = {}
         self.used: set[Source] = set()
-        self.waited = 0.0  # seconds, for disks, stores and commands
+        self.waited = 0.0  # This counts the seconds spent waiting for disks, stores and commands.
 
     def read(self, source: Source, stated: Stated, start: int, stop: int, to_the_end: bool) -> np.ndarray:
-        """With `to_the_end`, whatever audio there is will do."""
+        """Returns the samples from `start` to `stop`. With `to_the_end`, the audio may end before `stop`."""
         self.used.add(source)
         if source in self.failed:
             raise self.failed[source].naming(source.name)

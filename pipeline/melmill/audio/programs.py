@@ -14,7 +14,7 @@ from melmill.common.errors import Reject
 from melmill.common.sources import absolute_path
 from melmill.common.storage import StoragePath
 
-NOT_FOUND = 127  # the shell's status for a program that is not installed
+NOT_FOUND = 127  # The shell exits with this status if a program is not installed.
 
 
 def run_command(
@@ -60,7 +60,7 @@ def last_line(errors: IO[bytes]) -> str:
 
 
 def files_in_command(command: str, root: StoragePath) -> list[str]:
-    """The words that name files. A change to one of those changes the fingerprint."""
+    """Returns the words of a command that name files. A change to one of those changes the fingerprint."""
     words = shlex.shlex(command, posix=True, punctuation_chars=True)
     words.whitespace_split = True
     try:

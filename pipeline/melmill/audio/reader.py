@@ -6,9 +6,10 @@ from melmill.audio.content import Heartbeat
 from melmill.audio.decoders.base import Decoded, Decoder
 
 BLOCK_SAMPLES = 1 << 19
-KEPT_SECONDS = 5  # reads come in order only roughly, once speeds and filter margins are counted
+# This much is kept behind the last read, as speed changes and filter margins make reads overlap.
+KEPT_SECONDS = 5
 AHEAD_SECONDS = 2
-SEEK_SECONDS = 5  # a shorter gap is decoded
+SEEK_SECONDS = 5  # A shorter gap is decoded, and a longer one is skipped by seeking.
 
 
 class SourceReader:
@@ -16,14 +17,14 @@ class SourceReader:
         self.decoder = decoder
         self.heartbeat = heartbeat
         self.held = np.empty((0, decoder.channels), np.int16)
-        self.start = 0  # of what is held
-        self.end: int | None = None  # the audio has no sample from here on
+        self.start = 0  # The buffer begins at this sample.
+        self.end: int | None = None  # This is the length of the audio, once its end has been reached.
         if isinstance(decoder, Decoded):
             self.held = decoder.samples
             self.end = len(self.held)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """`[samples, channels]`; fewer if the audio ends first."""
+        """Returns `[samples, channels]`. There are fewer samples if the audio ends first."""
         if self.end is not None:
             start = min(start, self.end)
             stop = min(stop, self.end)
@@ -39,7 +40,8 @@ class SourceReader:
             reached = start if self.decoder.seeks else keep_from
             blocks = []
         else:
-            if self.decoder.is_uncompressed:  # for the short cuts that follow
+            # Reading ahead is cheap here, and serves the short cuts that follow.
+            if self.decoder.is_uncompressed:
                 stop = max(stop, reached + AHEAD_SECONDS * rate)
             blocks = [self.held[max(0, keep_from - self.start) :]]
         first = reached - sum(map(len, blocks))

@@ -9,7 +9,7 @@ from melmill.common.storage import StoragePath
 
 
 def describe(place: StoragePath) -> dict[str, Any]:
-    """What fsspec knows of an object. The size is None if the server does not tell."""
+    """Returns what fsspec knows of an object. The size is None if the server does not tell."""
     system, path = place.locate()
     return system.handler.describe(path)
 
@@ -29,7 +29,8 @@ class FsspecObject:
     def __init__(self, place: StoragePath) -> None:
         system, self.path = place.locate()
         self.store = system.handler
-        self.copy: IO[bytes] | None = None  # from a server that sends everything, whatever is asked
+        # This is the whole file, if the server ignores requests for ranges.
+        self.copy: IO[bytes] | None = None
         self.total = describe(place)["size"]
         if not self.total:
             self.keep(self.store.read_range(self.path))

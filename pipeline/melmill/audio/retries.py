@@ -13,7 +13,7 @@ RETRY_DELAYS = (0.1, 1.0)
 
 
 def with_retries(action: Callable[[], T], source: Source, heartbeat: Heartbeat) -> T:
-    """Any reject that it raises names the source."""
+    """Calls a function, and retries it after I/O errors. Any reject that it raises names the source."""
     delays = iter(RETRY_DELAYS)
     while True:
         try:

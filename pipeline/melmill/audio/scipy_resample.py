@@ -14,7 +14,7 @@ def suits(transform: dict[str, Any]) -> bool:
 
 
 class ScipyResample(NamedTuple):
-    """Stands in for Lhotse's `Resample`."""
+    """Does what Lhotse's `Resample` does with SciPy, without importing Lhotse."""
 
     source_sampling_rate: int
     target_sampling_rate: int
@@ -27,7 +27,7 @@ class ScipyResample(NamedTuple):
     def reverse_timestamps(
         self, offset: float, duration: float | None, sampling_rate: int
     ) -> tuple[float, float | None]:
-        """The span moves to the nearest samples of the source."""
+        """Returns the span of the source that gives a span of the result, rounded to whole samples."""
         rate = self.source_sampling_rate
         if rate == self.target_sampling_rate:
             return offset, duration

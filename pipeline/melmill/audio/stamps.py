@@ -25,17 +25,21 @@ class Stamp(NamedTuple):
     modified: object  # A time or an ETag. The fingerprint covers this and the size.
     # The change time and the inode, which `rsync -t` and `tar` cannot preserve. Git watches the same two.
     changed: tuple[int, ...] = ()
-    second: int = 0  # When the file last changed, if its store counts time in whole seconds.
+    # This is the second in which the file last changed, if its store counts time in whole seconds.
+    second: int = 0
 
 
-# One listing request answers for a thousand objects, and a folder's size is not known beforehand.
+# A folder is listed if this many of its files are wanted. One listing request covers a thousand objects.
 LIST_FROM = 16
 REQUESTS = 32
 CLOCK_SKEW_SECONDS = 2
 
 
 def stamp_all(paths: Iterable[str], scan: str) -> dict[str, Stamp | Reject]:
-    """Listings are kept for later calls with the same `scan`."""
+    """Returns the stamp of each file, or why it has none.
+
+    Listings are cached for later calls with the same `scan`.
+    """
     stamps: dict[str, Stamp | Reject] = {}
     folders = defaultdict(list)
     for path in paths:
@@ -72,12 +76,12 @@ def outwait_second(stamps: Iterable[Stamp | Reject]) -> None:
 def listing(folder: StoragePath, scan: str) -> dict[str, Stamp]:
     try:
         return {name: object_stamp(info) for name, info in folder.children().items() if info.is_file}
-    except OSError:  # a policy may allow reading and forbid listing
+    except OSError:  # A bucket's policy may allow reading and forbid listing.
         return {}
 
 
 def object_stamp(info: fs.FileInfo) -> Stamp:
-    """In whole seconds, as a listing can be more exact than a request for one object."""
+    """Returns a stamp in whole seconds, as a listing can be more exact than a request for one object."""
     second = info.mtime_ns // 10**9
     return Stamp(info.size, second, second=second)
 

@@ -20,14 +20,18 @@ from melmill.common.lhotse_internals import span_before, transform_from_dict
 from melmill_kernels.cpu import polyphase
 from melmill_kernels.spec import as_float
 
-MARGIN_SAMPLES = 4096  # far more than any of the resamplers' filters reach
-LONGEST_PERIOD = 640  # as from 11,025 Hz to 16,000. Measuring a longer one costs more than a cut does.
-# From a start and a stop to the samples between: int16 or float32, and fewer if the audio ends.
+MARGIN_SAMPLES = 4096  # This is far more than the filter of any resampler reaches.
+# This is the period from 11,025 Hz to 16,000 Hz. Measuring a longer one takes more time than a cut does.
+LONGEST_PERIOD = 640
+# This returns the samples between a start and a stop, as int16 or float32. There are fewer if the audio ends.
 Read = Callable[[int, int], np.ndarray]
 
 
 def in_pieces(cut: Cut, open_files: Callable[[int, int | None], Read]) -> Read:
-    """`open_files` takes the first sample and the count, in the files, that the cut is made from."""
+    """Returns a reader that applies a cut's transforms to any span.
+
+    `open_files` takes the first sample and the number of samples that the cut has in its files.
+    """
     recording = cut["recording"]
     rate = int(recording["sampling_rate"])
     files_rate = cuts.source_rate(recording)
@@ -45,7 +49,11 @@ def in_pieces(cut: Cut, open_files: Callable[[int, int | None], Read]) -> Read:
 
 
 class Piecewise:
-    """A resampler repeats itself every `before` samples, so pieces that start there equal the whole."""
+    """Resamples any span.
+
+    A resampler repeats itself every `before` samples, so a span that starts at such a multiple gets the same
+    values as in the whole signal.
+    """
 
     def __init__(self, transform: dict[str, Any], rate: int) -> None:
         self.rate = rate

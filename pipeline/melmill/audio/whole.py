@@ -14,11 +14,11 @@ from melmill.common.lhotse_internals import recordings_of, reroute_source
 from melmill.common.sources import Source
 from melmill_kernels.spec import as_float
 
-TOLERANCE_SECONDS = 0.5  # by which audio may fall short of its cut, in Lhotse
+TOLERANCE_SECONDS = 0.5  # Lhotse pads audio that ends up to this long before its cut does.
 
 
 def load_whole(cut: Cut, sources: OpenSources, rate: int | None = None) -> np.ndarray:
-    """One channel: the sum, if the cut has several."""
+    """Has Lhotse load a whole cut, and returns the sum of its channels."""
     with blaming_the_cut("load it"):
         whole = cuts.to_lhotse(cut)
         if rate not in (None, whole.sampling_rate):
@@ -38,7 +38,7 @@ def load_whole(cut: Cut, sources: OpenSources, rate: int | None = None) -> np.nd
 def load_span(
     listed: dict[str, Any], rate: int, sources: OpenSources, offset: float, duration: float | None
 ) -> np.ndarray:
-    """`[channels, samples]`, as `AudioSource.load_audio` gives them."""
+    """Returns `[channels, samples]`, as `AudioSource.load_audio` does."""
     source = Source.parse(listed).under(sources.root)
     first = cuts.count_samples(offset, rate)
     stop = first + (TO_THE_END if duration is None else cuts.count_samples(duration, rate))
@@ -52,7 +52,7 @@ def load_span(
 
 
 def load_link(source: Source, sources: OpenSources) -> np.ndarray:
-    """`[channels, samples]` of a link that holds a cut."""
+    """Returns `[channels, samples]` for a link that holds a cut."""
     cut = cuts.cut_in_link(source)
     if source.kind == "cut":
         return load_whole(cut, sources, rate=int(source.details[0]))[None]

@@ -13,16 +13,16 @@ from melmill.common.lhotse_internals import cut_from_dict
 from melmill.common.sources import BYTES, Source, holds_a_cut
 
 Cut = dict[str, Any]
-# Transforms that give the same samples when applied piece by piece.
+# These transforms give the same samples when they are applied to one span at a time.
 STREAMABLE = {"Resample", "Speed", "Volume"}
 
 
 def loads(text: bytes) -> Any:
-    """For reading only: integers past 64 bits come back as floats."""
+    """Parses JSON quickly. Integers past 64 bits become floats, so the result must not be written again."""
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
-        return json.loads(text.decode())  # Python, and so Lhotse, also writes NaN
+        return json.loads(text.decode())  # Python, and so Lhotse, also writes NaN, which orjson refuses.
 
 
 def dumps(item: Any) -> bytes:
@@ -31,18 +31,18 @@ def dumps(item: Any) -> bytes:
 
 
 def spell(value: Any) -> Any:
-    """YAML has bytes, dates and sets, and JSON has none of them."""
+    """Returns a JSON value for what JSON lacks, such as YAML's bytes, dates and sets."""
     if isinstance(value, bytes):
         return {BYTES: base64.b64encode(value).decode()}
-    if hasattr(value, "to_dict"):  # a Lhotse object in a custom field
+    if hasattr(value, "to_dict"):  # This is a Lhotse object in a custom field.
         return value.to_dict()
-    if hasattr(value, "tolist"):  # NumPy's and torch's numbers and arrays
+    if hasattr(value, "tolist"):  # These are NumPy's and torch's numbers and arrays.
         return value.tolist()
     return sorted(value, key=str) if isinstance(value, set) else str(value)
 
 
 def count_samples(seconds: float, rate: float) -> int:
-    """Rounds as Lhotse does."""
+    """Converts seconds to samples, rounding as Lhotse does."""
     exact = seconds * rate
     nearest = math.floor(exact + 0.5)
     # Rounding to 8 digits first is slow, and matters only next to a half.
@@ -56,14 +56,17 @@ def duration_of(cut: Cut) -> float:
 
 
 def supervisions_of(cut: Cut) -> Iterator[dict[str, Any]]:
-    """Its tracks' too."""
+    """Yields the supervisions of a cut and of its tracks."""
     yield from cut.get("supervisions") or ()
     for track in cut.get("tracks", ()):
         yield from supervisions_of(track["cut"])
 
 
 def fields_of(cut: Cut, supervision: dict[str, Any]) -> dict[str, Any]:
-    """Where names meet, the cut's own field wins over a custom one, and both over the supervision's."""
+    """Returns the fields of a cut and one supervision.
+
+    The cut's own field wins over a custom one, and both win over the supervision's.
+    """
     return (supervision.get("custom") or {}) | supervision | (cut.get("custom") or {}) | cut
 
 
@@ -82,7 +85,7 @@ def field_names(cut: Cut) -> set[str]:
 
 
 def audio_only(cut: Cut) -> Cut:
-    """Without the fields that play no part in loading its audio."""
+    """Returns a cut without the fields that play no part in loading its audio."""
     slim = cut.copy()
     for key in "supervisions", "custom", "features":
         slim.pop(key, None)
@@ -100,7 +103,7 @@ def track_cut(track: dict[str, Any]) -> Cut:
 
 
 def recordings_in(item: Any) -> Iterator[dict[str, Any]]:
-    """Those that a cut's audio is made of: its tracks' too, and impulse responses."""
+    """Yields the recordings that a cut's audio is made of, including its tracks' and its impulse responses."""
     if isinstance(item, dict):
         if "sources" in item:
             yield item
@@ -113,7 +116,7 @@ def recordings_in(item: Any) -> Iterator[dict[str, Any]]:
 
 
 def source_rate(recording: dict[str, Any]) -> int:
-    """The rate that the manifest claims for the files, before any transform."""
+    """Returns the sampling rate that the manifest states for the files, before any transform."""
     for transform in recording.get("transforms") or ():
         if "source_sampling_rate" in transform["kwargs"]:
             return transform["kwargs"]["source_sampling_rate"]
@@ -121,7 +124,7 @@ def source_rate(recording: dict[str, Any]) -> int:
 
 
 def wanted_sources(cut: Cut) -> list[tuple[dict[str, Any], list[int]]]:
-    """The sources that hold a cut's channels, each with the columns of its file that they are."""
+    """Returns the sources that hold a cut's channels, each with the indices of those channels in its file."""
     channels = channels_of(cut)
     found = []
     for source in cut["recording"]["sources"]:
@@ -136,7 +139,7 @@ def wanted_sources(cut: Cut) -> list[tuple[dict[str, Any], list[int]]]:
 
 
 def is_streamable(cut: Cut) -> bool:
-    """Whether a part of the cut can be loaded without the rest."""
+    """Returns whether a span of the cut can be loaded without the rest."""
     if cut["type"] not in ("MonoCut", "MultiCut"):
         return False
     recording = cut["recording"]
@@ -146,7 +149,7 @@ def is_streamable(cut: Cut) -> bool:
 
 
 def on_channel(cut: Cut, channel: int, cut_id: str) -> Cut:
-    """One channel of a MultiCut, as Lhotse's `to_mono` gives it."""
+    """Returns one channel of a MultiCut, as Lhotse's `to_mono` does."""
     heard = [
         s for s in cut.get("supervisions") or () if channel in channels_of({"channel": s.get("channel", 0)})
     ]

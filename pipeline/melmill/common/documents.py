@@ -14,7 +14,7 @@ MAX_ALIAS_GROWTH = 100
 
 class Loader(yaml.CSafeLoader):
     def construct_integer(self, node: yaml.ScalarNode) -> int | str:
-        """YAML 1.1 would read `workers: 2:8` as 128, in base 60."""
+        """Keeps `workers: 2:8` as text. YAML 1.1 would read it as 128, in base 60."""
         return node.value if ":" in node.value else self.construct_yaml_int(node)
 
 
@@ -51,7 +51,7 @@ class Collection(NamedTuple):
 def check_shape(text: str, name: object) -> None:
     """Refuses deep nesting, aliases that multiply, and a key given twice."""
     size = 0
-    sizes = {}  # by anchor
+    sizes = {}  # The keys are anchors.
     stack: list[Collection] = []
     for event in yaml.parse(text, yaml.CSafeLoader):
         line = event.start_mark.line + 1 if event.start_mark else 0

@@ -57,7 +57,7 @@ class Bug(Failed):
 
 class Reason(NamedTuple):
     remedy: str
-    lasting: bool = False  # the same audio would fail again, so a rerun need not try
+    lasting: bool = False  # The same audio would fail again, so a rerun need not try it.
 
 
 REASONS = {
@@ -82,7 +82,7 @@ REASONS = {
 }
 # The features of cuts rejected for these may be all that is left of them.
 UNREACHABLE_REASONS = ("missing", "unreadable")
-# Errors that say something about the machine, and nothing about the file at hand.
+# These errors say something about the machine, and nothing about the file at hand.
 SHORTAGES = {
     errno.ENOSPC: "Free some space.",
     errno.EDQUOT: "Free some space.",
@@ -127,7 +127,7 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def explain(error: BaseException) -> str:
-    """One line, without the call stacks that Lhotse and Arrow append."""
+    """Returns an error as one line, without the call stacks that Lhotse and Arrow append."""
     if isinstance(error, OSError) and error.errno and error.errno > 0:
         return os.strerror(error.errno) + (without_secrets(f": {error.filename}") if error.filename else "")
     return without_secrets(str(error)).strip().partition("\n")[0][:400] or type(error).__name__
@@ -148,7 +148,7 @@ def failing_on_io(doing: str) -> Iterator[None]:
 
 @contextmanager
 def using_temporary_folder() -> Iterator[None]:
-    """Around writes there, so that a lack of space is blamed on the right disk."""
+    """Surrounds writes to the temporary folder, so that a lack of space is blamed on the right disk."""
     try:
         yield
     except OSError as error:
@@ -161,7 +161,7 @@ def using_temporary_folder() -> Iterator[None]:
 
 
 def for_the_user(error: Exception, doing: str) -> MelmillError:
-    """Any exception, as one of ours."""
+    """Converts any exception to a `MelmillError`."""
     if isinstance(error, MelmillError):
         return error
     if isinstance(error, OSError):
@@ -173,7 +173,7 @@ def for_the_user(error: Exception, doing: str) -> MelmillError:
 
 @contextmanager
 def explained(doing: str) -> Iterator[None]:
-    """Around a whole command."""
+    """Surrounds a whole command, and converts any exception to a `MelmillError`."""
     try:
         yield
     except MelmillError:

@@ -31,7 +31,9 @@ heartbeats: list[Callable[[], None]] = []
 
 @contextmanager
 def transport() -> Iterator[None]:
-    """fsspec lets its HTTP client's own exceptions through, or reports any of them as a missing file."""
+    """Converts faults of transport to `OSError`. fsspec lets its HTTP client's own exceptions through, or
+    reports any of them as a missing file.
+    """
     try:
         yield
     except FileNotFoundError as error:
@@ -118,7 +120,7 @@ class Hub(Store):
 
     def read_range(self, path: str, start: int | None = None, stop: int | None = None) -> bytes:
         def read() -> bytes:
-            with self.fs.open(path, "rb", cache_type="none") as file:  # Its default reads 5 MB ahead.
+            with self.fs.open(path, "rb", cache_type="none") as file:  # By default, fsspec reads 5 MB ahead.
                 file.seek(start or 0)
                 return file.read(-1 if stop is None else stop - (start or 0))
 

@@ -14,7 +14,10 @@ NEEDS_LIBRARY = re.compile(r"not installed|pip install|[Pp]lease install|require
 
 @contextmanager
 def blaming_the_cut(doing: str) -> Iterator[None]:
-    """What Lhotse raises becomes a reject. An exception from our own code goes on, as the bug that it is."""
+    """Turns an exception from Lhotse into a reject.
+
+    An exception from our own code is a bug, and passes through.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -35,7 +38,7 @@ def blaming_the_cut(doing: str) -> Iterator[None]:
 
 
 def is_ours(error: BaseException) -> bool:
-    """Whether, of melmill and Lhotse, melmill was the last to be called before it was raised."""
+    """Returns whether an exception arose in melmill's code, and not in Lhotse's."""
     packages = [
         frame.f_globals.get("__name__", "").partition(".")[0]
         for frame, _ in traceback.walk_tb(error.__traceback__)

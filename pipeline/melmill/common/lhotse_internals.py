@@ -11,7 +11,7 @@ from typing import IO, Any
 
 
 def resampler_in_use() -> str:
-    """The one that Lhotse would pick here."""
+    """Returns the name of the library with which Lhotse would resample on this machine."""
     if os.environ.get("LHOTSE_RESAMPLING_BACKEND") == "sox":
         return "sox"
     return "sinc" if has_torchaudio() else "scipy"
@@ -23,7 +23,7 @@ def has_torchaudio() -> bool:
 
 
 def cut_from_dict(cut: dict[str, Any]) -> Any:
-    """It takes its argument apart."""
+    """Makes a Lhotse cut of its JSON. Lhotse changes the argument."""
     from lhotse.cut.set import deserialize_cut
 
     return deserialize_cut(cut)
@@ -38,12 +38,12 @@ def transform_from_dict(transform: dict[str, Any]) -> Any:
 def span_before(
     transform: Any, start: float, duration: float | None, rate: int
 ) -> tuple[float, float | None]:
-    """The span of a transform's input from which it makes this span of its output."""
+    """Returns the span of a transform's input from which it makes a span of its output."""
     return transform.reverse_timestamps(offset=start, duration=duration, sampling_rate=rate)
 
 
 def recordings_of(cut: Any) -> Iterator[Any]:
-    """All that `cut.load_audio()` reads, impulse responses included."""
+    """Yields every recording that `cut.load_audio()` reads, including impulse responses."""
     for track in getattr(cut, "tracks", ()):
         yield from recordings_of(track.cut)
     own = [vars(cut)["recording"]] if "recording" in vars(cut) else []
@@ -60,7 +60,7 @@ def reroute_source(source: Any, load: Callable[[float, float | None], Any]) -> N
 
 
 def open_urls_with(prefix: str, open_url: Callable[[str], IO[bytes]]) -> None:
-    """Lhotse has a list of ways to open a path, and no function that adds one."""
+    """Teaches Lhotse a kind of URL. Lhotse has a list of ways to open a path, and no function that adds one."""
     from lhotse import serialization
 
     class MelmillLinks(serialization.IOBackend):
@@ -77,7 +77,7 @@ def open_urls_with(prefix: str, open_url: Callable[[str], IO[bytes]]) -> None:
 
 
 def read_from_memory(storage_type: str, data: bytes, start: int, stop: int | None) -> Any:
-    """An array, by one of Lhotse's `memory_` readers."""
+    """Reads an array with one of Lhotse's `memory_` readers."""
     from lhotse.features.io import get_reader
 
     return get_reader(storage_type)().read(data, start, stop)

@@ -19,19 +19,19 @@ from melmill.common.storage import StoragePath, is_url
 LINK = "melmill://"
 # This stands for a command that a dataset's reader has not allowed. Lhotse's error shows only the URL.
 WITHHELD = f"{LINK}withheld/pass-allow_commands=True-to-melmill.open-to-load-this"
-BYTES = "$base64"  # the key under which JSON holds what YAML and Python hold as bytes
+BYTES = "$base64"  # Our JSON holds bytes as an object with this key.
 DETAILS = {"range": 2, "cell": 3, "bytes": 0, "cut": 1, "field": 1}
 IN_A_FILE = ("file", "range", "cell")
 
 
 class Source(NamedTuple):
-    kind: str  # "file" for any path or URL, "command", or the kind of a link
-    target: str  # a path or URL, a command, base64 or JSON
+    kind: str  # This is "file" for any path or URL, "command", or the kind of a link.
+    target: str  # This is a path or URL, a command, base64 or JSON.
     details: tuple[str, ...] = ()
 
     @staticmethod
     def parse(source: dict[str, Any]) -> "Source":
-        """From one of a recording's `sources`."""
+        """Reads one of a recording's `sources`."""
         kind = source["type"]
         target = source["source"]
         if kind in ("file", "url"):
@@ -72,7 +72,7 @@ class Source(NamedTuple):
         return {"type": "url", "channels": channels, "source": link}
 
     def under(self, root: StoragePath) -> "Source":
-        """With a relative path made absolute."""
+        """Returns the source with a relative path made absolute."""
         if self.kind not in IN_A_FILE or self.target.startswith("/"):
             return self
         return self._replace(target=absolute_path(self.target, root))
@@ -83,7 +83,7 @@ class Source(NamedTuple):
 
     @property
     def name(self) -> str:
-        """For messages."""
+        """The name by which messages call the source."""
         if self.kind == "range":
             return f"{self.target}:{self.details[0]}"
         if self.kind == "cell":
@@ -92,7 +92,7 @@ class Source(NamedTuple):
 
 
 def holds_a_cut(source: dict[str, Any]) -> bool:
-    """Whether only Lhotse can make its samples, from the cut inside its link."""
+    """Returns whether a source is a link to another cut, whose samples only Lhotse can make."""
     return source["type"] == "url" and source["source"].startswith((f"{LINK}cut/", f"{LINK}field/"))
 
 
@@ -103,7 +103,10 @@ def absolute_path(path: str, root: StoragePath) -> str:
 
 
 def split_archive(path: str) -> tuple[str, str]:
-    """Lhotse reads `a.tar/b.flac` from inside `a.tar`. Gives the file on disk, and the member if any."""
+    """Returns the file on disk, and the member in it if any.
+
+    Lhotse reads `a.tar/b.flac` from inside `a.tar`.
+    """
     archive, found, member = path.partition(".tar/")
     if found and os.path.isfile(f"{archive}.tar"):
         return f"{archive}.tar", member

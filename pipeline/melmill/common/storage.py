@@ -42,7 +42,7 @@ def is_url(path: str) -> bool:
 
 
 def store_settings() -> dict[str, str]:
-    """The variables that let a worker reach the stores that the driver reaches."""
+    """Returns the environment variables that let a worker reach the stores that the driver reaches."""
     names = "ENDPOINT_URL ENDPOINT_URL_S3 REGION DEFAULT_REGION ACCESS_KEY_ID SECRET_ACCESS_KEY SESSION_TOKEN"
     keys = [*(f"AWS_{name}" for name in names.split()), CHOSEN_ENDPOINTS]
     return {key: os.environ[key] for key in keys if key in os.environ}
@@ -81,7 +81,10 @@ def require_chosen_endpoint(url: str) -> None:
 
 @cache
 def filesystem(scheme: str, bucket: str, query: str, pid: int, settings: tuple) -> fs.FileSystem:
-    """Cached by process, as a forked child must not share its parent's connections."""
+    """Opens a store.
+
+    The result is cached for each process, as a forked child must not share its parent's connections.
+    """
     aws = {key.removeprefix("AWS_"): value for key, value in settings}
     endpoint = aws.get("ENDPOINT_URL_S3") or aws.get("ENDPOINT_URL")
     region = aws.get("REGION") or aws.get("DEFAULT_REGION")
@@ -103,12 +106,12 @@ def filesystem(scheme: str, bucket: str, query: str, pid: int, settings: tuple) 
 
 
 def forget_listings() -> None:
-    """fsspec keeps listings for as long as its file system lives, and a new run must see what has changed."""
+    """Drops the cached stores. fsspec keeps their listings, and a new run must see what has changed."""
     filesystem.cache_clear()
 
 
 def region_of(bucket: str) -> str | None:
-    """Each bucket on AWS has its own. AWS_REGION counts only where AWS does not tell."""
+    """Asks AWS for a bucket's region. AWS_REGION counts only where AWS does not tell."""
     try:
         return fs.resolve_s3_region(bucket)
     except OSError:
@@ -123,13 +126,15 @@ class StoragePath:
 
     @staticmethod
     def typed(path: str | os.PathLike[str]) -> "StoragePath":
-        """From what the user has passed to a command or a function, which may choose an endpoint."""
+        """Takes a path that the user has passed to a command or a function, and that may therefore choose an
+        endpoint.
+        """
         choose_endpoint(path)
         return StoragePath.of(path)
 
     @staticmethod
     def of(path: str | os.PathLike[str]) -> "StoragePath":
-        """From a path or URL in any of the forms that people write."""
+        """Takes a path or URL in any of the forms that people write."""
         text = os.fspath(path).removeprefix("file://")
         if not is_url(text):
             return StoragePath(os.path.abspath(os.path.expanduser(text)))
@@ -154,7 +159,7 @@ class StoragePath:
 
     @property
     def is_object_store(self) -> bool:
-        """Whether Arrow reaches it by itself, without fsspec."""
+        """Whether Arrow reaches this place by itself, without fsspec."""
         return self.url.partition("://")[0] in ARROW_SCHEMES
 
     @property
@@ -176,7 +181,7 @@ class StoragePath:
             return filesystem(parts.scheme, "", "", os.getpid(), ()), self.url
         path = self.url.partition("://")[2].partition("?")[0]
         system = filesystem(parts.scheme, parts.netloc, parts.query, os.getpid(), settings)
-        if parts.scheme not in ("s3", "gs", "gcs"):  # there the host is no part of the path
+        if parts.scheme not in ("s3", "gs", "gcs"):  # In the other schemes, the host is no part of the path.
             path = fs.FileSystem.from_uri(self.url)[1]
         return system, path
 
@@ -191,19 +196,19 @@ class StoragePath:
         return self.info().type == fs.FileType.Directory if self.remote else os.path.isdir(self.url)
 
     def children(self, recursive: bool = False) -> dict[str, fs.FileInfo]:
-        """By path from here, in order; empty if there is no such folder."""
+        """Returns the contents of a folder by their relative paths, in order. A missing folder has none."""
         system, path = self.locate()
         found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
         prefix = path.split("://")[-1].strip("/")
         named = {info.path.strip("/").removeprefix(prefix).lstrip("/"): info for info in found}
-        return {name: named[name] for name in sorted(named) if name}  # fsspec lists the folder itself too
+        return {name: named[name] for name in sorted(named) if name}  # fsspec also lists the folder itself.
 
     def random_access(self) -> pa.NativeFile:
         system, path = self.locate()
         return system.open_input_file(path)
 
     def open(self, block: int = BLOCK) -> BinaryIO:
-        """`block` is the size of each request to a store."""
+        """Opens the file for reading. `block` is the size of each request to a store."""
         return io.BufferedReader(self.random_access(), block) if self.remote else open(self.url, "rb")
 
     def read(self) -> bytes:
@@ -219,7 +224,7 @@ class StoragePath:
 
     @contextmanager
     def scratch(self) -> Iterator[str]:
-        """A local path at which to build a file for this folder."""
+        """Yields a local path at which to build a file for this folder, and removes whatever is left there."""
         folder = tempfile.gettempdir() if self.remote else self.url
         os.makedirs(folder, exist_ok=True)
         path = os.path.join(folder, f".melmill-{uuid.uuid4().hex}.tmp")

@@ -13,7 +13,7 @@ ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Compressed(NamedTuple):
-    """Text on its way to another process."""
+    """Text that is compressed for its way to another process."""
 
     content: bytes
     size: int
@@ -33,7 +33,10 @@ class NoPandas(MetaPathFinder):
 
 
 def do_without_pandas() -> None:
-    """Arrow imports pandas to tell a list from a Series, which takes a third of a second. It asks once."""
+    """Keeps Arrow from importing pandas, which takes a third of a second.
+
+    Arrow tries that import only once.
+    """
     sys.meta_path.insert(0, finder := NoPandas())
     try:
         pa.array([0])
@@ -50,7 +53,7 @@ def is_set(table: pa.Table, name: str) -> np.ndarray:
 
 
 def from_records(records: Sequence[tuple], schema: pa.Schema) -> pa.Table:
-    """From named tuples whose fields are the schema's."""
+    """Makes a table of named tuples whose fields are the schema's."""
     columns = zip(*records) if records else [()] * len(schema)
     return pa.table([pa.array(values, field.type) for values, field in zip(columns, schema)], schema)
 
@@ -87,7 +90,7 @@ def concatenated(tables: Iterable[pa.Table], schema: pa.Schema | None = None) ->
 
 
 def split(table: pa.Table, destinations: np.ndarray, count: int) -> list[pa.Table]:
-    """Each row goes to the table that its destination numbers. Rows keep their order."""
+    """Splits a table into `count` tables, by each row's destination. Rows keep their order."""
     if count == 1:
         return [table]
     order = np.argsort(destinations, kind="stable")
@@ -97,12 +100,12 @@ def split(table: pa.Table, destinations: np.ndarray, count: int) -> list[pa.Tabl
 
 
 def hash_ranges(hashes: np.ndarray, count: int) -> np.ndarray:
-    """Which of `count` equal ranges each 64-bit hash lies in."""
+    """Returns the number of the range that each 64-bit hash lies in, out of `count` equal ranges."""
     return (hashes >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)
 
 
 def combine_hashes(*columns: np.ndarray) -> np.ndarray:
-    """One 64-bit key for each row."""
+    """Combines columns of integers into one 64-bit key for each row."""
     key = np.zeros(len(columns[0]), np.uint64)
     for values in columns:
         key ^= values.astype(np.uint64, copy=False)
@@ -116,11 +119,11 @@ def key_of(table: pa.Table, *names: str) -> np.ndarray:
 
 
 def look_up(wanted: np.ndarray, stored: np.ndarray) -> np.ndarray:
-    """For each wanted key, the last position at which it is held, or -1."""
+    """Returns, for each wanted key, its last index among the stored keys, or -1."""
     found = np.full(len(wanted), -1)
     if len(stored) and len(wanted):
         order = np.argsort(stored, kind="stable")
-        asked = np.argsort(wanted)  # searching in order is far faster
+        asked = np.argsort(wanted)  # Searching in sorted order is far faster.
         candidates = order[stored[order].searchsorted(wanted[asked], "right") - 1]
         found[asked] = np.where(stored[candidates] == wanted[asked], candidates, -1)
     return found
@@ -135,7 +138,9 @@ def numbered(keys: np.ndarray) -> np.ndarray:
 
 
 def pair_off(wanted: np.ndarray, stored: np.ndarray) -> np.ndarray:
-    """For each wanted key, a position at which it is held, or -1. Equal keys pair off in their order."""
+    """Returns, for each wanted key, an index among the stored keys, or -1. Equal keys pair off in their
+    order.
+    """
     return look_up(numbered(wanted), numbered(stored))
 
 

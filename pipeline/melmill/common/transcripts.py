@@ -71,7 +71,10 @@ def aligned_words(cut: Cut, supervision: Supervision, start: float, end: float) 
 
 
 def as_item(item: Any) -> tuple[str, float, float]:
-    """Lhotse writes an item as a list, and wrote it as a mapping before."""
+    """Reads one word of an alignment.
+
+    Lhotse writes it as a list, and older versions wrote it as a mapping.
+    """
     symbol, start, duration = (
         (item["symbol"], item["start"], item["duration"]) if isinstance(item, dict) else item[:3]
     )

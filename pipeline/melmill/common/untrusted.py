@@ -16,7 +16,7 @@ HINTS = b"command pipe: memory_raw kaldiio withheld cut/ field/ .sph .wv \\/".sp
 SPHERE_SUFFIXES = (".sph", ".wv1", ".wv2")
 SHELL_MARKS = re.compile(r"[;&|$`<>\n]")
 
-Holder = dict[str, Any]  # One of a recording's sources, or the manifest of an array.
+Holder = dict[str, Any]  # This is one of a recording's sources, or the manifest of an array.
 
 
 def may_run_code(json_text: bytes) -> bool:
@@ -64,7 +64,7 @@ def rewritten(value: Any, change: Callable[[Holder], Holder]) -> Any:
 
 
 def rewritten_link(link: str, change: Callable[[Holder], Holder]) -> str:
-    """The link ends in a cut's JSON."""
+    """Applies `change` to the cut whose JSON ends a link."""
     text = link.removeprefix(LINK).split("/", 2)[-1]
     try:
         inner = json.loads(text)
@@ -88,7 +88,7 @@ def checked(cut: cuts.Cut, allows_commands: bool) -> cuts.Cut:
 
 
 def without_pickle(holder: Holder) -> Holder:
-    """Lhotse pickles the arrays that it keeps in memory. They are published in NumPy's own format."""
+    """Converts an array that Lhotse has pickled to NumPy's own format."""
     key = holder.get("storage_key")
     if holder.get("storage_type") != arrays.STORAGE_TYPE or not str(key).startswith(
         f"bytes/{arrays.PICKLED}/"

@@ -17,7 +17,7 @@ T = TypeVar("T")
 TRUTHS = {"yes": True, "on": True, "no": False, "off": False}
 EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 LARGEST_NUMBER = 1e30
-NEAR = 0.7  # how alike a name must be to be suggested
+NEAR = 0.7  # A known name is suggested if it is at least this similar.
 
 
 def plain(word: object) -> str:
@@ -45,7 +45,10 @@ def flatten(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 @cache
 def option_types(kind: type) -> dict[str, Any]:
-    """By name. `a.b` names a field of a field. A field whose metadata says `derived` is no option."""
+    """Returns the type of each option of a dataclass.
+
+    `a.b` names a field of a field, and a field whose metadata says `derived` is left out.
+    """
     hints = get_type_hints(kind, include_extras=True)
     found: dict[str, Any] = {}
     for field in dataclasses.fields(kind):
@@ -58,7 +61,7 @@ def option_types(kind: type) -> dict[str, Any]:
 
 
 def updated(instance: T, changes: Mapping[str, Any], prefix: str = "") -> T:
-    """A copy of a dataclass with some options changed."""
+    """Returns a copy of a dataclass with some options converted, checked and changed."""
     known = option_types(type(instance))  # type: ignore[arg-type]
     for key, value in changes.items():
         if key not in known:
@@ -110,7 +113,7 @@ def members(value: Any, kind: Any) -> list[Any]:
 
 
 def tidied(value: Any, kind: type) -> Any:
-    """The spellings that people use, and msgspec does not take."""
+    """Converts the spellings that people use, and that msgspec does not take."""
     if isinstance(value, np.generic):
         value = value.item()
     if kind is str and isinstance(value, os.PathLike | bytes):
@@ -121,7 +124,7 @@ def tidied(value: Any, kind: type) -> Any:
         return TRUTHS.get(plain(value), value.strip())
     if kind in (int, float) and isinstance(value, str):
         try:
-            return float(value)  # JSON's numbers, which msgspec reads, lack such forms as `.5`
+            return float(value)  # msgspec reads numbers as JSON does, and so refuses forms such as `.5`.
         except ValueError:
             return value
     return value

@@ -19,7 +19,7 @@ log = logging.getLogger("melmill")
 
 class Bar(tqdm):
     monitor_interval = 0
-    _lock = threading.RLock()  # its own is a semaphore in /dev/shm, which may be full
+    _lock = threading.RLock()  # tqdm's own lock is a semaphore in /dev/shm, which may be full.
 
 
 class Progress:

@@ -14,12 +14,12 @@ from melmill.plan.rows import IDENTITY, is_first, is_missing
 from melmill.scan.table import Boundary, audio_json_of
 
 SMALLEST_UNIT_SECONDS = 30
-SHARED_FROM_SECONDS = 600  # a recording with less work than this is left to one worker
+SHARED_FROM_SECONDS = 600  # A recording with less audio than this is left to one worker.
 COLUMNS = ("id_hash", "first_frame", "seconds", "offset_seconds", "boundary", *IDENTITY)
 
 
 class UnitSize(NamedTuple):
-    shard_seconds: float  # of audio
+    shard_seconds: float  # A shard holds at most this much audio.
     workers: int
     least_seconds: float = SMALLEST_UNIT_SECONDS
 
@@ -54,7 +54,10 @@ def seconds_in(tables: Tables) -> float:
 
 
 def divide(size: UnitSize, all_seconds: float, later_seconds: float, tables: Tables) -> list[pa.Table]:
-    """Largest first. They shrink towards the end of the last partition, so that workers finish together."""
+    """Returns the units of one partition, largest first.
+
+    They shrink towards the end of the last partition, so that the workers finish together.
+    """
     rows = concatenated(tables).combine_chunks()
     if not len(rows):
         return []
@@ -83,7 +86,7 @@ def divide(size: UnitSize, all_seconds: float, later_seconds: float, tables: Tab
 
 
 def possible_starts(rows: pa.Table, seconds: np.ndarray, shard_seconds: float) -> np.ndarray:
-    """The rows at which a unit may start, and the end."""
+    """Returns the indices of the rows at which a unit may start, followed by the number of rows."""
     begins_recording = np.ones(len(rows), bool)
     members = column(rows, "member")
     members = np.where(column(rows, "boundary") == Boundary.FETCH_THE_ROW_GROUP, members >> 32, members)

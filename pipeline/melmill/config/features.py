@@ -18,7 +18,7 @@ SEE_THE_LIST = "`melmill features` lists them"
 
 class Chosen(NamedTuple):
     extractor: Extractor
-    chunk_size: int | None = None  # bounds memory, and changes no number
+    chunk_size: int | None = None  # This bounds kaldifeat's memory, and changes no number.
 
 
 class Prefix(NamedTuple):
@@ -52,7 +52,9 @@ PREFIXES = {
 
 
 def choose(features: Any, changes: Mapping[str, Any], allows_code: bool = False) -> Chosen:
-    """From a name, a file, a mapping, or an extractor."""
+    """Makes an extractor of a name, a file, a mapping or a Lhotse extractor, and applies the `changes` of
+    `--set`.
+    """
     if isinstance(features, Mapping):
         return from_mapping(features, changes, allows_code)
     if is_on_our_kernel(features):
@@ -80,14 +82,14 @@ def choose(features: Any, changes: Mapping[str, Any], allows_code: bool = False)
 
 
 def is_on_our_kernel(features: Any) -> bool:
-    """Whether it is one of Lhotse's own extractors, and only signal processing."""
+    """Returns whether this is one of Lhotse's own extractors that our kernel can compute."""
     name = plain(getattr(features, "name", ""))
     is_known = name in lhotse_configs.TRANSLATIONS or name in KINDS
     return is_known and type(features).__module__.startswith(("lhotse.", "melmill.lhotse."))
 
 
 def names_code(features: Any) -> bool:
-    """Whether it says `python:` itself, and not by way of a file."""
+    """Returns whether the user has typed `python:`, and has not only named a file that says it."""
     name = features.get("type") if isinstance(features, Mapping) else features
     return (
         isinstance(name, str)

@@ -36,7 +36,7 @@ def meaningful_lines(text: str) -> list[tuple[int, str]]:
 
 
 def translated(place: StoragePath, text: str, kind: str | None) -> dict[str, Any]:
-    """`kind` is what the user has said it is."""
+    """Returns our options for a Kaldi config. `kind` is the type that the user has given, if any."""
     named = [kind] if kind else [one for one in KINDS if one in place.name.lower()]
     if len(named) != 1 or named[0] not in KINDS:
         raise Refused("its name does not tell what it is for: pass --set type=fbank or --set type=mfcc")

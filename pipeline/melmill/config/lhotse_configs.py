@@ -11,7 +11,7 @@ from melmill.extractors.kaldi import FrameOptions, MelOptions
 
 Options = dict[str, Any]
 LHOTSE_EPSILON = 1e-15
-# Lhotse's name for an option, our name, and how many of its units make one of ours.
+# Each of Lhotse's names has our name, and the number of its units that make one of ours.
 SPELLINGS = {
     "frame_opts.samp_freq": ("frame_opts.sampling_rate", 1),
     "frame_opts.frame_shift_ms": ("frame_opts.frame_shift", 1000),
@@ -39,7 +39,7 @@ def from_whisper(options: Options) -> Options:
 
 
 def grouped(options: Options) -> Options:
-    """Lhotse's flat options, under kaldifeat's names."""
+    """Renames Lhotse's flat options to kaldifeat's nested ones."""
     names = {key: f"frame_opts.{key}" for key in asdict(FrameOptions())}
     names |= {key: f"mel_opts.{key}" for key in asdict(MelOptions())}
     names |= dict.fromkeys(("num_filters", "num_mel_bins"), "mel_opts.num_bins")
@@ -48,14 +48,14 @@ def grouped(options: Options) -> Options:
 
 
 def from_flat_kaldi(fixed: Options, options: Options) -> Options:
-    """Lhotse's `Fbank`, `Mfcc` and spectrograms, which depart from Kaldi in small ways."""
+    """Translates Lhotse's `Fbank`, `Mfcc` and spectrograms, which depart from Kaldi in small ways."""
 
     def flag(key: str, default: bool) -> bool:
         return convert(options.pop(key, default), bool, key)
 
     if plain(options.get("window_type")) == "blackman":
         options["window_type"] = "periodic_blackman"
-    norms_filters = flag("norm_filters", False)  # Lhotse ignores it on Kaldi's mel scale
+    norms_filters = flag("norm_filters", False)  # Lhotse ignores this option on Kaldi's mel scale.
     if not flag("torchaudio_compatible_mel_scale", True):
         options |= {"lhotse_scale": True, "norm_filters": norms_filters}
     options["use_energy"] = flag("use_energy", False)
@@ -98,7 +98,7 @@ TRANSLATIONS: dict[str, Callable[[Options], Options]] = {
 
 
 def translated(options: Options) -> Options:
-    """With our `type`. What is not Lhotse's stays as it is."""
+    """Returns the options under our names and our `type`. Options that are not Lhotse's stay as they are."""
     saved_as = options.pop("feature_type", "")
     kind = plain(options.pop("type", "") or saved_as)
     if saved_as and kind in ("fbank", "mfcc", "spectrogram") and "min_duration" in options:

@@ -26,7 +26,7 @@ RATE_KEYS = ("sampling_rate", "sample_rate", "frame_opts.samp_freq", "frame_opts
 
 
 def from_options(options: dict[str, Any]) -> Python:
-    """`target`, and the keys of the class's config. A header holds those as JSON, under `config`."""
+    """Loads the class that `target` names. The other options are its config, which a header holds as JSON."""
     target = convert(options.pop("target", ""), str, "target")
     if "" not in sys.path and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
@@ -76,7 +76,7 @@ def as_mapping(config: Any) -> dict[str, Any]:
 
 
 def default_config(kind: Any) -> dict[str, Any]:
-    """Options without a default are None."""
+    """Returns the default config of a Lhotse extractor. An option without a default is None."""
     config_type: Any = getattr(kind, "config_type", None)
     if not hasattr(config_type, "__dataclass_fields__"):
         return {}
@@ -96,7 +96,7 @@ def set_option(config: dict[str, Any], key: str, value: Any) -> None:
     if rest and isinstance(config[names[head]], dict):
         set_option(config[names[head]], rest, value)
     else:
-        kind = type(config[names[head]])  # YAML takes 1e-3 for text
+        kind = type(config[names[head]])  # YAML reads 1e-3 as text.
         config[names[head]] = convert(value, float, key) if kind is float else value
 
 
@@ -124,7 +124,7 @@ def of_ours(extractor: Extractor) -> Python:
 
 
 def of_lhotse(make: Callable[[str], Any], rate: int | None) -> Python:
-    """One trial tells what it gives, and how fast."""
+    """Wraps a Lhotse extractor. A trial on noise shows what it gives, and how fast it is."""
     extractor = make("cpu")
     config = as_mapping(getattr(extractor, "config", None))
     flat = dict(flatten(config))
@@ -160,7 +160,7 @@ def window_frames(in_one_second: int, in_two_seconds: int, shift: float) -> int:
 def definition(
     inner: Extractor, kind: type, config: dict[str, Any], attributes: dict | None = None
 ) -> Python:
-    """Without a config, an instance's plain attributes are its options."""
+    """Makes the definition of a user's extractor. Without a config, its plain attributes are its options."""
     digest = source_digest(kind, {} if config else attributes or {})
     return Python(
         target=f"{kind.__module__}:{kind.__qualname__}",

@@ -21,6 +21,6 @@ def definitions() -> dict[str, StoragePath]:
 
 
 def find(name: str, among: dict[str, StoragePath]) -> StoragePath | None:
-    """Unless the user has a file of that name."""
+    """Returns the shipped file of this name, unless the user has a file of that name."""
     found = {plain(key): place for key, place in among.items()}.get(plain(name).removesuffix(".yaml"))
     return found if found and not StoragePath.of(name).info().is_file else None

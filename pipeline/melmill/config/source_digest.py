@@ -27,7 +27,7 @@ def add_code(member: Any, parts: dict[str, str]) -> None:
     functions = list(functions_of(member))
     try:
         parts[name] = without_comments(inspect.getsource(member))
-    except (OSError, TypeError, SyntaxError):  # typed in a notebook or at a prompt
+    except (OSError, TypeError, SyntaxError):  # The code was typed in a notebook or at a prompt.
         constants = [
             (key, value) for key, value in vars(member).items() if is_constant(value) and key[:2] != "__"
         ]

@@ -15,7 +15,7 @@ STEPS = {flag.step.name: flag.step for flag in STEP_FLAGS.values() if flag.step}
 
 
 def options_of(kind: type[Step], value: Any) -> dict[str, Any]:
-    """From nothing, the value of its first option, or its options by name."""
+    """Returns a listed step's options. `value` is nothing, the value of its first option, or a mapping."""
     if value is None or value is True:
         return {}
     if isinstance(value, Mapping):

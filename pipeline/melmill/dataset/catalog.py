@@ -26,11 +26,11 @@ class Listed(NamedTuple):
     """A shard, as far as the driver knows it."""
 
     name: str
-    folder: str  # SHARDS or KEPT
+    folder: str  # This is SHARDS or KEPT.
     size: int
-    cached_in: int | None = None  # the row group of catalog.parquet that describes it
+    cached_in: int | None = None  # This row group of catalog.parquet describes the shard.
     is_damaged: bool = False
-    wrong_rows: tuple[int, ...] = ()  # by offset
+    wrong_rows: tuple[int, ...] = ()  # These are the offsets of the rows that `verify` found wrong.
 
 
 @dataclass
@@ -41,7 +41,7 @@ class CatalogPartition:
 
 
 def list_shards(folder: Folder, subfolders: Iterable[str] = (KEPT, SHARDS)) -> list[Listed]:
-    """Oldest first."""
+    """Returns the shards in some subfolders, oldest first."""
     damaged = folder.damaged()
     wrong = folder.wrong_rows()
     cached = cached_shards(folder.place)
@@ -55,7 +55,7 @@ def list_shards(folder: Folder, subfolders: Iterable[str] = (KEPT, SHARDS)) -> l
 
 
 def cached_shards(dataset: StoragePath) -> dict[str, tuple[int, int]]:
-    """The row group and size of each."""
+    """Returns the row group of catalog.parquet and the size of each shard that it describes."""
     try:
         with (dataset / "catalog.parquet").random_access() as source:
             file = pq.ParquetFile(source, page_checksum_verification=True)
@@ -97,7 +97,10 @@ def load_partition(dataset: StoragePath, listing: list[Listed], number: int = 0)
 
 
 def read_cache(dataset: StoragePath, groups: list[int]) -> Iterator[Shard]:
-    """As much as can be read. The shards themselves tell the rest."""
+    """Yields as many shards as can be read from catalog.parquet.
+
+    The others are read from their own footers.
+    """
     if not groups:
         return
     try:

@@ -11,7 +11,7 @@ from melmill_kernels.cpu.measure import moments
 
 
 def sums_of(stored: np.ndarray) -> np.ndarray:
-    """`[2, dim]`: of each column, and of its squares."""
+    """Returns the sum of each column and the sum of its squares, as `[2, dim]`."""
     return moments(stored, [len(stored)]).sums[0]
 
 
@@ -21,7 +21,7 @@ def mean_and_deviation(sums: np.ndarray, frames: int) -> tuple[np.ndarray, np.nd
 
 
 def kaldi_form(sums: np.ndarray, frames: int) -> bytes:
-    """The text matrix that compute-cmvn-stats writes."""
+    """Returns the text matrix that Kaldi's compute-cmvn-stats writes."""
     first, second = (" ".join(map(repr, row)) for row in sums.tolist())
     return f" [\n  {first} {float(frames)}\n  {second} 0.0 ]\n".encode()
 
@@ -32,7 +32,7 @@ def from_kaldi_form(content: bytes) -> tuple[np.ndarray, int]:
 
 
 def lhotse_form(sums: np.ndarray, frames: int) -> bytes:
-    """What `torch.save` gives for GlobalMVN. Spelled out, as importing torch adds seconds to a run."""
+    """Returns what `torch.save` writes for Lhotse's GlobalMVN. Importing torch would add seconds to a run."""
     mean, deviation = mean_and_deviation(sums, frames)
     # GlobalMVN divides by this, so a bin that never changes gets 1.
     vectors = {"norm_means": mean, "norm_stds": np.where(deviation > 1e-6 * np.abs(mean), deviation, 1)}

@@ -15,7 +15,7 @@ from melmill.dataset.shard import read_notes
 SHARD = re.compile(r"(\d{6,})(c?)-[0-9a-f]{16}\.parquet")
 RUN = re.compile(r"(\d{6,})\.json")
 SHARDS = "shards"
-KEPT = "kept"  # It has the rows that are not published, until `compact` drops them.
+KEPT = "kept"  # This folder has the rows that are not published, until `compact` drops them.
 HARMLESS = {".lock", "locks", ".DS_Store", "lost+found"}
 
 
@@ -34,14 +34,14 @@ class Folder:
         return folder
 
     def load(self, name: str) -> Any:
-        """None if the file is absent or is not JSON."""
+        """Parses one of the dataset's JSON files. Returns None if the file is absent or is not JSON."""
         try:
             return json.loads((self.place / name).read())
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
             return None
 
     def altered_files(self) -> list[str]:
-        """The published files that are not as dataset.json says."""
+        """Returns the published files whose hashes differ from those in dataset.json."""
         digests = (self.info() or {}).get("files", {})
         places = {name: self.place / name for name in digests}
         return [
@@ -59,7 +59,7 @@ class Folder:
             return None
 
     def shards(self, folder: str = SHARDS) -> dict[str, int]:
-        """The size of each shard, oldest first. Other files there are not ours to read or delete."""
+        """Returns the size of each shard, oldest first. Other files there are not ours to read or delete."""
         listing = (self.place / folder).children()
         return {name: info.size for name, info in listing.items() if SHARD.fullmatch(name)}
 
@@ -71,7 +71,7 @@ class Folder:
         return Header.from_mapping(info) if info else self.header_of_shards()
 
     def header_of_shards(self) -> Header | None:
-        """That of the newest shard that can be read, for when dataset.json is lost."""
+        """Returns the header of the newest shard that can be read, for when dataset.json is lost."""
         for folder in SHARDS, KEPT:
             for name in reversed(self.shards(folder)):
                 with suppress(OSError, ValueError, KeyError):
@@ -83,7 +83,7 @@ class Folder:
 
     @staticmethod
     def is_unpublished(shard: str, info: dict[str, Any]) -> bool:
-        """Whether a run that has not finished computed it."""
+        """Returns whether a shard was computed by a run that has not finished."""
         return run_number(shard) > info.get("run", 0) and not shard.partition("-")[0].endswith("c")
 
     def damaged(self) -> set[str]:
@@ -96,7 +96,7 @@ class Folder:
             (self.place / "damaged.json").delete()
 
     def wrong_rows(self) -> dict[str, list[int]]:
-        """By shard, the offsets of the rows that `verify` found to differ from their audio."""
+        """Returns the offsets of the rows that `verify` found to differ from their audio, by shard."""
         return self.load("wrong-rows.json") or {}
 
     def mark_wrong_rows(self, rows: dict[str, list[int]]) -> None:

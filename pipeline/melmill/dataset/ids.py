@@ -16,13 +16,14 @@ from melmill.dataset.rows import Address
 from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, hash_id
 
 GROUP_ROWS = 8192
-PUBLICATION = b"melmill.publication"  # in both indexes: the digest of the publication, and its number of cuts
+# Under this key, both indexes hold the digest of the publication and its number of cuts.
+PUBLICATION = b"melmill.publication"
 
 
 class Footer(NamedTuple):
     stamp: tuple[int, int]
     metadata: pq.FileMetaData
-    lowest: np.ndarray  # each row group's hashes
+    lowest: np.ndarray  # These two are the bounds of each row group's hashes.
     highest: np.ndarray
 
 
@@ -52,7 +53,10 @@ def read_group(place: StoragePath, stamp: tuple[int, int], group: int) -> pa.Tab
 
 
 class IdIndex:
-    """It holds no rows of its own, so it follows the dataset from one publication to the next."""
+    """Looks cuts up on disk.
+
+    It holds no rows of its own, so it follows the dataset from one publication to the next.
+    """
 
     def __init__(self, dataset: StoragePath, header: Header, cuts: int) -> None:
         self.dataset = dataset
@@ -62,7 +66,9 @@ class IdIndex:
 
     @staticmethod
     def open(dataset: StoragePath, least_cuts: int) -> "IdIndex | None":
-        """None for fewer cuts, and where ids.parquet is absent or belongs to another publication."""
+        """Returns None if there are fewer cuts, or if ids.parquet is absent or belongs to another
+        publication.
+        """
         try:
             with (dataset / "index.parquet").random_access() as source:
                 notes = pq.read_metadata(source).metadata
@@ -84,7 +90,7 @@ class IdIndex:
                 yield from batch["id"].filter(batch["first_frame"].to_numpy() == 0).to_pylist()
 
     def locate(self, cut_id: str) -> list[Address]:
-        """Its rows; no rows if there is no such cut."""
+        """Returns the addresses of a cut's rows. There are none if there is no such cut."""
         place = self.dataset / "ids.parquet"
         while True:
             try:

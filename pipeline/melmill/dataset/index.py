@@ -39,7 +39,7 @@ def read_index(dataset: StoragePath, columns: Sequence[str]) -> tuple[Header, pa
 
 
 class Index:
-    """One publication. A cut is known by its number, in manifest order."""
+    """The index of one publication, in memory. A cut is known by its number in the manifest's order."""
 
     def __init__(self, header: Header, table: pa.Table) -> None:
         self.header = header
@@ -81,7 +81,7 @@ class Index:
         return next((int(cut) for cut in cuts if self.value("id", cut) == cut_id), None)
 
     def locate(self, cut_id: str) -> list[Address]:
-        """Its rows; no rows if there is no such cut."""
+        """Returns the addresses of a cut's rows. There are none if there is no such cut."""
         cut = self.find(cut_id)
         return [] if cut is None else self.addresses(cut)
 

@@ -20,7 +20,7 @@ FEATURES_MARK = b',"features":{"type":"'
 
 class Key(NamedTuple):
     layout: Layout
-    frames: int  # that Lhotse expects
+    frames: int  # Lhotse expects this many frames.
     addresses: list[Address]
 
 
@@ -30,7 +30,7 @@ def keeps_own_frames(lhotse_type: str) -> bool:
 
 
 def format_key(layout: Layout, frames: int, addresses: Iterable[tuple]) -> str:
-    """`frames` is the count that Lhotse expects."""
+    """Returns a `storage_key`. `frames` is the number that Lhotse expects."""
     return f"{format_layout(layout)},{frames}{format_addresses(addresses)}"
 
 
@@ -51,7 +51,10 @@ def parse_key(key: str) -> Key:
 
 
 def read_for_lhotse(dataset: StoragePath, key: str, start: int = 0, stop: int | None = None) -> np.ndarray:
-    """Where the definition gives fewer frames than Lhotse expects, the last is repeated."""
+    """Reads features for Lhotse.
+
+    Where the definition gives fewer frames than Lhotse expects, the last is repeated.
+    """
     layout, expected, addresses = parse_key(key)
     start, stop, _ = slice(start, stop).indices(expected)
     stored = sum(address.frames for address in addresses)
@@ -64,7 +67,7 @@ def read_for_lhotse(dataset: StoragePath, key: str, start: int = 0, stop: int | 
 
 
 class FeatureAttacher:
-    """Appends to a cut's own text, so that every other field stays as it was written."""
+    """Appends `features` to a cut's JSON text, so that every other field stays as it was written."""
 
     def __init__(self, header: Header, dataset: str) -> None:
         constant = {
@@ -100,7 +103,10 @@ class FeatureAttacher:
 
 
 def read_field(dataset: StoragePath, key: str, start: int = 0, stop: int | None = None) -> np.ndarray:
-    """Lhotse rounds a cut's number of frames. A read that reaches that number gets all the rest."""
+    """Reads a field for Lhotse, which rounds a cut's number of frames.
+
+    A read that reaches that number gets all the rest.
+    """
     layout, expected, addresses = parse_key(key)
     if not expected:
         return read_frames(dataset, layout, addresses)[0]
@@ -108,7 +114,7 @@ def read_field(dataset: StoragePath, key: str, start: int = 0, stop: int | None 
 
 
 def attach_field(header: Header, dataset: str, addresses: Sequence[tuple], text: bytes) -> bytes:
-    """As one of Lhotse's `TemporalArray`s, or an `Array` if it is a vector."""
+    """Adds a field to a cut's JSON, as one of Lhotse's `TemporalArray`s, or as an `Array` if it is a vector."""
     cut = json.loads(text)
     stored = sum(Address(*address).frames for address in addresses)
     value: dict[str, Any] = {"storage_type": FIELD_STORAGE_TYPE, "storage_path": dataset}
@@ -126,12 +132,14 @@ def attach_field(header: Header, dataset: str, addresses: Sequence[tuple], text:
 
 
 def storage_of(cut: Cut, field: str | None) -> dict[str, Any]:
-    """The part of a published cut that has this dataset's `storage_path` and `storage_key`."""
+    """Returns the mapping in a published cut that has the `storage_path` and `storage_key` of a field or the
+    features.
+    """
     return cut["custom"][field].get("array", cut["custom"][field]) if field else cut["features"]
 
 
 def stored_by_melmill(cut: Cut) -> Iterator[str | None]:
-    """Its fields that lie in any dataset of ours. None stands for its features."""
+    """Yields the names of a cut's fields that any melmill dataset stores. None stands for its features."""
     if (cut.get("features") or {}).get("storage_type") == STORAGE_TYPE:
         yield None
     for name, value in (cut.get("custom") or {}).items():

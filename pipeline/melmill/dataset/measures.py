@@ -15,7 +15,9 @@ LEAST_POWER = 1e-12
 
 
 def of_cuts(rows: pa.Table) -> pa.Table:
-    """`NAMES`, with the `id` and `audio_hash` of whole cuts, whose rows lie side by side."""
+    """Returns the `id`, the `audio_hash` and the measures in `NAMES` of whole cuts, whose rows lie side by
+    side.
+    """
     first_frames = column(rows, "first_frame")
     starts = np.flatnonzero(first_frames == 0)
     frames = column(rows, "num_frames").astype(float)
@@ -24,7 +26,7 @@ def of_cuts(rows: pa.Table) -> pa.Table:
         return np.add.reduceat(values * frames, starts) / np.add.reduceat(frames, starts)
 
     def joined_hash(name: str) -> np.ndarray:
-        """0 where a row has none."""
+        """Returns one hash for each cut, which is 0 if any of its rows has none."""
         is_known = np.logical_and.reduceat(column(rows, name) != 0, starts)
         return np.add.reduceat(combine_hashes(column(rows, name), first_frames), starts) * is_known
 

@@ -7,8 +7,8 @@ import numpy as np
 
 class Padding(NamedTuple):
     value: float = 0.0
-    below_maximum: float | None = None  # the value is raised to at least the cut's maximum less this
-    frames: int | None = None  # that the model takes, if it takes no other number
+    below_maximum: float | None = None  # The value is raised to at least the cut's maximum minus this.
+    frames: int | None = None  # This is set if the model takes exactly one number of frames.
     input_name: str = "input_features"
     time_last: bool = False
 
@@ -18,7 +18,7 @@ class Padding(NamedTuple):
         return max(self.value, float(features.max()) - self.below_maximum)
 
     def pad(self, features: np.ndarray, frames: int, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """Frames `start:stop` of a whole cut's features, and as many more as make `frames`."""
+        """Returns the frames `start:stop` of a whole cut's features, padded to `frames`."""
         value = self.value_for(features)
         features = features[start:stop]
         if len(features) > frames:

@@ -28,7 +28,10 @@ def address_of(shard: str, entry: np.void) -> Address:
 
 @lru_cache(256)
 def remote_file(place: StoragePath, pid: int) -> pa.NativeFile:
-    """Opening costs a request. An open object holds no descriptor."""
+    """Opens a shard in a store.
+
+    That costs a request, and an open object holds no descriptor, so it is cached.
+    """
     return place.random_access()
 
 
@@ -49,7 +52,10 @@ def decode(data: bytes, layout: Layout, count: int) -> np.ndarray | None:
 
 
 def read_stored(dataset: StoragePath, layout: Layout, address: Address, folder: str = "shards") -> np.ndarray:
-    """`[frames, dim]`, in the type that it is stored in."""
+    """Reads one row and checks its checksum.
+
+    The result is `[frames, dim]`, in the type that it is stored in.
+    """
     shard = dataset / f"{folder}/{address.shard}"
     try:
         values = decode(fetch(shard.url, address), layout, address.frames * layout.dim)

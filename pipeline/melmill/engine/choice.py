@@ -13,9 +13,9 @@ from melmill.engine.machine import count_cpus, visible_cards
 from melmill.engine.pools import PoolExecutor, PoolRequest
 from melmill.engine.process_state import restored_afterwards
 
-# In expected seconds of one core. The driver does less than this itself, sooner than it could hand it out.
+# The driver does work of up to this many seconds itself, which is faster than handing it out.
 DRIVER_SECONDS = 1.5
-# Planning without Ray keeps the manifest in the driver's memory, so there is a limit to it.
+# Planning without Ray keeps the manifest in the driver's memory, so longer planning goes to Ray.
 LOCAL_PLANNING_SECONDS = 20
 LOCAL_CLOCK_SECONDS = 60
 EARLY_HELPERS = 8
@@ -57,7 +57,7 @@ class Executors(ExitStack):
 
     @property
     def planning_limit(self) -> float:
-        """Work that is expected to take longer needs no closer estimate."""
+        """The seconds above which the choice is the same, so that longer work needs no closer estimate."""
         return LOCAL_PLANNING_SECONDS if self.choice == "auto" else DRIVER_SECONDS
 
     def for_planning(self, seconds: float, reads_audio: bool = False) -> PoolExecutor:
@@ -82,7 +82,7 @@ class Executors(ExitStack):
         return self.ray
 
     def for_work(self, planning_seconds: float, other_seconds: float) -> PoolExecutor:
-        """For a command that does all its work in stages."""
+        """Chooses an executor for a command that has no pool, and does all its work on partitions."""
         seconds = planning_seconds + other_seconds
         if seconds <= DRIVER_SECONDS:
             return LocalExecutor()

@@ -22,7 +22,7 @@ DONE = object()
 
 
 class LocalExecutor:
-    """A handle is the value itself."""
+    """Runs the stages in this process. A handle is the value itself."""
 
     name = "local"
     is_this_machine = True
@@ -182,7 +182,10 @@ class Parser:
 def in_threads(
     make_worker: Callable[[], Any], items: Iterable[Any], count: int
 ) -> Generator[Any, None, None]:
-    """The results, as they come. A worker does its work in another process, and has `stop` and `close`."""
+    """Yields the results of `count` workers as they come.
+
+    Each worker does its work in another process, and has `stop` and `close`.
+    """
     results: queue.SimpleQueue[Any] = queue.SimpleQueue()
     waiting = iter(items)
     taking = threading.Lock()

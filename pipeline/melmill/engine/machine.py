@@ -5,7 +5,7 @@ import os
 
 
 def count_cpus() -> int:
-    """That this process may use, also in a container."""
+    """Returns the number of cores that this process may use, also in a container."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quota, period = control_group("cpu.max", "max 1").split()
     return cpus if quota == "max" else max(1, min(cpus, int(quota) // int(period)))

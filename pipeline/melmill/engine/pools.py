@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 from melmill.engine.partitions import Executor, Handle
 
-# Makes a worker where it is to live. The worker gives any number of results for each item.
-# The local executor gives a GPU worker its `card`. On a cluster, Ray chooses that.
+# This makes a worker in the process where it will run. The worker gives any number of results for each item.
+# The local executor passes a GPU worker its `card`, and on a cluster Ray chooses that.
 MakeWorker = Callable[..., Callable[[Any], Iterator[Any]]]
 
 
@@ -27,7 +27,7 @@ class PoolRequest:
     workers: Bounds | None = None
     gpu_workers: Bounds | None = None
     gpu_fraction: float = 0.5
-    memory_each: int = 0  # bytes that a worker which computes needs, if that is much
+    memory_each: int = 0  # A worker that computes needs this many bytes. It is 0 if that is little.
 
 
 class PoolSize(NamedTuple):
@@ -40,8 +40,8 @@ class Pools(NamedTuple):
     cpu: PoolSize
     gpu: PoolSize | None = None
     gpu_fraction: float = 0.5
-    cpus_each: int = 1  # of a CPU worker
-    work_seconds: float = 0.0  # of one core, that all the units are expected to take
+    cpus_each: int = 1  # Each CPU worker gets this many cores.
+    work_seconds: float = 0.0  # All the units together are expected to take this many seconds of one core.
 
 
 class PoolExecutor(Executor, Protocol):
@@ -57,14 +57,21 @@ class PoolExecutor(Executor, Protocol):
         make_cpu_worker: MakeWorker,
         make_gpu_worker: MakeWorker | None,
     ) -> Generator[Any, None, None]:
-        """A handle is of a list of units. GPU workers take CPU workers' results. Closing it stops all."""
+        """Runs pools over the units, and yields the workers' results.
+
+        Each handle is of a list of units. GPU workers take the results of the CPU workers. Closing the
+        generator stops all the workers.
+        """
 
     def on_other_nodes(self, function: Callable[[], Any], may_be_slow: bool = False) -> dict[str, Any]:
-        """Its value on each node, by name, unless this machine is all there is."""
+        """Calls a function on each node of a cluster, and returns the results by the nodes' names.
+
+        Without a cluster there are none.
+        """
 
 
 def fit_to_memory(workers: int, cpus: int, memory: float, request: PoolRequest) -> tuple[int, int]:
-    """As many workers as have room, and the cores that each then gets."""
+    """Returns the number of workers that fit in the memory, and the number of cores that each then gets."""
     if not request.memory_each:
         return workers, 1
     if not request.workers:

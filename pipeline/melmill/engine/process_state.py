@@ -12,7 +12,10 @@ SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGTRAP)
 
 @contextmanager
 def restored_afterwards() -> Iterator[None]:
-    """A child that is forked later would inherit Ray's handler for SIGTERM, and could ignore that signal."""
+    """Restores the signal handlers and exception hooks.
+
+    A child that is forked later would inherit Ray's handler for SIGTERM, and could ignore that signal.
+    """
     handlers = {number: signal.getsignal(number) for number in SIGNALS}
     hooks = sys.excepthook, threading.excepthook
     had_faulthandler = faulthandler.is_enabled()

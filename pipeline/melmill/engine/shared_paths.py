@@ -22,7 +22,7 @@ class SharedPathCheck:
         return [path for path, size in self.sizes.items() if size_of(path) != size]
 
     def require(self) -> None:
-        """For a worker, whose node may have joined after the others were asked."""
+        """Runs the check in a worker, whose node may have joined after the others were asked."""
         if not self.is_passed:
             refuse_unseen({os.uname().nodename: self.unseen()})
         self.is_passed = True

@@ -75,7 +75,9 @@ class Torch(Computer):
 
 
 class Kaldifeat(Torch):
-    """We cut and dither the frames, so that parts of long cuts join up and a rerun gives the same numbers."""
+    """Runs kaldifeat on frames that we cut and dither, so that the rows of a long cut join up and a rerun
+    gives the same numbers.
+    """
 
     def __init__(self, spec: Spec, placement: Placement, settings: dict[str, Any]) -> None:
         super().__init__(spec, placement.device)

@@ -16,29 +16,30 @@ from melmill.common.errors import DoesNotFit, Refused, Reject
 from melmill.dataset.padding import Padding
 from melmill.extractors import devices
 
-Read = Callable[[int, int], np.ndarray]  # a cut's samples from a start to a stop, as int16 or float32
-DERIVED = {"derived": True}  # as a field's metadata, it says that the field is no option
+# This returns a cut's samples from a start to a stop, as int16 or float32.
+Read = Callable[[int, int], np.ndarray]
+DERIVED = {"derived": True}  # A field with this metadata is no option.
 # From this `cost` on, computing takes several times as long as decoding, so a GPU shortens the job.
 COSTLY = 2e-3
 
 
 class FrameFormat(NamedTuple):
-    sampling_rate: int  # of the audio that it takes
-    frame_shift: float  # 0 for one vector for each cut
+    sampling_rate: int  # The extractor takes audio at this rate.
+    frame_shift: float  # This is 0 if there is one vector for each cut.
     width: int
-    step: float  # of the compact encoding; 0 if no fixed step suits the values
-    lhotse_type: str  # the extractor with which Lhotse mixes them
-    encoding: str = "compact"  # unless the user names another
+    step: float  # This is the step of the compact encoding, or 0 if no fixed step suits the values.
+    lhotse_type: str  # Lhotse mixes the features with the extractor of this name.
+    encoding: str = "compact"  # The user may name another encoding.
     padding: Padding = Padding()
 
 
 class Placement(NamedTuple):
-    """Who computes the numbers. None of it changes them."""
+    """Says where and with which backend an extractor runs. None of that changes the numbers."""
 
     device: str = "cpu"
     backend: str = "auto"
     chunk_size: int | None = None
-    memory_share: float = 1.0  # Of a GPU.
+    memory_share: float = 1.0  # This is the worker's share of a GPU's memory.
 
 
 class Signal(Protocol):
@@ -51,11 +52,11 @@ class Signal(Protocol):
 
 
 class Features(NamedTuple):
-    """Of a batch."""
+    """The result for one batch of signals."""
 
-    values: np.ndarray  # [frames, width]: every signal's frames, end to end
-    frames: list[int]  # for each signal
-    rejects: Mapping[int, Reject] = {}  # by the numbers of the signals that gave no frames
+    values: np.ndarray  # This is `[frames, width]`, with the frames of all the signals end to end.
+    frames: list[int]  # This has each signal's number of frames.
+    rejects: Mapping[int, Reject] = {}  # The keys are the indices of the signals that gave no frames.
 
 
 Wait = Callable[[], Features]
@@ -80,7 +81,10 @@ class Computer:
     advice_on_memory = "divide it"
 
     def launch(self, signals: Sequence[Any], step: float) -> Wait:
-        """Given a step, it may give int16 multiples of that in place of floats."""
+        """Starts one batch.
+
+        Given a step, the result may be int16 multiples of that step in place of floats.
+        """
         raise NotImplementedError
 
     def __call__(self, signals: Sequence[Any], step: float = 0.0) -> Wait:
@@ -118,13 +122,16 @@ class Computer:
 
 @dataclass(frozen=True)
 class Extractor:
-    """A subclass's fields are its options. Never change a default: fingerprints leave defaults out."""
+    """The definition of an output. A subclass's fields are its options.
+
+    Never change a default: fingerprints leave defaults out.
+    """
 
     name: ClassVar[str]
-    about: ClassVar[str]  # one line on who uses it, for `melmill features`
-    aliases: ClassVar[dict[str, str]] = {}  # other names for its options
-    ignored: ClassVar[tuple[str, ...]] = ()  # options in a saved config that change no number
-    unhashed: ClassVar[tuple[str, ...]] = ()  # options of its own that change no number
+    about: ClassVar[str]  # `melmill features` shows this line, which says who uses the extractor.
+    aliases: ClassVar[dict[str, str]] = {}  # These are other libraries' names for its options.
+    ignored: ClassVar[tuple[str, ...]] = ()  # A saved config may have these options, which change no number.
+    unhashed: ClassVar[tuple[str, ...]] = ()  # These options of its own change no number.
     has_backends: ClassVar[bool] = True
     # The probe signal must be long enough to show effects of context, such as a sliding attention window.
     probe_seconds: ClassVar[float] = 20.0
@@ -134,7 +141,7 @@ class Extractor:
         return {key: value for key, value in options.items() if key.partition(".")[0] not in cls.ignored}
 
     def resolved(self) -> "Extractor":
-        """With what it learns from the files that its options name."""
+        """Returns the definition with what it learns from the files that its options name."""
         return self
 
     def continuing(self, earlier: Mapping[str, Any]) -> "Extractor":
@@ -142,11 +149,11 @@ class Extractor:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without cached tables, which are large and quick to make."""
+        """Leaves the cached tables out of a pickle, as they are large and quick to make."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def options(self) -> dict[str, Any]:
-        """As a dataset's header holds them."""
+        """Returns the options as a dataset's header holds them."""
         return {"type": self.name, **as_json(self)}
 
     @property
@@ -156,12 +163,12 @@ class Extractor:
 
     @property
     def cost(self) -> float:
-        """Roughly, the seconds of one core that a second of audio takes."""
+        """The seconds that one core takes, roughly, for a second of audio."""
         raise NotImplementedError
 
     @property
     def gpu_cost(self) -> float | None:
-        """The same on a GPU. None if it has no use for one."""
+        """The seconds that a GPU takes for a second of audio, or None if the extractor cannot use one."""
         return 0.0
 
     def why_a_gpu_does_not_pay(self, backend: str) -> str | None:
@@ -177,7 +184,7 @@ class Extractor:
 
     @property
     def row_frames(self) -> int:
-        """A longer cut is computed and stored in several rows."""
+        """The most frames in one row. A longer cut is computed and stored in several rows."""
         raise NotImplementedError
 
     @property
@@ -187,12 +194,14 @@ class Extractor:
 
     @property
     def is_seeded(self) -> bool:
-        """Whether it draws random numbers, which are seeded from the cut's id."""
+        """Whether the extractor draws random numbers, which are seeded from the cut's id."""
         return False
 
     @property
     def may_be_random(self) -> bool:
-        """Whether it may draw random numbers that another device or library version would not repeat."""
+        """Whether the extractor may draw random numbers that another device or library version would not
+        repeat.
+        """
         return False
 
     def reseeded(self, signal: Signal, seed: int) -> Signal:
@@ -204,11 +213,13 @@ class Extractor:
         raise NotImplementedError
 
     def warning(self, samples: int) -> str | None:
-        """What to tell the user about a cut of this length, which is stored all the same."""
+        """Returns what to tell the user about a cut of this length, which is stored all the same."""
         return None
 
     def signals(self, read: Read, samples: int, seed: int) -> Callable[[int], Signal]:
-        """For one cut, a function from a row's first frame to that row's input."""
+        """Returns a function that gives the input for one row of a cut, from the number of that row's first
+        frame.
+        """
         raise NotImplementedError
 
     def check(self, placement: Placement) -> None:
@@ -217,16 +228,16 @@ class Extractor:
             raise Refused(f"--backend is for melmill's own front ends, and not for {self.name}")
 
     def prepare(self) -> None:
-        """In the driver, once there is work to do, and before any worker starts."""
+        """Runs in the driver, once there is work to do and before any worker starts."""
 
     def fetch(self) -> None:
-        """Once on each node of a cluster, before its workers start."""
+        """Runs once on each node of a cluster, before the workers start there."""
 
     def load(self, placement: Placement) -> Computer:
         raise NotImplementedError
 
     def tolerance(self, values: np.ndarray) -> np.ndarray | float:
-        """By how much another device or backend may miss these values."""
+        """Returns by how much another device or backend may miss these values."""
         raise NotImplementedError
 
     def float32_tolerance(self, values: np.ndarray) -> np.ndarray | float:
@@ -234,7 +245,10 @@ class Extractor:
         return self.tolerance(values)
 
     def bandwidths(self, means: np.ndarray) -> np.ndarray:
-        """In Hz, from each row's mean frame, if that shows how high the audio reaches."""
+        """Returns how high the audio reaches, in Hz, from each row's mean frame.
+
+        It is NaN if the features do not show that.
+        """
         return np.full(len(means), np.nan)
 
 

@@ -29,7 +29,10 @@ class BatchKernel:
             raise ValueError(f"melmill's kernel runs on cpu or cuda, not on {device}")
 
     def __call__(self, signals: Sequence[Signal]) -> list[Tensor]:
-        """`[frames, dim]` for each, on the device. Dither is drawn anew from torch's generator."""
+        """Returns `[frames, dim]` for each signal, on the device.
+
+        Dither is drawn anew from torch's generator.
+        """
         for signal in signals:
             if not (signal.is_floating_point() if isinstance(signal, Tensor) else signal.dtype.kind == "f"):
                 raise TypeError(f"samples must be floats in [-1, 1], not {signal.dtype}")

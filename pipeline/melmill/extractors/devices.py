@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 # cuDNN, cuFFT and the driver give a plain RuntimeError. So the message has to tell.
 OUT_OF_MEMORY = re.compile(
     r"out of memory|OUT_OF_MEMORY|can't allocate memory|ALLOC(ATION)?_FAILED|cudaErrorMemoryAllocation"
-    r"|unable to find an engine|Unable to find a valid cuDNN algorithm"  # None has room for its workspace.
+    # cuDNN says this if no algorithm has room for its workspace.
+    r"|unable to find an engine|Unable to find a valid cuDNN algorithm"
 )
 CUDA_ERROR = re.compile(r"CUDA (driver )?error|CUDA_ERROR_|CUBLAS_STATUS_|CUDNN_STATUS_|cuFFT error")
 

@@ -24,7 +24,7 @@ from melmill.extractors.base import (
 from melmill_kernels.spec import as_float
 
 LONGEST_SECONDS = 3600
-TOLERANCE = 1e-3  # Of the largest value, between devices and between batches.
+TOLERANCE = 1e-3  # Devices and batches may differ by this share of the largest value.
 # A window and its padding may add or drop this many frames, and this many seconds' worth more.
 EDGE_FRAMES = 3
 EDGE_SECONDS = 0.1
@@ -33,7 +33,7 @@ BATCH_TRIAL_SECONDS = (1.3, 0.7, 1.0)
 
 class WholeCut(NamedTuple):
     samples: np.ndarray
-    seed: int = 0  # It is the same for all cuts, so that a rerun draws the same numbers.
+    seed: int = 0  # The seed is the same for all cuts, so that a rerun draws the same numbers.
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,11 @@ class FromLhotse(Extractor):
     name = "python:"
     has_backends = False
 
-    make: Callable[[str], Any]  # on a device
+    make: Callable[[str], Any]  # This makes the extractor on a device.
     trial: FrameFormat
     trial_seconds: float
     has_device: bool
-    window_frames: int = 0  # By so many frames, the trial's window changed the count.
+    window_frames: int = 0  # In the trial, the extractor's window added or dropped this many frames.
 
     @property
     def frame_format(self) -> FrameFormat:
@@ -66,7 +66,7 @@ class FromLhotse(Extractor):
         return 2**30
 
     def count_frames(self, samples: int) -> int:
-        """Only the extractor knows the exact number."""
+        """Returns 1 for any cut that is not too long, as only the extractor knows the exact number."""
         if samples > LONGEST_SECONDS * self.trial.sampling_rate:
             raise Reject(
                 "too_long", f"a python: extractor takes a cut whole, and at most {LONGEST_SECONDS} s"

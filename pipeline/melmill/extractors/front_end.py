@@ -19,10 +19,10 @@ ROW_SECONDS = 300
 ROW_FRAMES = 30_000
 SECONDS_PER_FFT_POINT = 1.1e-9
 DECIBELS_BELOW = 25
-# Both in natural logarithms of power.
+# These two are in natural logarithms of power.
 STEP = 1 / 32
-LARGEST_ERROR = 5e-3  # between two backends, on speech
-USUAL_DEVIATION = 4.0  # of a bin of speech, which normalization divides by
+LARGEST_ERROR = 5e-3  # Two backends differ by at most this much on speech.
+USUAL_DEVIATION = 4.0  # A bin of speech has about this standard deviation, which normalization divides by.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class FrontEnd(Extractor):
 
     @property
     def batching(self) -> Padding:
-        """Silence, or the mean if that is subtracted."""
+        """The padding for a batch. Its value is that of silence, or 0 if the mean is subtracted."""
         spec = self.spec
         finish = spec.finish or Finish()
         if not spec.log or finish.normalization or np.ndim(finish.gain) or spec.cepstra is not None:
@@ -64,7 +64,7 @@ class FrontEnd(Extractor):
 
     @cached_property
     def unit(self) -> float:
-        """By about how much the values rise with one natural logarithm of power."""
+        """The amount by which the values rise, roughly, when the power rises by a factor of e."""
         finish = self.spec.finish or Finish()
         if finish.normalization and finish.normalization.divides:
             return 1 / USUAL_DEVIATION
@@ -96,7 +96,7 @@ class FrontEnd(Extractor):
 
     @property
     def peak(self) -> float:
-        """To which each cut is scaled first; 0 leaves it as it is."""
+        """The peak to which each cut is scaled first. With 0, the cut stays as it is."""
         return 0.0
 
     @property
@@ -138,7 +138,9 @@ class FrontEnd(Extractor):
         return self.allowed_error * (1 if self.spec.log else np.abs(values))
 
     def bandwidths(self, means: np.ndarray) -> np.ndarray:
-        """The middle of the highest filter that is not far below the lowest third."""
+        """Returns the middle frequency of the highest filter whose level is not far below that of the lowest
+        third.
+        """
         spec = self.spec
         finish = spec.finish or Finish()
         if spec.cepstra is not None or not spec.log or finish.normalization or np.ndim(finish.gain):
@@ -167,7 +169,10 @@ def require_bins(bins: int, option: str, least: int = 1) -> None:
 
 
 def band(low: float, high: float, rate: int, low_option: str, high_option: str) -> tuple[float, float]:
-    """A `high` of zero or less counts from the Nyquist frequency."""
+    """Checks a band of frequencies, and returns its ends.
+
+    A `high` of zero or less counts from the Nyquist frequency.
+    """
     nyquist = rate / 2
     high = high if high > 0 else nyquist + high
     require(0 <= low < nyquist, low_option, f"from 0 to below {nyquist:g} Hz")

@@ -31,7 +31,7 @@ def is_folder(name: str) -> bool:
 
 
 def find_file(name: str, files: Sequence[str], revision: str | None = None) -> Path | None:
-    """The first of these that the model has. With no network, the cache answers."""
+    """Returns the first of some files that the model has. With no network, the cache answers."""
     if is_folder(name):
         paths = (Path(name, file).expanduser().absolute() for file in files)
         return next((path for path in paths if path.is_file()), None)
@@ -67,7 +67,9 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def saved_processor(name: str, revision: str | None = None) -> dict[str, Any]:
-    """The options of the feature extractor that was saved with a model, with its `feature_extractor_type`."""
+    """Returns the options of the feature extractor that was saved with a model, including
+    `feature_extractor_type`.
+    """
     first = find_file(name, ["preprocessor_config.json", "processor_config.json"], revision)
     # A whole processor saves its parts inside one file, and transformers prefers those.
     for path in filter(Path.is_file, [first.with_name("processor_config.json"), first] if first else []):
@@ -75,7 +77,7 @@ def saved_processor(name: str, revision: str | None = None) -> dict[str, Any]:
         for options in content.get("feature_extractor"), content.get("audio_processor"), content:
             if isinstance(options, dict) and "feature_extractor_type" in options:
                 return options
-    # In older ones, only the model's type tells.
+    # In an older model, only the model's type tells which feature extractor it has.
     if first and "feature_size" in content and (config := find_file(name, ["config.json"], revision)):
         kinds = import_transformers(name).models.auto.feature_extraction_auto.FEATURE_EXTRACTOR_MAPPING_NAMES
         if kind := kinds.get(read_json(config).get("model_type")):

@@ -40,7 +40,10 @@ class FrameOptions:
     center_as_kaldi: bool = False
 
     def samples(self, seconds: float) -> int:
-        """Rounds down as Kaldi does, but not because 0.009 * 48000 is a hair under 432."""
+        """Converts seconds to samples.
+
+        It rounds down as Kaldi does, except where 0.009 * 48000 falls a hair under 432.
+        """
         return int(seconds * self.sampling_rate + 1e-6)
 
     def make_spec(self) -> Spec:
@@ -83,7 +86,8 @@ class MelOptions:
     htk_mode: bool = False
     debug_mel: bool = False
     vtln_warp: float = 1.0
-    lhotse_scale: bool = False  # Lhotse's older filters, whose FFT bins are a little too far apart
+    # This chooses Lhotse's older filters, whose FFT bins are a little too far apart.
+    lhotse_scale: bool = False
     norm_filters: bool = False
 
     def filters(self, fft_size: int, rate: int) -> np.ndarray:
@@ -104,7 +108,9 @@ class MelOptions:
         return filters
 
     def warped(self, corners: np.ndarray, low: float, high: float, rate: int) -> np.ndarray:
-        """Between two knees frequencies are divided by the warp. The ends of the band stay."""
+        """Applies VTLN. Between two knees, frequencies are divided by the warp, and the ends of the band stay
+        in place.
+        """
         require(0.5 <= self.vtln_warp <= 2, "mel_opts.vtln_warp", "from 0.5 to 2")
         first = self.vtln_low * max(1, self.vtln_warp)
         second = (self.vtln_high + rate / 2 if self.vtln_high < 0 else self.vtln_high) * min(
@@ -125,7 +131,7 @@ class Kaldi(FrontEnd):
     use_energy: bool = False
     energy_floor: float = 1e-10
     raw_energy: bool = True
-    energy_epsilon: float = KALDI_FLOOR  # the floor under `energy_floor`
+    energy_epsilon: float = KALDI_FLOOR  # This is a floor that holds even where `energy_floor` is 0.
     sample_scale: float = 1.0
     subtract_mean: bool = False
 
@@ -151,10 +157,10 @@ class Spectrogram(Kaldi):
     about = "Kaldi's log power spectrogram; Lhotse's Spectrogram and LogSpectrogram are options"
     lhotse_type = "kaldi-fbank"
 
-    use_energy: bool = True  # in place of the lowest bin
+    use_energy: bool = True  # The energy takes the place of the lowest bin.
     use_log: bool = True
     use_power: bool = True
-    log_bias: float = 0.0  # is added, in place of Kaldi's floor
+    log_bias: float = 0.0  # If this is set, it is added before the logarithm, in place of Kaldi's floor.
 
     def make_spec(self) -> Spec:
         require(not self.log_bias or self.log_bias >= 1e-37, "log_bias", "0, or at least 1e-37")
@@ -181,7 +187,7 @@ class KaldiMel(Kaldi):
 
     def options(self) -> dict[str, Any]:
         options = super().options()
-        options["mel_opts"]["debug_mel"] = False  # it changes no number
+        options["mel_opts"]["debug_mel"] = False  # This option changes no number.
         return options
 
     def check(self, placement: Placement) -> None:

@@ -56,7 +56,8 @@ class LongCut:
         sums = np.zeros((2, self.spec.dim))
         for first in range(0, total, self.part_frames):
             values = kernel([self.part(first, total)])
-            if not first:  # about this frame, a constant column has a variance of exactly 0
+            # Summing differences from the first frame gives a constant column a variance of exactly 0.
+            if not first:
                 pivot = values[0].astype(float)
             self.ceiling = max(self.ceiling, float(values.max()))
             sums += (values - pivot).sum(axis=0), np.square(values - pivot).sum(axis=0)

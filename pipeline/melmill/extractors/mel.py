@@ -24,7 +24,7 @@ class Mel(FrontEnd):
     num_bins: int = 80
     low_freq: float = 0.0
     high_freq: float = 0.0
-    filters: tuple[tuple[float, ...], ...] = ()  # if given, used in place of Slaney's
+    filters: tuple[tuple[float, ...], ...] = ()  # If these are given, they replace Slaney's filters.
 
     def make_spec(self) -> Spec:
         rate = self.sampling_rate

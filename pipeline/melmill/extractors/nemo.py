@@ -14,7 +14,7 @@ LOG_GUARD = 2.0**-24
 
 def nemo_framing(rate: int, fft_size: int, hop: int, length: int, window: Window = "hann") -> Spec:
     spec = stft(rate, fft_size, hop, length, window, periodic=False, pad_mode="constant")
-    return replace(spec, frame_bias=spec.frame_bias - hop)  # NeMo masks the last frame
+    return replace(spec, frame_bias=spec.frame_bias - hop)  # NeMo masks the last frame.
 
 
 @dataclass(frozen=True)

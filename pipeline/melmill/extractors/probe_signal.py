@@ -15,13 +15,13 @@ from melmill.extractors.base import Computer, Extractor, Placement, Signal, join
 SAMPLED_VALUES = 2048
 # Another processor flips a token where two are about as close, and with it those of the later codebooks.
 FLIPPED_SHARE = 0.05
-MEAN_SHARE = 0.1  # Of the largest error that rounding explains, the mean error may be this much.
+MEAN_SHARE = 0.1  # The mean error may be this share of the largest error that rounding explains.
 SPREAD_FACTOR = 1.5  # Two results of a random extractor may differ by this many times its usual spread.
 
 
 class ProbeResult(NamedTuple):
-    shape: tuple[int, ...]  # It is empty if even the shape is random.
-    sample: np.ndarray  # Some of the values, from all over the result.
+    shape: tuple[int, ...]  # The shape is empty if even that is random.
+    sample: np.ndarray  # These values come from all over the result.
     spread: float = 0.0  # The distance between two results with different random seeds.
 
     def to_json(self) -> dict[str, Any]:

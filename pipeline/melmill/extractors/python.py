@@ -17,7 +17,7 @@ from melmill.extractors.base import Computer, Extractor, Placement, Read, Signal
 
 @contextmanager
 def users_code(doing: str, failure: type[MelmillError] = Failed) -> Iterator[None]:
-    """What it raises is no bug of ours."""
+    """Surrounds a call into the user's code, whose exceptions are no bugs of ours."""
     try:
         yield
     except (MelmillError, Reject):
@@ -34,10 +34,10 @@ class Python(Extractor):
     about = ""
     unhashed = ("target", "code")
 
-    target: str = ""  # MODULE:CLASS
-    config: str = "{}"  # as JSON
+    target: str = ""  # This is MODULE:CLASS.
+    config: str = "{}"  # This is JSON.
     sampling_rate: int = 0
-    digest: str = ""  # It stands for the class's code in the fingerprint.
+    digest: str = ""  # This stands for the class's code in the fingerprint.
     code: str = ""  # The hash of that code without its comments. In a new dataset, the two are equal.
     # These two reach the workers, and not the header.
     pickled: bytes = b""

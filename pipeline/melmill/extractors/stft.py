@@ -28,7 +28,9 @@ def stft(
     pad: int | None = None,
     pad_mode: PadMode = "reflect",
 ) -> Spec:
-    """`pad` samples are added at each end: by default half of the FFT, which centres the frames."""
+    """Returns the spec of a plain STFT. `pad` samples are added at each end, by default half of the FFT,
+    which centres the frames.
+    """
     length = fft_size if length is None else length
     pad = fft_size // 2 if pad is None else pad
     require_rate(rate)
@@ -60,7 +62,9 @@ def with_mel_filters(
     equal_areas: bool = True,
     exact_frequencies: bool = True,
 ) -> Spec:
-    """By default librosa's. torchaudio and transformers do not take the exact frequencies."""
+    """Adds mel filters, by default librosa's. torchaudio and transformers space the FFT's frequencies
+    slightly differently.
+    """
     require_bins(bins, "the number of mel bins")
     high = high or (0 if exact_frequencies else spec.sampling_rate // 2)
     low, high = band(low, high, spec.sampling_rate, "the lowest frequency", "the highest frequency")
@@ -75,7 +79,7 @@ def with_torchaudio_filters(spec: Spec, bins: int, low: float = 0.0, high: float
 
 
 def every_bin(fft_size: int) -> np.ndarray:
-    """Filters that change nothing."""
+    """Returns filters that pass each bin through unchanged."""
     if fft_size > MAX_LINEAR_FFT_SIZE:
         raise Refused(f"without mel filters, the FFT size must be at most {MAX_LINEAR_FFT_SIZE}")
     return np.eye(fft_size // 2 + 1)

@@ -9,7 +9,7 @@ from melmill_kernels.spec import Spec
 
 
 def gan_magnitudes(rate: int, fft_size: int, hop: int, length: int, bias: float = 1e-9) -> Spec:
-    """HiFi-GAN's framing, in which a frame stands for exactly one hop of samples."""
+    """Returns the spec of HiFi-GAN's framing, in which a frame stands for exactly one hop of samples."""
     spec = stft(rate, fft_size, hop, length, pad=(fft_size - hop) // 2)
     return replace(spec, power=False, power_bias=bias, floor=1e-5)
 

@@ -21,9 +21,10 @@ SECONDS_PER_BYTE = 1.5e-9
 
 class Archive(NamedTuple):
     path: str
-    members: dict[str, CachedLength]  # by name, in the file's order. A text's `message` is its content.
-    fault: Reject | None = None  # if it cannot be read to its end
-    lost: tuple[str, ...] = ()  # members that it had when it was last seen whole
+    # The keys are names, in the file's order. For a text, `message` is its content.
+    members: dict[str, CachedLength]
+    fault: Reject | None = None  # This is set if the archive cannot be read to its end.
+    lost: tuple[str, ...] = ()  # The archive had these members when it was last seen whole.
 
     def recording(self, name: str, recording_id: str) -> Recording | Reject:
         if name not in self.members:
@@ -111,7 +112,7 @@ def survey(place: StoragePath, prefix: bytes) -> Iterator[CachedLength]:
 
 
 def describe(cached: CachedLength, place: StoragePath, file: IO[bytes]) -> CachedLength | None:
-    """None for what is neither audio nor text."""
+    """Measures one member of an archive. Returns None if it is neither audio nor text."""
     from melmill.audio.content import InMemory
     from melmill.audio.fetch import WHOLE_BYTES, fetch_range
     from melmill.audio.length import measure

@@ -26,14 +26,14 @@ ONLY_IF_NAMED = tuple(
 
 
 def files_under(folder: StoragePath) -> Iterator[str]:
-    """By path from the folder, in order."""
+    """Yields the relative path of every file under a folder, in order."""
     if folder.remote:
         return (name for name, info in folder.children(recursive=True).items() if info.is_file)
     return walk(folder.url, "", set())
 
 
 def walk(folder: str, prefix: str, seen: set[str]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in seen:  # a link back to where the walk has been
+    if (real := os.path.realpath(folder)) in seen:  # A link leads back to a folder that has been walked.
         return
     seen.add(real)
     try:
@@ -67,12 +67,12 @@ def folder_chunks(folder: StoragePath, split: str | None, settings: ReadSettings
 
 
 def file_chunks(label: str, files: Iterable[tuple], settings: ReadSettings) -> Iterator[Chunk]:
-    """Each file has a name and a path, and may have a `Transcript`."""
+    """Makes chunks of audio files. Each file has a name and a path, and may have a `Transcript`."""
     return to_chunks(label, enumerate(files, 1), settings.chunk_bytes, to_cuts, SECONDS_EACH)
 
 
 def to_cuts(items: list[Item], lengths: LengthReader) -> Iterator[Item]:
-    """The id is the name without its extension."""
+    """Makes one cut of each file. Its id is the file's name without the extension."""
     ids = [printable(item.value[0].rpartition(".")[0]) for item in items]
     sources = [Source("file", item.value[1]) for item in items]
     transcripts = [Transcript(*item.value[2]) if any(item.value[2:]) else None for item in items]

@@ -19,19 +19,26 @@ AUDIO = tuple(f".{suffix}" for suffix in FORMATS.split())
 
 
 def is_audio(name: str) -> bool:
-    """Hidden names are not, such as the `._x.wav` that macOS leaves."""
+    """Returns whether a name is that of an audio file.
+
+    Hidden names are not, such as the `._x.wav` that macOS leaves.
+    """
     return name.lower().endswith(AUDIO) and "/." not in "/" + name.replace("../", "").removeprefix("./")
 
 
 @dataclass(eq=False)
 class Input:
-    """A file or folder that the user named, or a file in that, and what the formats want to see of it."""
+    """A file or folder that the user has named, or a file in such a folder.
+
+    The formats examine it through this class.
+    """
 
     place: StoragePath
     columns: Columns = Columns()
-    root: StoragePath | None = None  # the folder in which it was found
-    audio_split: str | None = None  # if only the audio in that split's folders counts
-    takes_unlisted_audio: bool = False  # For a table: the audio beside it makes cuts, with a row or without.
+    root: StoragePath | None = None  # The file was found in this folder.
+    audio_split: str | None = None  # If this is set, only the audio in that split's folders counts.
+    # The audio beside this table makes cuts, whether or not a row names it.
+    takes_unlisted_audio: bool = False
     companions: list[StoragePath] = field(default_factory=list)
 
     def member(self, name: str) -> "Input":
@@ -60,7 +67,7 @@ class Input:
 
     @cached_property
     def first_item(self) -> dict[str, Any]:
-        """Of a file of JSON or YAML. Empty for anything else."""
+        """The first item of a JSON or YAML file. It is empty for any other input."""
         return {} if self.is_folder else first_item(self.place)
 
 
@@ -68,8 +75,8 @@ class Format(NamedTuple):
     name: str
     knows: Callable[[Input], bool]
     readers: Callable[[list[Input], ReadSettings], Iterable[Reader]]
-    gathers: bool = False  # whether it takes all its inputs at once, after the others
+    gathers: bool = False  # The format takes all its inputs at once, after those of the other formats.
     takes_along: Callable[[Input, Input], bool] | None = (
-        None  # whether the second is a companion of the first
+        None  # This says whether the second input belongs to the first, as a tar file does to its manifest.
     )
-    columns: tuple[str, ...] = ()  # The fields of `Columns` that it heeds.
+    columns: tuple[str, ...] = ()  # The format heeds these fields of `Columns`.

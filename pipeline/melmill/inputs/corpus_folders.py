@@ -40,7 +40,8 @@ def members(root: Input, settings: ReadSettings, notes: list[str]) -> list[Input
         split = settings.split and choose_split(splits_of_folders(root.place), settings.split, root.place)
         return [root.narrowed(split)]
     names = by_kind[kind]
-    if kind == "tables" and len(names) == 1 and split_of(names[0]) == UNNAMED:  # It may serve all the splits.
+    # One table may serve all the splits.
+    if kind == "tables" and len(names) == 1 and split_of(names[0]) == UNNAMED:
         table = as_table(root, names[0])
         return [
             table.narrowed(choose_split(splits_of_folders(table.place.parent), settings.split, root.place))
@@ -60,7 +61,7 @@ def members(root: Input, settings: ReadSettings, notes: list[str]) -> list[Input
 
 
 def names_audio_anywhere(root: Input, names: Sequence[str]) -> bool:
-    """A `metadata` file covers only its own folder, while a list may name audio in any."""
+    """Returns whether the tables may name audio in any folder. A `metadata` file covers only its own."""
     return not all(tables.is_metadata(root.member(name)) for name in names)
 
 
@@ -109,7 +110,10 @@ def holds_other_audio(root: Input, name: str, found: Survey) -> bool:
 
 
 def of_one_subset(names: Sequence[str], wanted: str | None, folder: object) -> list[str]:
-    """Hugging Face keeps each configuration, such as a language, in a folder above the splits."""
+    """Returns the files of the wanted subset.
+
+    Hugging Face keeps each subset, such as a language, in a folder above the splits.
+    """
     subsets = sorted(set(map(subset_of, names)))
     if wanted == ALL_SUBSETS or (wanted is None and len(subsets) == 1):
         return list(names)
@@ -123,7 +127,10 @@ def of_one_subset(names: Sequence[str], wanted: str | None, folder: object) -> l
 
 
 def with_transcripts(root: Input, name: str, transcripts: Sequence[str]) -> Input:
-    """On the Hub, Common Voice has its audio in `audio/en/train/*.tar`, and its text in `transcript/en/`."""
+    """Returns a shard with the tables that describe it.
+
+    On the Hub, Common Voice has its audio in `audio/en/train/*.tar`, and its text in `transcript/en/`.
+    """
     shard = root.member(name)
     fitting = [one for one in transcripts if split_of(one) in (split_of(name), UNNAMED)]
     same_subset = [one for one in fitting if posixpath.basename(posixpath.dirname(one)) in name.split("/")]
@@ -133,7 +140,7 @@ def with_transcripts(root: Input, name: str, transcripts: Sequence[str]) -> Inpu
 
 
 def splits_of_folders(folder: StoragePath) -> set[str]:
-    """Of its folders, and of those under `data/`."""
+    """Returns the splits that the subfolders are named after, including those under `data/`."""
     names = [name for name in names_in(folder) if name.endswith("/")]
     if "data/" in names:
         names += [f"data/{name}" for name in names_in(folder / "data") if name.endswith("/")]

@@ -25,7 +25,7 @@ SAMPLED_LINES = 200
 class TableHeader(NamedTuple):
     delimiter: str
     names: list[str]
-    skipped_lines: int = 0  # So many lines that are not blank come before the first row.
+    skipped_lines: int = 0  # This many lines that are not blank come before the first row.
     is_spaced: bool = False  # A space follows each delimiter.
     is_implied: bool = False  # The file has no header, and these names are our guess.
     title: str = ""
@@ -106,7 +106,10 @@ def without_first(lines: Iterator[str], count: int) -> Iterator[str]:
 
 
 def unquoted(value: str) -> str:
-    """Common Voice doubles the quotation marks in some sentences, and may put a pair around those."""
+    """Undoes Common Voice's quoting.
+
+    It doubles the quotation marks in some sentences, and may put a pair around those.
+    """
     if '""' not in value:
         return value
     if re.fullmatch(r'"([^"]|"")*"', value):

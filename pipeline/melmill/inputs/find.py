@@ -21,7 +21,10 @@ MOST_NAMES = 1_000_000
 
 
 def expand(inputs: Sequence[str]) -> list[StoragePath]:
-    """A name that exists is itself, whatever marks it holds. Any other is a pattern."""
+    """Expands the patterns among the inputs.
+
+    A name that exists stands for itself, whatever characters it has.
+    """
     places = []
     for name in (name for given in inputs for name in without_braces(given)):
         place = StoragePath.of(name)
@@ -38,7 +41,7 @@ def expand(inputs: Sequence[str]) -> list[StoragePath]:
 
 
 def without_braces(name: str) -> list[str]:
-    """Such as `{000..127}`, which NeMo also writes as `_OP_000..127_CL_`."""
+    """Expands ranges such as `{000..127}`, which NeMo also writes as `_OP_000..127_CL_`."""
     pattern = name.replace("_OP_", "{").replace("_CL_", "}")
     if "{" not in pattern or os.path.exists(name):
         return [name]
@@ -46,7 +49,7 @@ def without_braces(name: str) -> list[str]:
         raise Refused(f"{name} makes more than {MOST_NAMES:,} names")
     try:
         names = list(islice(braceexpand(pattern, escape=False), MOST_NAMES + 1))
-    except ValueError:  # they do not pair up
+    except ValueError:  # The braces do not pair up.
         return [name]
     if len(names) > MOST_NAMES:
         raise Refused(f"{name} makes more than {MOST_NAMES:,} names")
@@ -68,7 +71,7 @@ def matching(name: str, place: StoragePath) -> list[StoragePath]:
         matches = re.compile(glob_translate(pattern)).match
     except ValueError as error:
         raise Refused(f"{place}: {explain(error)}") from None
-    takes_hidden = "/." in f"/{pattern}"  # That is so on a disk too.
+    takes_hidden = "/." in f"/{pattern}"  # A pattern on a local disk treats hidden names in the same way.
     return [folder / name for name in names if matches(name) and (takes_hidden or "/." not in f"/{name}")]
 
 
@@ -131,6 +134,6 @@ def readers_of(places: Sequence[StoragePath], settings: ReadSettings, notes: lis
 
 
 def readers_of_cuts(cuts: Iterable[Any], settings: ReadSettings) -> list[Reader]:
-    """Of Lhotse's objects in the caller's own process, which no task can read."""
+    """Makes readers of Lhotse's objects. They are serialized here, as no other process can read them."""
     numbered = ((number, cut.to_dict()) for number, cut in enumerate(cuts, 1))
     return [partial(iter, [chunk]) for chunk in to_chunks("the CutSet, cut", numbered, settings.chunk_bytes)]

@@ -24,17 +24,17 @@ NEMO_MANIFEST = re.compile(r"tarred_audio_manifest(?:_version_(\d+))?\.jsonl?(?:
 
 
 class Survey(NamedTuple):
-    """These are paths from the root."""
+    """What a dataset's folder holds, as paths from its root."""
 
     tables: list[str]
     shards: list[str]
-    audio: list[str]  # Some of the files that lie outside the tables' folders.
-    transcripts: list[str]  # Tables whose audio is not on the disk, so it may lie in the shards.
+    audio: list[str]  # These are some of the audio files that lie outside the tables' folders.
+    transcripts: list[str]  # The audio of these tables is not on the disk, so it may lie in the shards.
     passed_over: list[str]
 
 
 def entries(folder: StoragePath) -> Iterator[str]:
-    """Folders end in a slash."""
+    """Yields the names in a folder. Those of folders end in a slash."""
     if folder.remote:
         yield from (name if info.is_file else f"{name}/" for name, info in folder.children().items())
         return
@@ -67,7 +67,7 @@ def survey(root: Input) -> Survey:
             continue
         seen.add(real)
         names = names_in(folder)
-        if "dataset.json" in names and "shards/" in names:  # It is one of ours.
+        if "dataset.json" in names and "shards/" in names:  # This folder is a melmill dataset.
             continue
         own = own_tables(root, prefix, names)
         found.tables.extend(own)
@@ -88,7 +88,10 @@ def own_tables(root: Input, prefix: str, names: list[str]) -> list[str]:
 
 
 def add_shards(found: Survey, prefix: str, names: list[str]) -> None:
-    """When NeMo extends a tarred set, it writes a manifest of a higher version, which has all the lines."""
+    """Adds a folder's shards.
+
+    When NeMo extends a tarred set, it writes a manifest of a higher version, which has all the lines.
+    """
     versions = {int(match[1] or 0): name for name in names if (match := NEMO_MANIFEST.fullmatch(name))}
     if versions:
         found.shards.append(prefix + versions.pop(max(versions)))

@@ -20,15 +20,15 @@ from melmill.inputs.settings import ReadSettings
 
 IN_ARCHIVE = re.compile(r"(.+):(\d+)")
 TO_THE_END = -1
-OVERSHOOT_SECONDS = 0.5  # by which Kaldi lets a segment pass the end of its recording
+OVERSHOOT_SECONDS = 0.5  # Kaldi lets a segment pass the end of its recording by this much.
 ROUNDING_SECONDS = 0.001
-STATED_SECONDS = 0.025  # by which reco2dur may differ from the audio, and still be used
+STATED_SECONDS = 0.025  # reco2dur is used if it differs from the audio by at most this much.
 COMMAND_SECONDS = 0.02
 
 
 class Line(NamedTuple):
     number: int
-    rest: str  # after its key
+    rest: str  # This is the text after the key.
 
 
 def read_table(place: StoragePath) -> dict[str, Line]:
@@ -112,7 +112,10 @@ def to_source(target: str) -> Source:
 
 
 def locate_in_archive(source: Source) -> Source:
-    """Kaldi puts a WAV file at the offset. ESPnet puts `AUDIO`, a length, and a file of any format."""
+    """Finds the audio at an offset of an archive.
+
+    Kaldi puts a WAV file there. ESPnet puts `AUDIO`, a length, and a file of any format.
+    """
     if source.kind != "range":
         return source
     offset = int(source.details[0])
@@ -149,7 +152,7 @@ def to_cuts(items: list[Item], lengths: LengthReader) -> Iterator[Item]:
 
 
 def as_lhotse_imports(recording: Recording, stated: float | None) -> Recording:
-    """Lhotse takes the duration from reco2dur, or else keeps whole milliseconds."""
+    """Gives a recording the duration that Lhotse's import does: that of reco2dur, or else whole milliseconds."""
     duration = math.floor(1000 * recording["duration"]) / 1000
     if stated is not None and abs(stated - recording["duration"]) <= STATED_SECONDS:
         duration = stated

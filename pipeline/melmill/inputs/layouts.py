@@ -6,8 +6,8 @@ from typing import NamedTuple
 class TranscriptLayout(NamedTuple):
     known_from: str  # A corpus that has this layout, for messages.
     name: str  # A regular expression for the file's name, in any letter case.
-    line: str  # One for a line. Its groups are `text`, perhaps `speaker`, and in a list the clip's `id`.
-    not_spoken: str = ""  # One for marks in the text that are left out.
+    line: str  # This matches a line. Its groups are `text`, perhaps `speaker`, and in a list the clip's `id`.
+    not_spoken: str = ""  # This matches marks in the text that are not spoken, and are left out.
 
 
 WHOLE = r"(?P<text>.*)"
@@ -51,7 +51,7 @@ LISTS = (
     ),
 )
 
-# What a list's id or a text file's name lacks of the clip's name, such as VCTK's microphone.
+# A clip's name may have this ending, which its id in a list lacks. VCTK names the microphone there.
 CLIP_ENDING = r"_mic\d$"
 
 # Lists with `|` between their columns have no header. After the clip's name or path, each column holds

@@ -23,14 +23,14 @@ AFTER_ALL_KEYS = b"\xff" * 8
 
 
 class CachedLength(NamedTuple):
-    key: bytes  # the source, starting with its path
-    stamp: int  # a hash of its files' stamps
+    key: bytes  # This names the source, and starts with its path.
+    stamp: int  # This hashes the stamps of the source's files.
     rate: int = 0
     channels: int = 0
     samples: int = 0
-    offset: int = 0  # of the audio in its file, if it is only a part of that
+    offset: int = 0  # The audio starts at this byte, if it is only a range of its file.
     size: int = 0
-    reason: str | None = None  # if it cannot be used
+    reason: str | None = None  # This is set if the audio cannot be used.
     message: str | None = None
 
 
@@ -41,14 +41,14 @@ SCHEMA = pa.schema(
 
 
 class Bounds(NamedTuple):
-    """Of the keys in a row group."""
+    """The first and the last key of a row group."""
 
     first: bytes
     last: bytes
 
 
 class LengthCache:
-    """What cannot be read counts as absent, and is measured again."""
+    """Reads probes.parquet. What cannot be read counts as absent, and is measured again."""
 
     def __init__(self, dataset: StoragePath) -> None:
         self.place = dataset / FILE_NAME
@@ -80,7 +80,7 @@ class LengthCache:
             yield table.cast(SCHEMA)
 
     def between(self, low: bytes, high: bytes) -> Iterator[pa.Table]:
-        """The rows whose keys are from `low` to before `high`."""
+        """Yields the rows whose keys are at least `low` and less than `high`."""
         for table in self.read(lambda bounds: bounds.first < high and low <= bounds.last):
             yield table.filter(pc.and_(pc.greater_equal(table["key"], low), pc.less(table["key"], high)))
 
@@ -112,6 +112,6 @@ def remembered(dataset: StoragePath, scan_id: str, prefix: bytes) -> Iterator[Ca
 
 
 def remembered_files(dataset: StoragePath, scan_id: str, folder: str = "") -> Iterable[str]:
-    """The whole files under a folder that were measured once, whether or not they are still there."""
+    """Returns the files under a folder that were once measured, whether or not they are still there."""
     keys = (cached.key for cached in remembered(dataset, scan_id, os.fsencode(folder)))
     return (os.fsdecode(key.removesuffix(b"\0file")) for key in keys if key.endswith(b"\0file"))

@@ -18,7 +18,7 @@ from melmill.inputs.length_cache import SCHEMA, CachedLength, recall
 from melmill.inputs.settings import ReadSettings
 from melmill.version import VERSION
 
-REVISION = 2  # a new one has every length measured anew
+REVISION = 2  # Raising this number has every length measured again.
 THREADS = 8
 SECONDS_EACH = 3e-4
 Recording = dict[str, Any]
@@ -29,7 +29,10 @@ def key_of(source: Source) -> bytes:
 
 
 def stamp_of(stamps: list[Any], is_reject: bool) -> int:
-    """A new release tries again what an earlier one could not use."""
+    """Hashes the stamps of some files.
+
+    A reject's hash includes the version, so a new release tries that audio again.
+    """
     return xxhash.xxh3_64_intdigest(ascii([REVISION, stamps, VERSION if is_reject else ""]).encode())
 
 
@@ -37,7 +40,7 @@ class LengthReader:
     def __init__(self, settings: ReadSettings) -> None:
         self.settings = settings
         self.learned: list[CachedLength] = []
-        self.notes: dict[str, None] = {}  # What the user should know of how the input was read, in order.
+        self.notes: dict[str, None] = {}  # These tell the user how the input was read, in order.
 
     def say(self, note: str) -> None:
         self.notes[note] = None
@@ -54,7 +57,10 @@ class LengthReader:
         sources: Sequence[Source],
         locate: Callable[[Source], Source] = lambda s: s,
     ) -> list[Recording | Reject]:
-        """`locate` finds the range of a file that a source stands for, where only the file tells."""
+        """Returns a recording or a reject for each source.
+
+        `locate` finds the range of a file that a source stands for, where only the file itself tells that.
+        """
         settings = self.settings
         absolute = [source.under(settings.root) for source in sources]
         known = recall(settings.dataset, settings.scan_id, [key_of(source) for source in absolute])

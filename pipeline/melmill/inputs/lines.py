@@ -17,9 +17,9 @@ from melmill.common.tables import Compressed
 from melmill.inputs.chunks import BadLine, Chunk, Item, Reader, ToCuts, to_chunks
 
 MAX_LINE_MB = 128
-MAX_DOCUMENT_MB = {".json": 512, ".yaml": 64, ".yml": 64}  # these are parsed whole
+MAX_DOCUMENT_MB = {".json": 512, ".yaml": 64, ".yml": 64}  # Files of these kinds are parsed whole.
 SUFFIXES = (".jsonl", *MAX_DOCUMENT_MB)
-RANGE_CHUNKS = 64  # one task streams so many chunks of a file that is not compressed
+RANGE_CHUNKS = 64  # One task streams this many chunks of a file that is not compressed.
 
 
 def suffix_of(place: StoragePath) -> str:
@@ -49,7 +49,10 @@ def head_of(place: StoragePath, size: int = 512) -> bytes:
 
 
 def is_json_lines(place: StoragePath) -> bool:
-    """A `.json` file that starts with an object holds one on each line, as NeMo's manifests do."""
+    """Returns whether a file has one JSON value on each line.
+
+    A `.json` file that starts with an object does, as NeMo's manifests do.
+    """
     if suffix_of(place) != ".json":
         return suffix_of(place) == ".jsonl"
     with opened(place) as file:
@@ -93,7 +96,7 @@ def read_chunks(place: StoragePath, size: int, to_cuts: ToCuts | None = None) ->
 def read_lines(
     place: StoragePath, size: int, to_cuts: ToCuts | None, start: int = 0, stop: int = 1 << 62
 ) -> Iterator[Chunk]:
-    """The lines that begin after byte `start - 1` and before byte `stop`."""
+    """Yields chunks of the lines that begin after byte `start - 1` and before byte `stop`."""
     number = 1
     with opened(place) as file:
         if start:
@@ -148,7 +151,7 @@ def parse(chunk: Chunk) -> Iterator[Item]:
 
 @contextmanager
 def naming_lines(label: str) -> Iterator[None]:
-    """For a file that one task reads from its start."""
+    """Turns a `BadLine` into a message, for a file that one task reads from its start."""
     try:
         yield
     except BadLine as bad:
@@ -156,7 +159,7 @@ def naming_lines(label: str) -> Iterator[None]:
 
 
 def read_items(place: StoragePath, size: int = 1 << 20) -> Iterator[tuple[str, Item]]:
-    """Each with the label of its number."""
+    """Yields each item of a file, with the label that goes before its number in a message."""
     for chunk in read_chunks(place, size):
         with naming_lines(chunk.label):
             yield from ((chunk.label, item) for item in parse(chunk))

@@ -28,7 +28,7 @@ def knows(given: Input) -> bool:
 
 
 def shards_of(given: Input, other: Input) -> bool:
-    """Tar files that are named with a tarred set's manifest are its shards."""
+    """Returns whether the second input is a tar file of the tarred set that the first describes."""
     return "shard_id" in given.first_item and other.suffix == ".tar"
 
 
@@ -40,7 +40,7 @@ def readers(inputs: list[Input], settings: ReadSettings) -> Iterator[Reader]:
 
 
 def shards_by_number(given: Input) -> dict[int, str]:
-    """Those that were named, or else those beside the manifest or its folder."""
+    """Returns the tar files that the user has named, or else those beside the manifest or its folder."""
     folder = given.place.parent
     beside = (
         [one / name for name in one.children() if name.endswith(".tar")] for one in (folder, folder.parent)
@@ -99,7 +99,7 @@ def manifest_cuts(
         )
     for item, line, name, recording in zip(items, lines, names, recordings):
         offset = seconds_in(item, "offset")
-        duration = seconds_in(item, "duration") or None  # to NeMo, 0 is all the rest
+        duration = seconds_in(item, "duration") or None  # To NeMo, a duration of 0 means all the rest.
         record = {key: value for key, value in line.items() if key not in SPAN_KEYS}
         roles = records.roles_of(tuple(record), lengths.settings.columns, place)
         lengths.say_columns("audio_filepath", roles.text, roles.speaker)

@@ -25,7 +25,8 @@ from melmill.inputs.settings import Columns, ReadSettings
 SECONDS_PER_AUDIO_BYTE = 1e-9
 SECONDS_PER_ROW = 1e-4
 CHUNK_AUDIO_BYTES = 64 << 20
-SHARD_COUNT = re.compile(r"-of-\d+(-[0-9a-f]{16})?$")  # it changes when shards are added
+# This part of a file's name changes when shards are added.
+SHARD_COUNT = re.compile(r"-of-\d+(-[0-9a-f]{16})?$")
 AUDIO_NAMES = re.compile(r"(?i)audio|wav|speech|flac|mp3|ogg|opus|sound|^(bytes|array|samples)$")
 
 
@@ -83,11 +84,14 @@ class Table:
         return not paths.null_count and len(set(map(self.name_of, paths.to_pylist())) - {""}) == len(paths)
 
     def name_of(self, path: str) -> str:
-        """The folders in a path beside the bytes are those of whoever made the file."""
+        """Returns a cut's id from its audio's path.
+
+        Beside embedded audio, the path's folders are those of another machine.
+        """
         return records.without_suffix(posixpath.basename(path) if self.audio.content else path)
 
     def chunks(self, label: str) -> Iterator[Chunk]:
-        """A chunk has whole row groups, so that one task reads each."""
+        """Yields chunks of whole row groups, so that only one task reads each group."""
         metadata = self.file.metadata
         rows: list[tuple[int, Any]] = []
         size = done = 0
@@ -120,7 +124,10 @@ class Table:
             )
 
     def with_names(self, record: records.Record) -> records.Record:
-        """A speaker, language or gender becomes its name. Any other class stays a number, and gains one."""
+        """Replaces the number of a speaker, language or gender with its name.
+
+        Any other class keeps its number, and gains a column with its name.
+        """
         for column, names in self.class_names.items():
             if type(number := record.get(column)) is int:
                 name = names[number] if 0 <= number < len(names) else None
@@ -128,7 +135,7 @@ class Table:
         return record
 
     def held_in(self, group: int, count: int) -> list[bool]:
-        """Whether each row has its audio in the file. Mostly the footer tells."""
+        """Returns whether each row has its audio embedded in the file. Mostly the footer tells."""
         if not self.audio.content or not self.audio.path or self.audio.rate:
             return [bool(self.audio.content)] * count
         metadata = self.file.metadata.row_group(group)
@@ -143,7 +150,9 @@ class Table:
 
 
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """Hugging Face stores a `ClassLabel` as a number, and its names in the file's metadata."""
+    """Returns the names of each `ClassLabel` column's classes, which Hugging Face keeps in the file's
+    metadata.
+    """
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         return {name: list(one["names"]) for name, one in features.items() if is_class_label(one)}

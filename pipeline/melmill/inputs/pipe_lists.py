@@ -12,7 +12,7 @@ from melmill.inputs.layouts import PIPE_LISTS
 
 NUMBER = re.compile(r"-?\d+(\.\d+)?")
 PERSON = re.compile(r"([A-Z][a-z]+ ){1,2}[A-Z][a-z]+")
-ALIKE = 0.6  # Of its letters, a rewritten sentence shares this much with the original.
+ALIKE = 0.6  # A rewritten sentence shares at least this much of its letters with the original.
 LONGEST_LABEL = 4  # In a script without spaces, a longer value is a sentence.
 
 

@@ -21,7 +21,7 @@ class PublishedCut(NamedTuple):
     text: bytes
     cut: Cut
     key: keys.Key
-    field: str | None  # that the dataset's rows are attached as
+    field: str | None  # The dataset's rows are attached as this field, or else as the features.
 
 
 @contextmanager

@@ -25,7 +25,7 @@ TABLES = """
     CREATE INDEX by_recording ON supervisions (recording);
     CREATE TABLE recordings (id PRIMARY KEY)
 """
-Numbered = tuple[str, int, Cut]  # a label, a line and a cut
+Numbered = tuple[str, int, Cut]  # This is a label, a line and a cut.
 
 
 def knows(given: Input) -> bool:
@@ -49,7 +49,8 @@ def chunks(
     recordings: list[StoragePath], supervisions: list[StoragePath], size: int, is_numbered: bool
 ) -> Iterator[Chunk]:
     try:
-        with closing(sqlite3.connect("", check_same_thread=False)) as database:  # a temporary file
+        # An empty name makes a temporary file.
+        with closing(sqlite3.connect("", check_same_thread=False)) as database:
             database.executescript(TABLES)
             for place in supervisions:
                 database.executemany("INSERT INTO supervisions VALUES (?, ?, ?, ?)", supervision_rows(place))
@@ -87,7 +88,7 @@ def joined(database: sqlite3.Connection, places: list[StoragePath], is_numbered:
 
 
 def orphans(database: sqlite3.Connection) -> Iterator[Numbered]:
-    """Supervisions whose recording never came. Lhotse would drop them without a word."""
+    """Rejects the supervisions whose recording is in no manifest. Lhotse would drop them without a word."""
     query = "SELECT label, line, text FROM supervisions WHERE recording NOT IN recordings ORDER BY rowid"
     for label, line, text in database.execute(query):
         supervision = json.loads(text)

@@ -37,11 +37,11 @@ NAMES = {
 }
 LABELS = ("text", "speaker", "language", "gender")
 OVERSHOOT_SECONDS = 0.5
-ROUNDING_SECONDS = 0.05  # of a stated duration
+ROUNDING_SECONDS = 0.05  # A stated duration may be off by this much.
 
 
 class Roles(NamedTuple):
-    """The name of the column that has each."""
+    """The name of the column that has each role."""
 
     id: str | None
     text: str | None
@@ -60,7 +60,10 @@ def candidates(role: str, names: Iterable[str]) -> list[str]:
 def choose(
     role: str, names: Sequence[str], found: Sequence[str], chosen: str | None, where: object
 ) -> str | None:
-    """`found` are the candidates among the `names`. What the user has `chosen` counts first."""
+    """Returns the column for a role.
+
+    What the user has `chosen` counts first, and `found` are the other candidates.
+    """
     if chosen:
         matching = [name for name in names if name == chosen] or [
             n for n in names if plain(n) == plain(chosen)
@@ -79,7 +82,10 @@ def listed(names: Sequence[str]) -> str:
 
 @lru_cache(64)
 def roles_of(names: tuple[str, ...], columns: Columns, where: object) -> Roles:
-    """A record that lacks the text, the speaker or the language is still a cut."""
+    """Finds the column for each role.
+
+    A record that lacks the text, the speaker or the language still makes a cut.
+    """
     found = {}
     for role in Roles._fields:
         known = candidates(role, names)
@@ -125,12 +131,17 @@ def to_cut(
 
 
 def without_suffix(path: str) -> str:
-    """Of a URL, the secrets go first, as a dot in one of them would otherwise hide it."""
+    """Removes a path's extension.
+
+    A URL loses its secrets first, as a dot in one of them would be taken for the extension's.
+    """
     return posixpath.splitext(without_secrets(path))[0]
 
 
 def find_audio(path: str, folders: Sequence[StoragePath]) -> Source:
-    """A relative path starts in the first folder that has it, or else that has its folder."""
+    """Resolves a relative path in the first folder that has the file, or else in the first that has the
+    file's folder.
+    """
     if is_url(path) or path.startswith("/") or folders[0].remote:
         return Source("file", absolute_path(path, folders[0]))
     spellings = dict.fromkeys([path.replace("\\", "/"), path])
@@ -144,7 +155,7 @@ def find_audio(path: str, folders: Sequence[StoragePath]) -> Source:
 def recordings_of(
     lengths: LengthReader, names: list[str], sources: list[Source | None]
 ) -> list[Recording | Reject]:
-    """None stands for a record that names no audio."""
+    """Returns a recording or a reject for each source. None stands for a record that names no audio."""
     named = [(name, source) for name, source in zip(names, sources) if source]
     found = iter(lengths.recordings([name for name, _ in named], [source for _, source in named]))
     return [next(found) if source else Reject("no_audio", "it names no audio") for source in sources]

@@ -22,7 +22,7 @@ from melmill.inputs.settings import ReadSettings
 
 SHARD = re.compile(r"(?P<field>[^.]+)\.(?P<number>\d+)\.(?P<kind>tar|jsonl|jsonl\.gz)")
 ARRAY_READERS = {"npy": "memory_npy", "llc": "memory_lilcom"}
-NAMES_TO_TRY = 100_000  # a folder with more is not listed in the driver
+NAMES_TO_TRY = 100_000  # The driver lists at most this many names of a folder.
 
 
 def names_in(folder: StoragePath, most: int | None = None) -> list[str]:
@@ -61,7 +61,7 @@ def chunks(files: dict[str, StoragePath], size: int) -> Iterator[Chunk]:
 
     def filled(cut: Any) -> Cut:
         if not isinstance(cut, dict) or not isinstance(cut.get("id"), str):
-            return cut  # planning says what is wrong with it
+            return cut  # The scan says what is wrong with it.
         for name, held in values.items():
             if cut["id"] not in held and fields[name].name.endswith(".tar"):
                 lost = Reject(
@@ -90,7 +90,10 @@ def listed(place: StoragePath, field: str) -> dict[str, Any]:
 
 
 def archived(place: StoragePath) -> dict[str, dict[str, Any] | None]:
-    """Each cut's recording or array, as far as the archive goes. Members are pairs: data, description."""
+    """Returns each cut's recording or array, as far as the archive goes.
+
+    Its members come in pairs of data and description.
+    """
     found: dict[str, dict[str, Any] | None] = {}
     try:
         with place.open() as file, tarfile.open(fileobj=file, mode="r:") as archive:

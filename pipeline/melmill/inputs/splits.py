@@ -38,7 +38,7 @@ def subset_of(path: str) -> str:
 
 
 def choose_split(splits: Collection[str], wanted: str | None, folder: object) -> str | None:
-    """None if there is nothing to choose."""
+    """Returns the wanted split, or None if there is nothing to choose."""
     names = sorted(splits)
     if wanted is None:
         if len(names) > 1:

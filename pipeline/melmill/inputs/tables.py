@@ -86,7 +86,10 @@ class Locator:
         return str(path).strip() if path else ""
 
     def find(self, path: str, is_id: bool) -> str:
-        """With `is_id`, the list gave no suffix, and the one on `path` is only the usual one."""
+        """Returns the path of a row's audio.
+
+        With `is_id`, the list gave no extension, so other extensions are tried too.
+        """
         paths = [path.removesuffix(".wav") + suffix for suffix in UNLISTED_SUFFIXES] if is_id else [path]
         found = [records.find_audio(one, self.folders).target for one in paths[:1]]
         if is_id and not self.folders[0].remote and not os.path.exists(found[0]):
@@ -151,7 +154,10 @@ def table_cuts(
     items: list[Item],
     lengths: LengthReader,
 ) -> Iterator[Item]:
-    """In a folder, ids are the audio's paths, as they are in a folder with no table."""
+    """Makes a cut of each row.
+
+    In a folder, the ids are the audio's paths, as they are in a folder without a table.
+    """
     columns = lengths.settings.columns
     columns = columns._replace(id=columns.id or (records.NO_COLUMN if is_in_folder else None))
     if header and header.is_implied and (columns.text or "").isdecimal():
@@ -177,7 +183,10 @@ def table_cuts(
 
 
 def typed(text: str, header: TableHeader) -> Any:
-    """A spreadsheet puts semicolons between its columns where the comma is the decimal mark."""
+    """Converts a cell to a number if it is one.
+
+    A spreadsheet puts semicolons between its columns where the comma is the decimal mark.
+    """
     number = text.replace(",", ".") if header.delimiter == ";" else text
     return json.loads(number) if NUMBER.fullmatch(number) else text or None
 

@@ -31,13 +31,13 @@ THREADS = 16
 
 
 class Transcript(NamedTuple):
-    file: str  # Its path or URL.
+    file: str  # This is a path or a URL.
     layout: int | None  # The number in `PER_CLIP` of a file that has yet to be read.
     labels: dict[str, str] | None = None
 
 
 class Offer(NamedTuple):
-    """A transcript for a clip. The best claim is the largest."""
+    """A transcript that may belong to a clip. Of several offers, the largest wins."""
 
     nearness: tuple[int, int]
     priority: int
@@ -56,7 +56,7 @@ def nearness(first: str, second: str) -> tuple[int, int]:
 
 
 class Transcripts:
-    """`files` and `clips` are paths from the folder."""
+    """The transcripts of a folder's clips. `files` and `clips` are paths from that folder."""
 
     def __init__(self, folder: StoragePath, files: Sequence[str], clips: Sequence[str]) -> None:
         self.folder = folder
@@ -66,7 +66,7 @@ class Transcripts:
                 self.clips[stem].append(clip)
         self.audio_folders = set(map(posixpath.dirname, clips))
         self.offers: dict[str, Offer] = {}
-        self.layouts: dict[str, str] = {}  # By the file, the corpus that its layout is known from.
+        self.layouts: dict[str, str] = {}  # For each file, this describes the layout in which it was read.
         self.unread: list[str] = []
         for file in files:
             if not is_audio(file) and "/." not in f"/{file}":
@@ -103,7 +103,7 @@ class Transcripts:
         """Gives a transcript to the nearest clips of that name, as speakers' folders often repeat names."""
         folder = posixpath.dirname(file)
         clips = self.clips[stem_of(named)]
-        if folder in self.audio_folders:  # It is not for the clips of another folder.
+        if folder in self.audio_folders:  # A list among clips does not cover the clips of another folder.
             clips = [clip for clip in clips if not folder or clip.startswith(f"{folder}/")]
         path = posixpath.join(folder, named)
         distances = [nearness(path, clip) for clip in clips]

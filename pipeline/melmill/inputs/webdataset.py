@@ -20,7 +20,7 @@ from melmill.inputs.new_cuts import no_cut
 from melmill.inputs.settings import Columns, ReadSettings
 from melmill.inputs.transcript_files import stem_of
 
-Sample = dict[str, str]  # each member's name, by what follows the key
+Sample = dict[str, str]  # This has each member's name, under the suffix that follows the sample's key.
 
 
 def readers(inputs: list[Input], settings: ReadSettings) -> list[Reader]:
@@ -28,7 +28,7 @@ def readers(inputs: list[Input], settings: ReadSettings) -> list[Reader]:
 
 
 def chunks(given: Input) -> Iterator[Chunk]:
-    """A whole shard is one task's."""
+    """Yields one chunk for the whole shard, so that one task reads it."""
     (chunk,) = to_chunks(
         f"{given.place}, sample",
         [(1, [given.place.url, given.name])],
@@ -61,7 +61,10 @@ def samples_in(archive: Archive) -> dict[str, Sample]:
 
 
 def has_dotted_keys(samples: dict[str, Sample]) -> bool:
-    """In `a.clean.wav`, a column's name follows the dot. In `Mr. Smith.wav`, the dot is the key's own."""
+    """Returns whether the samples' keys contain dots, as in `Mr.
+
+    Smith.wav`. In `a.clean.wav`, a column's name follows the dot.
+    """
     counts = Counter(suffix for sample in samples.values() for suffix in sample)
     for suffix in (suffix for suffix in counts if "." in suffix and archives.is_audio(suffix)):
         middle = suffix.rpartition(".")[0]

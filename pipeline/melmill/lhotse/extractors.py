@@ -13,7 +13,10 @@ from melmill.extractors.batch_kernel import BatchKernel, Signal
 
 
 class WrongRate(ValueError, AssertionError):
-    """Lhotse's own extractors assert, and code written for them may catch that."""
+    """The audio has another sampling rate.
+
+    Lhotse's own extractors assert that, and code written for them may catch it.
+    """
 
 
 class Extractor(FeatureExtractor):
@@ -48,7 +51,10 @@ class Extractor(FeatureExtractor):
         return self.extract(samples, sampling_rate)
 
     def extract(self, samples: Any, sampling_rate: int) -> Any:
-        """One signal gives one array. UnitBatch give a stacked array if their shapes agree, or a list."""
+        """Computes features.
+
+        One signal gives one array. Several give a stacked array if their shapes agree, and else a list.
+        """
         if sampling_rate != self._spec.sampling_rate:
             raise WrongRate(
                 f"Mismatched sampling rate: expected {self._spec.sampling_rate}, got {sampling_rate}"

@@ -6,7 +6,7 @@ from typing import NoReturn
 import numpy as np
 from lhotse.features.base import FeatureExtractor, register_extractor
 
-FLOOR = 1e-20  # of the power, as 1e-10 is of the magnitude
+FLOOR = 1e-20  # This floor of the power equals a floor of 1e-10 for the magnitude.
 
 
 @dataclass
@@ -15,7 +15,10 @@ class NoConfig:
 
 
 class MixingOnly(FeatureExtractor):
-    """Lhotse builds these with no arguments, so they cannot know the definition."""
+    """The base of the extractors that only mix.
+
+    Lhotse builds them with no arguments, so they cannot know the definition.
+    """
 
     config_type = NoConfig
 
@@ -54,7 +57,7 @@ class StoredMel(MixingOnly):
 
 @register_extractor
 class StoredLinear(MixingOnly):
-    """Lhotse pads with a negative logarithm, which here stands for no energy."""
+    """Mixes linear features. Lhotse pads with a negative logarithm, which here stands for no energy."""
 
     name = "melmill-linear"
 
@@ -73,7 +76,7 @@ class StoredLinear(MixingOnly):
 
 @register_extractor
 class StoredLogMagnitude(MixingOnly):
-    """A vocoder's mel. Powers add up, and magnitudes do not."""
+    """Mixes a vocoder's mels. They hold magnitudes, so they are converted to powers, which add up."""
 
     name = "melmill-log-magnitude"
 

@@ -41,7 +41,10 @@ def frames_in(seconds: float, cut: Any) -> int:
 
 
 def own_frames(cut: Any) -> range:
-    """A whole cut has all the stored frames. A part of it has those of Lhotse's frames that are stored."""
+    """Returns the range of stored frames that a cut has.
+
+    A whole cut has all of them, and a truncated one has those that Lhotse counts.
+    """
     stored = sum(address.frames for address in parse_key(cut.features.storage_key).addresses)
     first = frames_in(max(0.0, cut.start - cut.features.start), cut)
     if not first and cut.duration >= cut.features.duration - 1 / cut.sampling_rate:
@@ -76,7 +79,10 @@ def load_features(cut: Any, original: Callable) -> np.ndarray | None:
 
 @lru_cache(64)
 def padding_of(dataset: str, layout: Layout, lhotse_type: str) -> Padding:
-    """The other arguments tell apart the definitions that one folder has had."""
+    """Returns a dataset's padding.
+
+    The other arguments keep the cache apart for the definitions that one folder has had.
+    """
     header = Folder(StoragePath.of(dataset)).header()
     if header is None or header.lhotse_type != lhotse_type:
         return LHOTSE_PADDING

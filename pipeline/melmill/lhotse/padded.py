@@ -18,7 +18,8 @@ class PaddedFeatures(PrecomputedFeatures):
     def __init__(self, dataset: str | os.PathLike[str], pad_to: int | None = None) -> None:
         super().__init__()
         header = Folder.published(StoragePath.typed(dataset).url).published_header()
-        self._padding = None if header.field else header.padding  # A field's cuts have others' features.
+        # If the dataset stores a field, the features of its cuts come from another dataset.
+        self._padding = None if header.field else header.padding
         self._pad_to = pad_to
 
     def __call__(self, cuts: Any, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:

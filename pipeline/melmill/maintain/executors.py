@@ -13,7 +13,7 @@ PARTITION_BYTES = 1 << 30
 
 
 def executor_for(executors: Executors, folder: Folder, slowdown: float = 1.0) -> PoolExecutor:
-    """For work on every cut and every stored byte."""
+    """Chooses an executor for work on every cut and every stored byte."""
     totals = (folder.info() or {})["totals"]
     executor = executors.for_work(
         totals["cuts"] * SECONDS_PER_CUT, totals["bytes"] * SECONDS_PER_BYTE * slowdown

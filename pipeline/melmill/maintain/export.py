@@ -25,8 +25,8 @@ from melmill.maintain.export_formats import ExportChunk, ExportedChunk, export_c
 
 CHUNK_SECONDS = 2 * 3600
 CHUNK_CUTS = 5000
-SLOWDOWN = 10  # against only reading the shards
-# The files to which every part adds.
+SLOWDOWN = 10  # Exporting takes this many times as long as reading the shards.
+# Every chunk of cuts adds to these files.
 LISTS = {"lilcom": ["cuts.jsonl.gz"], "kaldi": ["feats.scp", "utt2num_frames", "utt2spk", "text"], "shar": []}
 
 
@@ -58,7 +58,7 @@ def export(options: ExportOptions) -> dict[str, Any]:
         shutil.rmtree(staging)
         if not existed:
             with suppress(OSError):
-                staging.parent.rmdir()  # only if nothing was exported
+                staging.parent.rmdir()  # This fails, as it should, if anything was exported.
     return {"output": target.url, "format": to, "cuts": total, "without_audio": without_audio}
 
 
@@ -88,7 +88,7 @@ def join_lists(to: str, staging: Path, exported: Iterable[ExportedChunk | Melmil
             without_audio += chunk.without_audio
             for name, content in chunk.lists.items():
                 files[name].write(content)
-    for name in LISTS[to] if to == "kaldi" else ():  # Kaldi's scripts want them sorted
+    for name in LISTS[to] if to == "kaldi" else ():  # Kaldi's scripts need these files sorted.
         (staging / name).write_bytes(b"".join(sorted((staging / name).read_bytes().splitlines(True))))
     if to == "kaldi":
         write_spk2utt(staging)

@@ -37,7 +37,7 @@ from melmill.scan.published_form import is_recording, is_temporal_array
 
 OWN_FRAMES = "own_frames"  # A field for features whose last frame Lhotse would repeat or drop.
 
-Lists = dict[str, bytes]  # what a part adds to the files that all parts share
+Lists = dict[str, bytes]  # This is what one chunk adds to the files that all chunks share.
 
 
 class ExportChunk(NamedTuple):
@@ -55,7 +55,7 @@ class Stored(NamedTuple):
     """The features or a field of a cut, which lie in this dataset or in another of ours."""
 
     field: str | None
-    storage: dict[str, Any]  # inside the cut
+    storage: dict[str, Any]  # This is the mapping inside the cut.
     layout: Layout
     values: np.ndarray
 
@@ -79,7 +79,9 @@ def export_chunk(dataset: StoragePath, to: str, staging: Path, chunk: ExportChun
 
 
 def with_own_frames(cut: Cut) -> Cut:
-    """Plain Lhotse fits `features` to its own count of frames. An `Array` keeps the definition's."""
+    """Adds an `Array` with the definition's own frames, as plain Lhotse fits `features` to its own number of
+    frames.
+    """
     features = cut.get("features") or {}
     if features.get("storage_type") != STORAGE_TYPE or not keeps_own_frames(features["type"]):
         return cut
@@ -103,7 +105,9 @@ def load_all(cut: Cut) -> Iterator[Stored]:
 
 
 def to_lilcom(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lists:
-    """lilcom takes only frames of floats. Integers and vectors go into NumPy files."""
+    """Writes lilcom archives. lilcom takes only frames of floats, so integers and vectors go into NumPy
+    files.
+    """
     from lhotse import LilcomChunkyWriter, NumpyFilesWriter
 
     with ExitStack() as stack:
@@ -113,7 +117,8 @@ def to_lilcom(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lis
                 is_exact = layout.holds_integers or values.ndim == 1
                 name = f"{field or 'feats'}-{number:06d}{'' if is_exact else '.lca'}"
                 if name not in writers:
-                    # lilcom rounds anew. Finer than its default, that adds at most a quarter of our error.
+                    # lilcom rounds the values again. With a step finer than its default, that adds at most a
+                    # quarter of our error.
                     power = int(np.log2(layout.step)) - 2 if layout.encoding == "compact" else -10
                     kind = NumpyFilesWriter if is_exact else partial(LilcomChunkyWriter, tick_power=power)
                     writers[name] = stack.enter_context(kind(staging / name))
@@ -151,7 +156,9 @@ def to_shar(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lists
 
 
 def fit_for_shar(cut: Cut) -> Cut:
-    """Shar names its members after the cuts, writes strict UTF-8, and sets each cut's start to 0."""
+    """Adapts a cut to Shar, which names its members after the cuts, writes strict UTF-8, and sets each cut's
+    start to 0.
+    """
     path = PurePosixPath(cut_id := str(cut["id"]))
     if str(path) != cut_id or path.is_absolute() or ".." in path.parts or "\0" in cut_id or not path.name:
         raise Refused(
@@ -179,7 +186,10 @@ def fit_for_shar(cut: Cut) -> Cut:
 
 
 def speaker_of(cut: Cut) -> str:
-    """Where there is not exactly one speaker, Kaldi's rule is that the utterance stands for its speaker."""
+    """Returns a cut's speaker for Kaldi.
+
+    Where there is not exactly one, Kaldi's rule is that the utterance stands for its speaker.
+    """
     speakers = {
         str(one["speaker"]) for one in cut.get("supervisions") or () if one.get("speaker") is not None
     }

@@ -34,8 +34,9 @@ class Selection(NamedTuple):
 
     listed: Listed
     shard: Shard
-    numbers: np.ndarray  # of its entries, in order
-    cuts: pa.Table | None = None  # their `position`, `id` and `recording_id`, if they are published
+    numbers: np.ndarray  # These are the indices of the shard's entries, in order.
+    # These are the rows with their `position`, `id` and `recording_id`, if they are published.
+    cuts: pa.Table | None = None
 
     @property
     def entries(self) -> np.ndarray:
@@ -94,7 +95,9 @@ def select(partition: CatalogPartition, wanted: pa.Table, is_published: bool) ->
 
 
 def is_exact(selection: Selection) -> bool:
-    """Whether the shard holds just these rows, under their present ids, and with all of today's columns."""
+    """Returns whether the shard holds just these rows, under their present ids, and with all of today's
+    columns.
+    """
     if (
         len(selection.numbers) != len(selection.shard.entries)
         or not selection.entries["has_all_columns"].all()
@@ -106,7 +109,7 @@ def is_exact(selection: Selection) -> bool:
 
 
 def groups(selections: list[Selection], shard_frames: float) -> list[list[Selection]]:
-    """What goes into each shard. One that is exact and large enough stays alone."""
+    """Returns the rows that go into each new shard. A shard that is exact and large enough stays as it is."""
     alone = []
     merging: list[list[Selection]] = []
     frames = count = 0

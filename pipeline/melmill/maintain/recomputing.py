@@ -47,8 +47,9 @@ WHY_NOT = {
 @dataclass
 class Recomputed:
     compared: int = 0
-    not_compared: Counter[str] = field(default_factory=Counter)  # by why
-    wrong_rows: list[tuple[str, int, str]] = field(default_factory=list)  # shard, offset, cut id
+    not_compared: Counter[str] = field(default_factory=Counter)  # The keys say why.
+    # Each has its shard, its offset and its cut's id.
+    wrong_rows: list[tuple[str, int, str]] = field(default_factory=list)
 
     def skip(self, reasons: Counter[str]) -> None:
         for reason, count in reasons.items():

@@ -16,15 +16,18 @@ from melmill.common.untrusted import Holder
 
 
 class Unlinker:
-    """It writes into `staging`, whose files will move to the folder above."""
+    """Writes linked audio and arrays into `staging`, whose files will move to the folder above."""
 
     def __init__(self, staging: Path, chunk: int) -> None:
         self.folder = staging / f"cuts.linked-{chunk:06d}"  # Shar would take any other name for a field's.
         self.final_folder = staging.parent / self.folder.name
-        self.files: dict[str, str] = {}  # By the link, as many cuts may share one recording.
+        self.files: dict[str, str] = {}  # The keys are links, as many cuts may share one recording.
 
     def __call__(self, cut: Cut) -> Cut:
-        """A cut whose audio cannot be reached is exported without its recording, as its features suffice."""
+        """Returns the cut without links.
+
+        If its audio cannot be reached, it loses its recording, as its features suffice.
+        """
         others = {key: value for key, value in cut.items() if key != "recording"}
         try:
             others = self.unlinked(others)

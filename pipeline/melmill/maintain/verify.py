@@ -33,10 +33,10 @@ LISTED_PROBLEMS = 20
 
 
 class ShardFindings(NamedTuple):
-    faults: dict[str, str]  # by shard
-    published: set[str]  # the shards that published cuts depend on
+    faults: dict[str, str]  # The keys are shards.
+    published: set[str]  # Published cuts depend on these shards.
     rows: int
-    known_wrong_rows: int  # published, though an earlier `verify` found them wrong
+    known_wrong_rows: int  # These are published, although an earlier `verify` found them wrong.
 
 
 def verify(options: VerifyOptions) -> dict[str, Any]:

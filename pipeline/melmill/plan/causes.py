@@ -15,7 +15,7 @@ from melmill.plan.stored import oldest_first, stored_rows
 
 
 class Cause(IntEnum):
-    """The last five are in the order of `INGREDIENT_HASHES`."""
+    """Why a cut is missing. The last five causes are in the order of `INGREDIENT_HASHES`."""
 
     NEW = 0
     PARTLY_STORED = 1

@@ -21,7 +21,7 @@ class Fault(NamedTuple):
 
 @dataclass
 class Tally:
-    """These count cuts, unless the name says otherwise. The tallies of partitions add up."""
+    """What becomes of the cuts in a plan. The numbers count cuts, unless their names say otherwise."""
 
     wanted: int = 0  # These are neither rejected nor filtered out.
     wanted_seconds: float = 0.0

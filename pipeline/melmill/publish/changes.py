@@ -16,7 +16,7 @@ from melmill.plan.stored import stored_rows
 
 
 class Changes(NamedTuple):
-    """These count cuts that are published now."""
+    """What happens to the cuts that are published now."""
 
     removed: int = 0  # These will not be published.
     renamed: int = 0  # These will be published under other ids.

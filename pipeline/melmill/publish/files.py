@@ -22,7 +22,7 @@ from melmill.publish.rendering import Rendered
 from melmill.version import VERSION
 
 LISTS = ("rejects.parquet", "filtered.parquet")
-# In the order in which they appear. dataset.json follows.
+# The files appear in this order, and dataset.json follows them.
 NAMES = ("catalog.parquet", *LISTS, "cmvn.txt", "cmvn.pt", "ids.parquet", "index.parquet", "cuts.jsonl.gz")
 INDEX_GROUP_ROWS = 50_000
 INDEX_OPTIONS = {"compression": "zstd", "use_dictionary": ["shard"], "write_page_checksum": True}
@@ -31,9 +31,9 @@ INDEX_OPTIONS = {"compression": "zstd", "use_dictionary": ["shard"], "write_page
 @dataclass(frozen=True)
 class Contents:
     header: Header
-    info: dict[str, Any]  # for dataset.json, with `digest` and `totals`
+    info: dict[str, Any]  # This goes into dataset.json, and has `digest` and `totals`.
     sums: np.ndarray
-    keeps_lists: bool = False  # of the rejected and the filtered cuts, as they are
+    keeps_lists: bool = False  # The lists of the rejected and the filtered cuts stay as they are.
 
 
 def write_files(

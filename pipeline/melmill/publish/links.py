@@ -20,7 +20,7 @@ from melmill.inputs.chunks import Chunk
 from melmill.plan.plan import Plan
 from melmill.plan.rows import is_first, is_wanted
 
-Broken = dict[str, str]  # By the path of each other dataset, what is wrong and how to cure it.
+Broken = dict[str, str]  # For the path of each other dataset, this says what is wrong and how to cure it.
 
 
 def require_links(plan: Plan) -> None:
@@ -47,7 +47,7 @@ def broken_in_partition(scanned: pa.Table, rows: pa.Table) -> Broken:
 
 
 def broken_in_chunk(dataset: StoragePath, chunk: Chunk) -> Broken:
-    if chunk.lines.unpack().count(b'"storage_key"') <= len(chunk.numbers):  # Each cut has its own.
+    if chunk.lines.unpack().count(b'"storage_key"') <= len(chunk.numbers):  # Each cut has only its own key.
         return {}
     return check(cuts.loads(keys.detach(one.text, one.field)) for one in published.cuts_in(dataset, chunk))
 

@@ -47,12 +47,12 @@ class TidySettings:
 class Leftovers:
     """What is to be done with old shards once the new publication stands."""
 
-    to_move: list[str] = field(default_factory=list)  # from shards/ to kept/
+    to_move: list[str] = field(default_factory=list)  # These move from shards/ to kept/.
     to_delete: list[Listed] = field(default_factory=list)  # All their rows have been copied.
 
 
 class Tidied(NamedTuple):
-    partition: CatalogPartition  # As it will be, once the leftovers are cleared.
+    partition: CatalogPartition  # This is the partition as it will be once the leftovers are cleared.
     leftovers: Leftovers
     damaged: list[str]
 
@@ -61,7 +61,7 @@ class Sorting(NamedTuple):
     """The rows of one shard, by their numbers."""
 
     published: np.ndarray
-    spare: np.ndarray  # They are not published, and no other shard has them.
+    spare: np.ndarray  # These rows are not published, and no other shard has them.
     new_names: NewNames
 
 
@@ -223,7 +223,10 @@ def copy_shard(
 
 
 def without_wrong_rows(listed: Listed, shard: Shard) -> Shard:
-    """`verify` marks a wrong row by its address. In a copy, it gets an identity that no cut has."""
+    """Gives the wrong rows an identity that no cut has.
+
+    `verify` marks them by their addresses, which a copy changes.
+    """
     entries = shard.entries.copy()
     is_wrong = np.isin(entries["page"]["offset"], listed.wrong_rows)
     entries["fingerprint"][is_wrong] = 0

@@ -20,7 +20,7 @@ class RunLog(logging.Handler):
         self.first: list[str] = []
         self.last: deque[str] = deque(maxlen=LAST_LINES)
         self.count = 0
-        self.place: StoragePath | None = None  # once the run has a number
+        self.place: StoragePath | None = None  # This is set once the run has a number.
         self.saved = time.monotonic()
 
     def __enter__(self) -> "RunLog":
@@ -45,5 +45,5 @@ class RunLog(logging.Handler):
         skipped = self.count - len(self.first) - len(self.last)
         lines = [*self.first, *([f"({skipped:,} lines left out)"] if skipped else []), *self.last, ""]
         if self.place:
-            with suppress(OSError):  # a full disk must not hide the error that ends the run
+            with suppress(OSError):  # A full disk must not hide the error that ends the run.
                 self.place.write("\n".join(lines).encode(errors="backslashreplace"))

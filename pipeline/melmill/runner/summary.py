@@ -20,27 +20,29 @@ class Summary:
     computed: int = 0
     reused: int = 0
     rejected: int = 0
-    filtered: int = 0  # by steps, and not among `cuts`
-    audio_hours: float = 0.0  # of the cuts computed and reused
+    filtered: int = 0  # Steps dropped these, and they are not among `cuts`.
+    audio_hours: float = 0.0  # This covers the computed and the reused cuts.
     computed_hours: float = 0.0
-    expected_bytes: int = 0  # for the cuts computed
+    expected_bytes: int = 0  # The computed cuts take about this much room.
     seconds: float = 0.0
     dry_run: bool = False
     why: dict[str, dict[str, float]] = field(default_factory=dict)
     rejects: dict[str, int] = field(default_factory=dict)
-    stage_seconds: dict[str, float] = field(default_factory=dict)  # summed over the workers
+    stage_seconds: dict[str, float] = field(default_factory=dict)  # These are summed over the workers.
     backends: list[str] = field(default_factory=list)
-    removed: int = 0  # cuts that were published before, and no longer are
-    filters: dict[str, int] = field(default_factory=dict)  # `filtered`, by step
-    warnings: dict[str, int] = field(default_factory=dict)  # about cuts that are stored
-    executor: str | None = None  # that computed them
-    device: str | None = None  # "cpu" or "cuda", if anything was computed
+    removed: int = 0  # These cuts were published before, and no longer are.
+    filters: dict[str, int] = field(default_factory=dict)  # This divides `filtered` by step.
+    # These count stored cuts, by the text of the warning.
+    warnings: dict[str, int] = field(default_factory=dict)
+    executor: str | None = None  # This is "ray" or "local", if anything was computed.
+    device: str | None = None  # This is "cpu" or "cuda", if anything was computed.
     unreachable: int = 0  # These are among `reused`: their audio is missing or unreadable.
     unreachable_example: str | None = None  # The reason, the file and the message for one of them.
     renamed: int = 0  # These cuts were published before under other ids.
-    notes: list[str] = field(default_factory=list)  # How the inputs were read, and what was left unread.
-    with_text: int = 0  # So many of the computed and reused cuts have a transcript.
-    example: dict[str, str] | None = None  # One cut's `cut_id`, `source` and `text`.
+    # These say how the inputs were read, and what was left unread.
+    notes: list[str] = field(default_factory=list)
+    with_text: int = 0  # This many of the computed and reused cuts have a transcript.
+    example: dict[str, str] | None = None  # This has one cut's `cut_id`, `source` and `text`.
     stray_rows: int = 0  # With `leave_shards`, so many rows in shards/ are unpublished or under old ids.
 
     def __str__(self) -> str:

@@ -7,10 +7,10 @@ from melmill.common.cuts import Cut
 from melmill.common.sources import Source
 from melmill.scan.table import Boundary
 
-# Formats that seek to the sample, so that several workers can share one file.
+# These formats seek to the sample, so several workers can share one file.
 SEEKABLE = (".wav", ".flac", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf", ".w64", ".rf64")
 LOSSLESS = (".wav", ".flac", ".sph")
-# In seconds of one core, for each cut or for each second of audio.
+# These are seconds of one core, for each cut or for each second of audio.
 PER_CUT = 1e-4
 PER_COMMAND = 2e-2
 PER_LOSSLESS_SECOND = 1.3e-4
@@ -38,7 +38,7 @@ def boundary_in(source: Source) -> Boundary:
 
 
 def member_of(source: Source) -> int:
-    """A number that orders the recordings within one file."""
+    """Returns a number that orders the recordings within one file."""
     if source.kind == "cell":
         return int(source.details[0]) << 32 | int(source.details[1])
     return int(source.details[0]) if source.kind == "range" else 0

@@ -32,10 +32,10 @@ class Example(NamedTuple):
 
 @dataclass
 class Impression:
-    """Those of several chunks add up."""
+    """What some chunks have shown. The impressions of several chunks add up."""
 
     notes: list[str] = field(default_factory=list)
-    fields: set[str] = field(default_factory=set)  # They are gathered only if a step reads any.
+    fields: set[str] = field(default_factory=set)  # These are gathered only if a step reads any field.
     example: Example | None = None
     has_several_channels: bool = False
 

@@ -21,6 +21,6 @@ class Moves:
 
 
 def swap_prefix(path: str, prefixes: dict[str, str]) -> str:
-    """Whole names only, and the longest prefix first."""
+    """Replaces the longest matching prefix of a path. A prefix matches only whole names."""
     found = [prefix for prefix in prefixes if f"{path}/".startswith(f"{prefix}/")]
     return prefixes[longest := max(found, key=len)] + path[len(longest) :] if found else path

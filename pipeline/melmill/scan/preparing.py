@@ -97,7 +97,7 @@ class Preparer:
                     yield result
 
     def needs_nothing(self, cut: Cut, text: bytes) -> bool:
-        """Most cuts are published as their own line, with features added."""
+        """Returns whether a cut can be published as its own line, with only the features added."""
         if self.changes_cuts or cut["type"] != "MonoCut" or "features" in cut:
             return False
         if needs_a_closer_look(text):

@@ -22,7 +22,7 @@ def is_in_memory(cut: Cut) -> bool:
 
 
 def with_bytes_as_links(value: Any) -> Any:
-    """Lhotse cannot read bytes back from JSON, so custom recordings and arrays in memory become links."""
+    """Replaces custom recordings and arrays in memory with links, as Lhotse cannot read bytes back from JSON."""
     if isinstance(value, list):
         return list(map(with_bytes_as_links, value))
     if not isinstance(value, dict):
@@ -35,7 +35,7 @@ def with_bytes_as_links(value: Any) -> Any:
 
 
 def rewrite_paths(value: Any, new_path: Callable[[str], str]) -> None:
-    """Of every recording in a cut, also inside custom fields and links."""
+    """Changes the path of every recording in a cut, also inside custom fields and links."""
     if isinstance(value, list):
         for member in value:
             rewrite_paths(member, new_path)
@@ -65,7 +65,10 @@ def without_recording(cut: Cut) -> Cut:
 
 
 def as_mono_cut(cut: Cut, supervisions: list[dict[str, Any]], rate: int) -> Cut:
-    """For a mix, padding or a sum of channels. Features can be attached only to a cut of one recording."""
+    """Returns a mix, padding or a sum of channels as a MonoCut.
+
+    Features can be attached only to a cut of one recording.
+    """
     own = [supervision | {"recording_id": cut["id"], "channel": 0} for supervision in supervisions]
     mono = {"id": cut["id"], "start": 0, "duration": cuts.duration_of(cut), "channel": 0, "supervisions": own}
     if not is_in_memory(cut):
@@ -76,7 +79,10 @@ def as_mono_cut(cut: Cut, supervisions: list[dict[str, Any]], rate: int) -> Cut:
 
 
 def holders(cut: Cut) -> list[tuple[float, Cut]]:
-    """The cuts whose custom fields Lhotse shows as this one's, with their offsets. Padding comes last."""
+    """Returns the cuts whose custom fields Lhotse shows as this one's, with their offsets.
+
+    Padding comes last.
+    """
     if "tracks" not in cut:
         return [(0, cut)]
     tracks = sorted(cut["tracks"], key=lambda track: track["type"] == "PaddingCut")
@@ -84,7 +90,11 @@ def holders(cut: Cut) -> list[tuple[float, Cut]]:
 
 
 def custom_fields(cut: Cut) -> dict[str, Any]:
-    """Lhotse cuts some by the cut's start, or pads them to a track's place. The original cut loads those."""
+    """Returns the custom fields for `as_mono_cut`.
+
+    Lhotse trims some fields by the cut's start, or pads them to a track's place. Those become links to the
+    original cut, which loads them correctly.
+    """
     custom: dict[str, Any] = {}
     for _, holder in reversed(holders(cut)):
         custom |= holder.get("custom") or {}
@@ -120,7 +130,7 @@ def link_recording(custom: dict[str, Any], name: str, cut: Cut) -> None:
 
 
 def only_field(cut: Cut, name: str) -> str:
-    """The cut's JSON, with no more than it takes to load one custom field."""
+    """Returns the cut's JSON with no more than it takes to load one custom field."""
 
     def reduced(cut: Cut) -> Cut:
         kept = {

@@ -33,7 +33,7 @@ def first_keys(dataset: StoragePath) -> list[bytes]:
 
 
 def sample_keys(learned: pa.Table) -> list[bytes]:
-    """One for each row group that they will fill."""
+    """Returns one key for each row group that the lengths will fill."""
     return learned["key"].take(pc.sort_indices(learned["key"]).to_numpy()[::GROUP_ROWS]).to_pylist()
 
 
@@ -44,7 +44,7 @@ def ranges_of_keys(borders: list[bytes], learned: pa.Table) -> np.ndarray:
 def merge(dataset: StoragePath, low: bytes, high: bytes, learned: Iterable[pa.Table]) -> pa.Table:
     table = concatenated([*learned, *LengthCache(dataset).between(low, high)]).sort_by("key")
     keys = table["key"].combine_chunks()
-    is_newest = np.ones(len(keys), bool)  # the sort is stable
+    is_newest = np.ones(len(keys), bool)  # The sort is stable, so the newest row of each key comes first.
     is_newest[1:] = pc.not_equal(keys[1:], keys[:-1]).to_numpy(zero_copy_only=False)
     return table.filter(is_newest & ~old_releases.has_signed_url(keys))
 

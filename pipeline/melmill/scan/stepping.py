@@ -17,7 +17,10 @@ class Dropped(NamedTuple):
 
 
 def apply_steps(steps: Sequence[Step], cut: Any) -> Iterator[Cut | Dropped | Unusable]:
-    """`cut` is JSON or a Lhotse object. It changes form only where the next step wants the other."""
+    """Yields what the steps make of a cut.
+
+    The cut is converted between JSON and a Lhotse object only where the next step needs that.
+    """
     is_json = isinstance(cut, dict)
     if not steps:
         yield cut if is_json else cuts.from_lhotse(cut)

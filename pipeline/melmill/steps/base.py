@@ -1,4 +1,4 @@
-"""What planning knows of a step."""
+"""The interface of a step."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,10 +27,14 @@ class Unusable(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """A subclass's fields are its options. In a config, `name: value` sets the first."""
+    """A step of a recipe.
+
+    A subclass's fields are its options, and in a config `name: value` sets the first.
+    """
 
     name: ClassVar[str]
-    # Whether `apply` takes and gives Lhotse's objects, which are some thirty times slower than their JSON.
+    # If this is set, `apply` takes and gives Lhotse's objects, which are some thirty times slower than their
+    # JSON.
     uses_lhotse: ClassVar[bool] = False
     takes_one_value: ClassVar[bool] = True
 
@@ -38,17 +42,17 @@ class Step:
         """Raises `Refused` if the options make no sense."""
 
     def resolved(self) -> "Step":
-        """With its paths made absolute, for the workers."""
+        """Returns the step with its paths made absolute, for the workers."""
         return self
 
     @property
     def reads(self) -> set[str]:
-        """The fields that it needs. A run is refused if no cut has one of them."""
+        """The fields that the step needs. A run is refused if no cut has one of them."""
         return set()
 
     @property
     def gives(self) -> set[str]:
-        """The fields that it adds, for itself or for later steps."""
+        """The fields that the step adds, for itself or for later steps."""
         return set()
 
     def with_channels(self, choice: str | None) -> "Step":
@@ -56,24 +60,35 @@ class Step:
         return self
 
     def apply(self, cut: Any) -> Iterator[Any]:
-        """The cuts that it makes of one, and a `Filtered` or `Unusable` for each that it leaves out."""
+        """Yields the cuts that the step makes of one, and a `Filtered` or `Unusable` for each that it leaves
+        out.
+        """
         yield cut
 
 
 @dataclass(frozen=True)
 class StoredStep(Step):
-    """It judges cuts by what is stored with them, when they are published. So a change computes nothing."""
+    """A step that judges cuts by their stored rows, when they are published.
+
+    So changing it computes nothing.
+    """
 
     def check_dataset(self, header: Header) -> None:
         """Raises `Refused` if the step cannot judge rows with this header."""
 
     def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:
-        """The number of each cut to drop, and why. `cuts` come from `measures.of_cuts`, matches together."""
+        """Yields the index of each cut to drop, and why.
+
+        `cuts` has the columns of `measures.of_cuts`, and includes all the cuts with the same audio.
+        """
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class OrderingStep(Step):
     def keys(self, id_hashes: np.ndarray) -> np.ndarray:
-        """Cuts are published in the order of these, which should spread over all 64 bits."""
+        """Returns a key for each cut.
+
+        Cuts are published in the order of their keys, which should spread over all 64 bits.
+        """
         raise NotImplementedError

@@ -42,7 +42,7 @@ class Condition(NamedTuple):
         return f"{self.field} {self.operator} {', '.join(self.values)}"
 
     def holds(self, value: Any, cut_id: str) -> bool:
-        """A missing value passes no condition."""
+        """Returns whether a value passes. A missing value passes no condition."""
         if value is None:
             return False
         if self.operator in ORDERINGS:
@@ -73,7 +73,10 @@ def as_number(value: Any) -> float | None:
 
 
 def is_equal(value: Any, wanted: str) -> bool:
-    """Text equals only the same text, so that speaker `007` is not speaker `7`."""
+    """Compares a value with a condition's text.
+
+    Text equals only the same text, so that speaker `007` is not speaker `7`.
+    """
     if isinstance(value, bool):
         return str(value).lower() == wanted.lower()
     return value == wanted if isinstance(value, str) else str(value) == wanted or value == as_number(wanted)
@@ -85,7 +88,7 @@ def parse_all(texts: Sequence[str]) -> list[Condition]:
 
 
 def parse(text: str) -> list[Condition]:
-    """Comparisons, joined by `and`."""
+    """Parses comparisons that are joined by `and`."""
     conditions = []
     rest = text
     while comparison := COMPARISON.match(rest):
@@ -103,7 +106,7 @@ def parse(text: str) -> list[Condition]:
 
 
 def parse_values(text: str, is_list: bool) -> tuple[tuple[str, ...], str]:
-    """And the text after them."""
+    """Returns the values at the start of a text, and the text after them."""
     values = []
     text = text.lstrip(" [(") if is_list else text
     while value := re.match(VALUE, text):

@@ -27,7 +27,7 @@ class FilterAudio(StoredStep):
                 raise Refused(f"a measure is compared with one of {', '.join(ORDERINGS)}")
 
     def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:
-        for condition in reversed(parse_all(self.keep)):  # the first that fails is the one to name
+        for condition in reversed(parse_all(self.keep)):  # The first condition that fails is the one to name.
             values = column(cuts, condition.field)
             is_known = values == values
             fails = is_known & ~ORDERINGS[condition.operator](values, float(condition.values[0]))

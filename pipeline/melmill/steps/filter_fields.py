@@ -28,13 +28,14 @@ class Filter(Step):
         return set(derived_fields({"duration": 0}))
 
     def apply(self, cut: Any) -> Iterator[Any]:
-        """A field of the supervisions must pass in each."""
+        """Keeps the cut if the conditions hold for each of its supervisions."""
         derived = derived_fields(cut)
         for supervision in list(cuts.supervisions_of(cut)) or [{}]:
             fields = cuts.fields_of(cut, supervision) | derived
             for condition in parse_all(self.keep):
                 value = look_up(fields, condition.field)
-                if type(value) is int and as_number(condition.values[0]) is None:  # It is a class's number.
+                # The value is the number of a class, and the condition uses its name.
+                if type(value) is int and as_number(condition.values[0]) is None:
                     value = fields.get(f"{condition.field}_name", value)
                 if not condition.holds(value, cut["id"]):
                     found = "it has none" if value is None else f"it has {value!r:.100}"
@@ -54,7 +55,7 @@ def derived_fields(cut: cuts.Cut) -> dict[str, Any]:
 
 
 def look_up(fields: Any, name: str) -> Any:
-    """`a.b` is a field of a field."""
+    """Returns the value of a field. `a.b` is a field of a field."""
     if not isinstance(fields, dict):
         return None
     head, dot, rest = name.partition(".")

@@ -8,7 +8,9 @@ from melmill.steps.base import OrderingStep
 
 @dataclass(frozen=True)
 class Shuffle(OrderingStep):
-    """By a hash of the seed and the id, so that the others keep their order when cuts come or go."""
+    """Orders the cuts by a hash of the seed and the id, so that they keep their order when other cuts come or
+    go.
+    """
 
     name = "shuffle"
 

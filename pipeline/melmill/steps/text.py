@@ -13,7 +13,7 @@ ARROW = "=>"
 
 @dataclass(frozen=True)
 class Text(Step):
-    """In the order of its options."""
+    """Changes the transcripts. The options apply in the order in which they are declared."""
 
     name = "text"
     takes_one_value = False

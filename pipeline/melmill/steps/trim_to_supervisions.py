@@ -9,8 +9,8 @@ from melmill.common.errors import Refused, Reject
 from melmill.common.lhotse_faults import blaming_the_cut
 from melmill.steps.base import Filtered, Step, Unusable
 
-OVERSHOOT_SECONDS = 0.5  # by which a supervision may pass an end of its cut, as in Kaldi
-ROUNDING_SECONDS = 0.001  # by which Lhotse lets it pass the end as it is
+OVERSHOOT_SECONDS = 0.5  # A supervision may pass an end of its cut by this much, as in Kaldi.
+ROUNDING_SECONDS = 0.001  # Lhotse lets a supervision pass the end by this much, and does not shorten it.
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,10 @@ class TrimToSupervisions(Step):
             raise Refused("min_duration must be 0 or more")
 
     def with_channels(self, choice: str | None) -> "TrimToSupervisions":
-        """Lhotse would keep only the supervision's own channels, which is what `split` asks for."""
+        """Keeps all channels for `--channels` to choose from.
+
+        Lhotse would keep only the supervision's own, which is what `split` asks for.
+        """
         return replace(self, keep_all_channels=True) if choice not in (None, "split") else self
 
     def apply(self, cut: Any) -> Iterator[Any]:
@@ -51,7 +54,7 @@ class TrimToSupervisions(Step):
                     yield Unusable(supervision.id, reject)
 
     def trimmed(self, cut: Any, supervisions: list[Any]) -> list[Any]:
-        if hasattr(cut, "tracks"):  # a mix's supervisions lie in its tracks
+        if hasattr(cut, "tracks"):  # A mix's supervisions lie in its tracks.
             ids = {supervision.id for supervision in supervisions}
             cut = cut.filter_supervisions(lambda supervision: supervision.id in ids)
         else:

@@ -11,7 +11,7 @@ from melmill.dataset.frames import read_frames
 from melmill.dataset.ids import IdIndex
 from melmill.dataset.index import Index
 
-# From here on, a cut is looked up on disk, and the index is not held in memory.
+# From this many cuts on, each is looked up on disk, and the index is not held in memory.
 MANY_CUTS = 2_000_000
 
 

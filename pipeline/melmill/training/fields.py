@@ -23,7 +23,9 @@ BATCH_ROWS = 50_000
 
 
 def read_table(dataset: StoragePath, names: Sequence[str], allows_commands: bool) -> tuple[Header, pa.Table]:
-    """The column `fields` holds each cut's as JSON, after its start and its duration."""
+    """Returns the index with a column `fields`, which holds each cut's start, duration and named fields as
+    JSON.
+    """
     names = [name for name in ([names] if isinstance(names, str) else names) if name not in GIVEN_ANYWAY]
     reads_cuts = bool(names) or old_releases.has_wrong_texts(Folder(dataset).info() or {})
     header, table = read_index(dataset, [] if reads_cuts else COLUMNS)
@@ -64,7 +66,10 @@ def read_table(dataset: StoragePath, names: Sequence[str], allows_commands: bool
 
 
 def load_fields(encoded: bytes | None) -> dict[str, Any]:
-    """A custom array is loaded, as `cut.load_NAME()` would."""
+    """Parses one value of the column `fields`.
+
+    A custom array is loaded, as `cut.load_NAME()` would load it.
+    """
     if encoded is None:
         return {}
     start, duration, fields = cuts.loads(encoded)

@@ -18,17 +18,21 @@ class Share(NamedTuple):
 
 
 class Ranks:
-    """What the caller has left open is looked up at first use, as the process group may not exist before."""
+    """The rank and the world size.
+
+    Those that the caller has left open are looked up at first use, as the process group may not exist before.
+    """
 
     def __init__(self, rank: int | None, world_size: int | None) -> None:
         self.rank = rank
         self.world_size = world_size
-        self.inherited: Share | str | None = None  # What the process that pickled this had found.
+        # The process that pickled this object had found this share.
+        self.inherited: Share | str | None = None
         if rank is not None and world_size is not None:
             self.share()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned loader worker has no process group, so it is told about its parent's."""
+        """Adds the current share to a pickle, as a spawned loader worker has no process group."""
         return vars(self) | {"inherited": share_in_group() or self.inherited}
 
     def share(self) -> Share:

@@ -26,7 +26,7 @@ class Stream(IterableDataset):
         self._seed = seed
         self._ranks = ranks
         self._even_ranks = even_ranks
-        # Shared, so that persistent workers see a new epoch.
+        # This is in shared memory, so that persistent workers see a new epoch.
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
 
     def set_epoch(self, epoch: int) -> None:

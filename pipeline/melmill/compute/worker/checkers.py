@@ -22,10 +22,10 @@ from melmill.plan.lookalikes import MEASURES
 from melmill.plan.rows import ADDRESS
 from melmill_kernels.spec import as_float
 
-FLOAT16_ERROR = 1e-3  # relative
+FLOAT16_ERROR = 1e-3  # This is relative to the value.
 # Another backend or processor rounds differently, by about as much as noise of this share of the peak does.
 ROUNDING_NOISE = 1e-6
-# It also flips a token where two are nearly as close, and with that, those of the later codebooks.
+# Rounding also flips a token where two are nearly as close, and then those of the later codebooks too.
 FLIPPED_SHARE = 0.1
 StoredRow = dict[str, Any]
 
@@ -82,7 +82,7 @@ class Comparer:
         return self.exceeds_rounding(decoded, fresh, stored) and self.exceeds_chance(decoded, fresh, stored)
 
     def exceeds_chance(self, decoded: DecodedRow, fresh: np.ndarray, stored: np.ndarray) -> bool:
-        """An extractor that is random on purpose differs from itself too."""
+        """Returns whether the stored values differ by more than a random extractor differs from itself."""
         extractor = self.settings.output.extractor
         if not extractor.may_be_random:
             return True

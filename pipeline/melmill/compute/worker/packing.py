@@ -16,7 +16,7 @@ ALIGNMENT = 8
 
 class PackedAudio(NamedTuple):
     rows: list[DecodedRow]  # Their samples are empty, and only show the type.
-    spans: list[slice]  # Each piece's bytes in `samples`.
+    spans: list[slice]  # These are the bytes of each row in `samples`.
     samples: np.ndarray
     receipt: Receipt
 

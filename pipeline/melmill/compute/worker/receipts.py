@@ -12,14 +12,15 @@ from melmill.common.errors import Reject
 
 @dataclass
 class Receipt:
-    cuts: int = 0  # that were stored or checked, counted by their first rows
-    audio_seconds: float = 0.0  # that are settled, one way or the other
-    rejects: dict[int, Reject] = field(default_factory=dict)  # by the position of the cut
+    cuts: int = 0  # This counts the cuts that were stored or checked.
+    audio_seconds: float = 0.0  # This much audio is done with, whether it was stored or rejected.
+    rejects: dict[int, Reject] = field(default_factory=dict)  # The keys are the positions of cuts.
     stage_seconds: Counter[str] = field(default_factory=Counter)
     backend: str = ""
     needs_whole_card: bool = False  # Some cuts were left out, as they did not fit in a share of a GPU.
-    remarks: list[str] = field(default_factory=list)  # what libraries printed, for the log
-    wrong_rows: list[tuple[str, int, str]] = field(default_factory=list)  # `verify`'s: shard, offset, cut id
+    remarks: list[str] = field(default_factory=list)  # Libraries printed these, and they go to the log.
+    # Each has its shard, its offset and its cut's id.
+    wrong_rows: list[tuple[str, int, str]] = field(default_factory=list)
     # These two are `Findings`, by position: see plan/lookalikes.py.
     same_rows: list[int] = field(default_factory=list)
     measured_rows: dict[int, dict[str, Any] | None] = field(default_factory=dict)

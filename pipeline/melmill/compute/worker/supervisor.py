@@ -60,7 +60,7 @@ class Supervisor:
         self.is_stopped = False
 
     def stop(self) -> None:
-        """From another thread."""
+        """Ends the work. Another thread calls this."""
         self.is_stopped = True
         self.helper.kill()
 

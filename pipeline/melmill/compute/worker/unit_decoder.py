@@ -36,14 +36,14 @@ LOW_32 = 0xFFFFFFFF
 class DecodedRow(NamedTuple):
     """One row's audio."""
 
-    row: int  # in the unit
-    cut: int  # its position in the manifest
+    row: int  # This is the row's index in the unit.
+    cut: int  # This is the position of its cut.
     columns: dict[str, Any]
     signal: Signal
 
 
 class ShardAudio(NamedTuple):
-    """One shard's audio. The receipt fills as the pieces are decoded."""
+    """One shard's audio. The receipt fills as the rows are decoded."""
 
     unit: pa.Table
     rows: Iterator[DecodedRow] | list[DecodedRow]
@@ -161,7 +161,9 @@ def hash_of(samples: np.ndarray) -> int:
 
 
 def detached(samples: np.ndarray) -> np.ndarray:
-    """A batch of short views must not keep a long window alive for each."""
+    """Copies samples that are a short view of a long buffer, so that a batch does not keep those buffers
+    alive.
+    """
     owner = samples.base if isinstance(samples.base, np.ndarray) else samples
     return samples.copy() if owner.nbytes > 2 * samples.nbytes else samples
 

@@ -24,7 +24,8 @@ from melmill.engine.helper import channel
 from melmill.engine.helper.pulse import SIZE, Activity, Pulse
 
 THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-# Keeps freed buffers for the next batch. Mapping fresh pages each time costs as much as the kernel.
+# These settings make glibc keep freed buffers for the next batch. Mapping fresh pages each time costs as much
+# as the kernel.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 # These libraries round float32 products to 10 or 7 bits if the environment says so, as NVIDIA's and Arm's
 # containers do. The stored numbers must not depend on that.
@@ -33,10 +34,10 @@ FULL_PRECISION = {
     "NVIDIA_TF32_OVERRIDE": "0",
     "ONEDNN_DEFAULT_FPMATH_MODE": "STRICT",
 }
-# Ends the helper's whole process group once the parent is gone. It is a process of its own, because Ray
-# kills the helper outright, which would leave the helper's children behind.
+# This shell command ends the helper's whole process group once the parent is gone. It is a process of its
+# own, because Ray kills the helper outright, which would leave the helper's children behind.
 WATCHER = "read line; kill -KILL 0"
-OUTPUT_BYTES = 2000  # of what a helper printed, at most, are kept at a time
+OUTPUT_BYTES = 2000  # At most this much of what a helper has printed is kept at a time.
 
 
 class Died(Exception):
@@ -47,7 +48,7 @@ class Hung(Exception):
     pass
 
 
-# Made once in the helper. It answers each request with any number of results.
+# This makes the worker in the helper. The worker answers each request with any number of results.
 MakeWorker = Callable[[Pulse], Callable[..., Iterator[Any]]]
 
 
@@ -61,7 +62,7 @@ class HelperProcess:
         self, worker_type: Any, threads: int = 1, environment: Mapping[str, str] | None = None
     ) -> None:
         """Starts the process. While it waits for a job, it imports the module of `worker_type`."""
-        self.assignment: Assignment | None = None  # until it has been sent
+        self.assignment: Assignment | None = None  # This is set until it has been sent.
         self.is_loading = False
         self.connection, theirs = Pipe()
         self.output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
@@ -103,7 +104,10 @@ class HelperProcess:
             raise Died from error
 
     def wait_for_worker(self, timeout: float) -> None:
-        """Sending a large request would block for as long as the helper is loading, even if that hangs."""
+        """Waits until the worker is made.
+
+        Sending a large request would block meanwhile, even if the loading hangs.
+        """
         if self.is_loading:
             self.is_loading = False
             self.receive(timeout)
@@ -131,7 +135,8 @@ class HelperProcess:
         """Says how it ended."""
         self.kill()
         self.connection.close()
-        with suppress(subprocess.TimeoutExpired):  # stuck on a dead mount, it cannot even be killed
+        # A process that is stuck on a dead mount cannot even be killed.
+        with suppress(subprocess.TimeoutExpired):
             self.process.communicate(timeout=5)
         said = "" if self.output.closed else take_output(self.output.fileno()).rpartition("\n")[2]
         self.output.close()
@@ -141,7 +146,10 @@ class HelperProcess:
 
 
 class Spares(list[HelperProcess]):
-    """Helpers with no job. Their imports are most of a small run, so they are paid once, and early."""
+    """Helpers without an assignment.
+
+    Their imports take most of a small run, so they are started early and reused.
+    """
 
     is_kept = False
 
@@ -180,7 +188,7 @@ def start_helper(
 
 
 def take_output(descriptor: int) -> str:
-    """The end of what a helper and its libraries have printed since the last call."""
+    """Returns the end of what a helper and its libraries have printed since the last call."""
     if not (size := os.fstat(descriptor).st_size):
         return ""
     text = os.pread(descriptor, OUTPUT_BYTES, max(0, size - OUTPUT_BYTES))
@@ -189,7 +197,7 @@ def take_output(descriptor: int) -> str:
 
 
 def printed() -> str:
-    """In a helper, what has been printed since the last call."""
+    """Returns what this process has printed since the last call, if it is a helper."""
     return take_output(2) if is_helper else ""
 
 
@@ -199,7 +207,7 @@ is_helper = False
 def serve() -> None:
     global is_helper
     is_helper = True
-    gc.set_threshold(100_000)  # a unit holds many small objects, and none in cycles
+    gc.set_threshold(100_000)  # A unit holds many small objects, and none of them is in a cycle.
     connection = Connection(int(sys.argv[1]))
     pulse = Pulse(mmap.mmap(int(sys.argv[2]), 0))
     try:

@@ -9,7 +9,7 @@ NO_ITEM = -1
 
 
 class Activity(IntEnum):
-    IDLE = 0  # Nothing that is watched for hangs, such as writing a shard.
+    IDLE = 0  # The helper does nothing that is watched for hangs. Writing a shard is not watched.
     LOADING = 1
     DECODING = 2
     EXTRACTING = 3
@@ -17,7 +17,7 @@ class Activity(IntEnum):
 
 class Reading(NamedTuple):
     activity: int
-    item: int  # What the activity is applied to, or NO_ITEM.
+    item: int  # This is what the activity is applied to, or NO_ITEM.
     extra_seconds: int  # The activity may stand still this much longer than usual.
     beats: int  # This count rises while the helper makes progress.
     finished: int  # The number of items that the helper has finished since it started.

@@ -18,7 +18,10 @@ BUFFER = "buffer"  # This column holds a large array in the value, such as a sha
 
 
 def to_block(value: Any) -> pa.Table:
-    """A table, or the tables among a named tuple's fields, stay Arrow data, which a node reads in place."""
+    """Wraps a value as a block.
+
+    A table, or a table in a named tuple, stays Arrow data, which a node reads without a copy.
+    """
     tables = {}
     if isinstance(value, pa.Table):
         tables = {"table": value}
@@ -62,7 +65,10 @@ def from_block(block: pa.Table) -> Any:
 
 
 def answers(work: Callable[[], Iterable[Any]]) -> Iterator[pa.Table]:
-    """An error travels as a result. As an exception, Ray would log it, and wrap it in a traceback."""
+    """Yields the results of some work as blocks.
+
+    An error is yielded as a result, as Ray would log an exception and wrap it in a traceback.
+    """
     try:
         yield from map(to_block, work())
     except Exception as error:
@@ -70,7 +76,7 @@ def answers(work: Callable[[], Iterable[Any]]) -> Iterator[pa.Table]:
 
 
 def answers_to(block: pa.Table, work: Callable[[Any], Iterable[Any]]) -> Iterator[pa.Table]:
-    """An error from an earlier stage is passed on."""
+    """Applies `work` to each value in a block. An error from an earlier stage is passed on."""
     for row in range(len(block)):
         value = from_block(block.slice(row, 1))
         yield from [to_block(value)] if isinstance(value, MelmillError) else answers(lambda v=value: work(v))  # type: ignore[misc]
@@ -80,15 +86,15 @@ def configured(dataset: ray.data.Dataset, ordered: bool = False) -> ray.data.Dat
     context = dataset.context
     context.enable_progress_bars = context.enable_operator_progress_bars = False
     context.print_on_execution_start = False
-    context.target_max_block_size = 1  # pass each result on at once
+    context.target_max_block_size = 1  # This passes each result on at once.
     context.execution_options.preserve_order = ordered
     context.execution_no_progress_timeout_s = STALL_SECONDS
-    context.max_consecutive_actor_init_deaths = 20  # a node may be lost while its actors start
+    context.max_consecutive_actor_init_deaths = 20  # A node may be lost while its actors start.
     return dataset
 
 
 def results(dataset: ray.data.Dataset) -> Generator[Any, None, None]:
-    """Closing it stops the workers."""
+    """Runs a dataset, and yields its values. Closing the generator stops the workers."""
     batches = dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
     with closing(iter(batches)) as blocks:
         for block in filter(len, blocks):

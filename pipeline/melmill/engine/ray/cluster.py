@@ -31,13 +31,16 @@ class Cluster:
         return not self.is_embedded and internals.has_autoscaler()
 
     def smallest_node(self) -> tuple[int, float]:
-        """The CPUs and memory of the one with the least memory for each CPU."""
+        """Returns the CPUs and the memory of the node that has the least memory for each CPU."""
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         sizes = [(max(1, int(node["CPU"])), node.get("memory", 0)) for node in nodes]
         return min(sizes, key=lambda size: size[1] / size[0], default=(1, 0))
 
     def on_each_node(self, function: Callable[[], Any], may_be_slow: bool = False) -> dict[str, Any]:
-        """By node, for those that could get a worker. One that is lost meanwhile is left out."""
+        """Calls a function on each node that could get a worker.
+
+        A node that is lost meanwhile is left out.
+        """
         task = ray.remote(num_cpus=0, max_retries=0)(lambda: function())
         asked = {}
         answers = {}
@@ -58,13 +61,15 @@ class Cluster:
 
 
 def last_line(error: Exception) -> str:
-    """Ray's messages hold a whole traceback."""
+    """Returns the last line of one of Ray's messages, which hold a whole traceback."""
     return str(error).strip().rpartition("\n")[2][:400]
 
 
 @contextmanager
 def connect(address: str | None) -> Iterator[Cluster]:
-    """To the cluster that the caller has joined, the one named, the job's, or else an embedded one."""
+    """Connects to the cluster that the caller has joined, or the one named, or the job's, or else starts an
+    embedded one.
+    """
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     own = address == "local" and not ray.is_initialized()
     with ExitStack() as stack:
@@ -90,7 +95,7 @@ def connect(address: str | None) -> Iterator[Cluster]:
 
 @contextmanager
 def silenced(*names: str) -> Iterator[None]:
-    """Ray's log files stay as they are."""
+    """Keeps some loggers from writing to the terminal. Ray's log files stay as they are."""
 
     def refuse(_: logging.LogRecord) -> bool:
         return False

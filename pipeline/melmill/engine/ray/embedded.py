@@ -29,7 +29,7 @@ LEAST_OPEN_FILES = 128
 
 
 def init_quietly(address: str, **options: Any) -> None:
-    """Ray's C++ core writes to stderr by itself, and announces there that it was told not to."""
+    """Starts Ray with stderr closed. Ray's C++ core writes there by itself, even when it is told not to."""
     stderr = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:
@@ -47,7 +47,8 @@ def environment(home: str) -> dict[str, str]:
         "HOME": home,
         USER_HOME: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or it finds its address by way of an outside one
+        # Otherwise Ray finds its own address by way of an outside one.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -56,7 +57,7 @@ def environment(home: str) -> dict[str, str]:
 
 @contextmanager
 def interrupt_deferred() -> Iterator[None]:
-    """Ray cannot stop a cluster that it has only half started."""
+    """Delays Ctrl-C until the context ends, as Ray cannot stop a cluster that it has only half started."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -71,7 +72,10 @@ def interrupt_deferred() -> Iterator[None]:
 
 
 def require_room(folder: str) -> None:
-    """Short of either, Ray hangs as it starts."""
+    """Checks the temporary space and the limit on open files.
+
+    Ray hangs as it starts if either is too small.
+    """
     if shutil.disk_usage(folder).free < LEAST_TEMPORARY_MB << 20:
         need = f"{LEAST_TEMPORARY_MB} MB in the temporary folder {folder}: point TMPDIR at a larger one"
     elif 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[1] < LEAST_OPEN_FILES:

@@ -25,7 +25,7 @@ from melmill.engine.ray.cluster import Cluster, connect
 from melmill.engine.ray.exchange import exchange
 from melmill.engine.ray.settings import adopt, driver_settings, with_settings
 
-RETRIES = 20  # of a task whose worker or node is lost
+RETRIES = 20  # A task whose worker or node is lost is retried this often.
 log = logging.getLogger("melmill")
 
 
@@ -58,7 +58,7 @@ def run_task(settings: dict[str, str], function: Callable[..., Any], *arguments:
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    """For Ray's dashboard."""
+    """Returns the name under which Ray's dashboard and the run's log show a task."""
     inner = function.func if isinstance(function, partial) else function
     return f"{inner.__module__.rpartition('.')[2]}.{inner.__name__}"
 

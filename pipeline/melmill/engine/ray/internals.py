@@ -13,25 +13,31 @@ from ray.autoscaler._private.util import format_readonly_node_type
 from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.experimental import internal_kv
 
-# In the folder that HOME names. Unless it is there, Ray asks the clouds' metadata services who hosts it.
+# Unless this file is in the folder that HOME names, Ray asks the clouds' metadata services who hosts it.
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 
 
 def forget_token() -> None:
-    """Ray reads its token once for each process, and our embedded clusters each have their own."""
+    """Makes Ray read its token again.
+
+    It reads that once for each process, and each embedded cluster has its own.
+    """
     AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager
 def on_loopback_only() -> Iterator[None]:
-    """Otherwise Ray finds its own address by way of an outside one. It has read its settings by now."""
+    """Keeps Ray from finding its own address by way of an outside one.
+
+    The environment cannot say so, as Ray has read it already.
+    """
     with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         yield
 
 
 @contextmanager
 def without_worker_news() -> Iterator[None]:
-    """Ray would print to stdout about each worker that it replaces."""
+    """Keeps Ray from printing to stdout about each worker that it replaces."""
     with mock.patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None):
         yield
 
@@ -41,10 +47,11 @@ def start(address: str, folder: str | None = None, **options: Any) -> None:
 
 
 def has_autoscaler() -> bool:
-    """Whether one that can add nodes is running. It does not tell which kinds it has.
+    """Returns whether an autoscaler that can add nodes is running. It does not tell which kinds of node it
+    has.
 
-    Version 2 says no more than that it is switched on. Version 1 also reports on clusters of a fixed size,
-    where it makes up a type for each node.
+    Version 2 of the autoscaler says only that it is switched on. Version 1 also reports on clusters of a
+    fixed size, where it makes up a type for each node.
     """
     if is_autoscaler_v2(fetch_from_server=True):
         return True

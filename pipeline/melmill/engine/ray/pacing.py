@@ -6,13 +6,15 @@ from typing import NamedTuple
 from melmill.engine.pools import Pools
 
 DRIVER_SECONDS_PER_TASK = 0.013
-DRIVER_SHARE = 0.5  # of its time that the tasks may take
-LEAST_TASKS_PER_WORKER = 4  # with fewer, a task in one worker's queue would keep the others idle
+DRIVER_SHARE = 0.5  # Handing out tasks may take this share of the driver's time.
+# With fewer tasks, one that waits in a worker's queue would leave the other workers idle.
+LEAST_TASKS_PER_WORKER = 4
 
 
 class Pace(NamedTuple):
     units_per_task: int = 1
-    queued_tasks: int = 1  # for each CPU worker. A second hides the driver's delay.
+    # Each CPU worker has this many tasks at a time. A second one hides the driver's delay.
+    queued_tasks: int = 1
 
 
 def pace_for(pools: Pools, units: int) -> Pace:
@@ -20,7 +22,7 @@ def pace_for(pools: Pools, units: int) -> Pace:
     most_per_task = (units - 1) // (LEAST_TASKS_PER_WORKER * workers)
     if not most_per_task:
         return Pace()
-    if pools.gpu or not pools.work_seconds:  # a task's results then hold audio, or its time is unknown
+    if pools.gpu or not pools.work_seconds:  # A task's results then hold audio, or its duration is unknown.
         return Pace(queued_tasks=2)
     unit_seconds = pools.work_seconds / pools.cpus_each / units
     shortest_task_seconds = workers * DRIVER_SECONDS_PER_TASK / DRIVER_SHARE

@@ -31,7 +31,8 @@ def size_pools(request: PoolRequest, cluster: Cluster) -> Pools:
         raise Refused("--device cuda: the cluster has no GPU, and no autoscaler that could add one")
     if request.device == "cuda" or (request.device == "auto" and gpus):
         gpu = size_pool(request.gpu_workers, gpus * int(1 / request.gpu_fraction), cluster)
-        # GPU workers reserve no CPU, so decoders can never keep them off their node. Each is left one.
+        # GPU workers reserve no CPU, so that decoders can never keep them off their node. One core is left
+        # free for each of them instead.
         return Pools(size_pool(request.workers, cpus, cluster, spared=gpu.initial), gpu, request.gpu_fraction)
     node_cpus, node_memory = cluster.smallest_node()
     on_a_node = min(node_cpus, request.workers.most) if request.workers and cluster.is_embedded else node_cpus
@@ -41,11 +42,11 @@ def size_pools(request: PoolRequest, cluster: Cluster) -> Pools:
 
 
 def size_pool(asked: Bounds | None, room: int, cluster: Cluster, spared: int = 0) -> PoolSize:
-    """A pool on a shared cluster may grow past `room`, for nodes that join later."""
+    """Sizes one pool. On a shared cluster it may grow past `room`, to use nodes that join later."""
     usual = max(1, room - spared)
     least, most = asked or Bounds(1, usual if cluster.is_embedded else UNLIMITED)
     if not cluster.can_grow():
-        least = min(least, max(1, room))  # Ray would wait for the rest
+        least = min(least, max(1, room))  # Ray would wait forever for workers that have no room.
     if cluster.is_embedded:
         most = min(most, max(1, room))
     return PoolSize(least, min(most, max(least, usual)), most)
@@ -57,7 +58,7 @@ class Worker:
         self.failure = None
         try:
             self.worker = make_worker()
-        except Exception as error:  # Ray would start the actor again and again
+        except Exception as error:  # If this raised, Ray would start the actor again and again.
             self.failure = for_the_user(error, "start a worker")
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
@@ -101,7 +102,10 @@ def pace_of(units: list[Handle], pools: Pools) -> Pace:
 
 
 def task_dataset(units: list[Handle], per_task: int) -> ray.data.Dataset:
-    """It is complete before the pool starts. A pool behind another stage can hold every CPU, and hang."""
+    """Builds the Ray dataset of tasks, and materializes it before the pool starts.
+
+    A pool behind another stage can hold every CPU, and hang.
+    """
 
     def one_task_to_a_block(block: pa.Table) -> Iterator[pa.Table]:
         yield from answers_to(block, partial(as_tasks, per_task))

@@ -7,18 +7,21 @@ from typing import Any
 
 from melmill.common.storage import store_settings
 
-# Set on the embedded cluster, whose processes start with a home of their own.
+# This variable is set on the embedded cluster, whose processes start with a home folder of their own.
 USER_HOME = "MELMILL_USER_HOME"
 FORWARDED = ("LHOTSE_RESAMPLING_BACKEND", "HF_HUB_OFFLINE", "HF_ENDPOINT")
 
 
 def driver_settings() -> dict[str, str]:
-    """They hold keys, so they are never logged."""
+    """Returns the variables to set in each worker. They hold keys, so they are never logged."""
     return store_settings() | hub_token() | {key: os.environ[key] for key in FORWARDED if key in os.environ}
 
 
 def hub_token() -> dict[str, str]:
-    """`hf auth login` saves the token in a file, which only the driver's machine has."""
+    """Returns the Hub's token as a variable.
+
+    `hf auth login` saves it in a file that only the driver's machine has.
+    """
     if not find_spec("huggingface_hub"):
         return {}
     from huggingface_hub import get_token

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-Run = Callable[[list[Tensor]], list[Tensor]]  # from inputs to outputs, time first
-LEAST_SHARE = 0.6  # of a batch's longest input, that the others have
+# This runs a network on a batch of inputs. Time is the first axis of each input and output.
+Run = Callable[[list[Tensor]], list[Tensor]]
+LEAST_SHARE = 0.6  # Every input of a batch is at least this share as long as the longest.
 # After this many batches in a row have fitted, a budget that a lack of memory had lowered is doubled.
 BATCHES_BEFORE_GROWING = 8
 
@@ -58,7 +59,7 @@ class Batcher:
 
 
 class Lengths:
-    """Those of the batch at hand, for the layers that must not see its padding."""
+    """The lengths of the inputs in the current batch, for the layers that must not see its padding."""
 
     def __init__(self) -> None:
         self.own: list[int] = []
@@ -84,7 +85,10 @@ class Lengths:
         return (torch.arange(self.padded, device=self.on_device.device) < self.on_device[:, None]).long()
 
     def guard_convolutions(self, convolutions: Iterable[nn.Module]) -> None:
-        """For a stack that divides the padded length exactly. Each pads by its `pad_mode`, or with zeros."""
+        """Makes each convolution see its own kind of padding after each input's end.
+
+        The strides of the convolutions must divide the padded length exactly.
+        """
         for convolution in convolutions:
             convolution.register_forward_pre_hook(self.continue_past_ends)
 
@@ -102,7 +106,10 @@ class Lengths:
         return values.gather(-1, torch.where(places < ends, places, beyond).expand_as(values)), *others
 
     def guard_group_norm(self, norm: nn.GroupNorm, count_steps: Callable[[int], int]) -> None:
-        """It then runs on each input alone. `count_steps` gives its length from the input's."""
+        """Makes a group normalization run on each input alone.
+
+        `count_steps` gives an input's length at that layer.
+        """
         on_all = norm.forward
 
         def on_each(values: Tensor) -> Tensor:
@@ -116,7 +123,7 @@ class Lengths:
 
 
 def is_exact_when_padded(run: Run, inputs: list[Tensor]) -> bool:
-    """Whether these short inputs, of different lengths, give together what they give alone."""
+    """Returns whether these short inputs, of different lengths, give in one batch what they give alone."""
     for together, one in zip(run(inputs), inputs):
         (alone,) = run([one])
         if together.shape != alone.shape:

@@ -17,19 +17,20 @@ from melmill.extractors.models.families import FAMILIES
 from melmill.extractors.models.geometry import Geometry
 from melmill.extractors.processors import from_saved
 
-# Measured on wav2vec2-base and Mimi: seconds of one core, for a second of audio and a byte of weights.
+# One core takes this many seconds for each second of audio and byte of weights, as measured on wav2vec2-base
+# and Mimi.
 COST_PER_BYTE = 7e-10
 FIXED_INPUT_SLOWDOWN = 3  # Such a model runs on 30 s, however short the cut is.
 # A card's speed against one core's, from their matrix speeds: about 20 TFLOP/s in float32 against 0.1.
 GPU_SPEED = {"float32": 200, "float16": 600, "bfloat16": 600}
 WORKING_BYTES = 3 << 29
 ONE_ROW = 2**30
-# Of the largest value, between devices and between batches.
+# Devices and batches may differ by these shares of the largest value.
 TOLERANCES = {"float32": 1e-3, "float16": 5e-2, "bfloat16": 2e-1}
 
 
 class Excerpt(NamedTuple):
-    """What the model hears for one row, and which of its frames are that row."""
+    """The samples that the model runs on for one row, and which of the resulting frames are that row."""
 
     samples: np.ndarray
     skipped: int = 0
@@ -56,7 +57,8 @@ class ModelDefinition(Extractor):
     max_seconds: float | None = None
 
     family: Geometry = field(default=Geometry(), metadata=DERIVED)  # The header has it under this name.
-    digest: str = field(default="", metadata=DERIVED)  # of the weights, the configs and the centroids
+    # This hashes the weights, the configs and the centroids.
+    digest: str = field(default="", metadata=DERIVED)
     weight_bytes: int = field(default=0, metadata=DERIVED)
     commit: str | None = field(default=None, metadata=DERIVED)
 

@@ -10,7 +10,7 @@ import numpy as np
 from melmill.common.errors import Refused, explain
 from melmill.extractors import hub
 
-# In the order in which transformers looks for them.
+# transformers looks for the weights in this order.
 WEIGHTS = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -22,11 +22,14 @@ WEIGHTS = (
 class ModelFiles(NamedTuple):
     folder: Path
     digest: str
-    size: int  # of the weights
+    size: int  # This is the size of the weights in bytes.
 
 
 def fetch(source: str, revision: str | None = None) -> ModelFiles:
-    """Those of one commit, even if the model changes meanwhile."""
+    """Finds or downloads a model's files.
+
+    They all come from one commit, even if the model changes meanwhile.
+    """
     config = hub.find_file(source, ["config.json"], revision)
     if config is None:
         raise Refused(f"{source} has no config.json, so it is no transformers model")
@@ -59,7 +62,7 @@ def hash_file(path: Path, *stamp: int) -> str:
 
 
 def read_centroids(path: str) -> np.ndarray:
-    """`[units, width]`. Neither format can hold code."""
+    """Reads centroids as `[units, width]`. Neither of the two formats can hold code."""
     try:
         if path.lower().endswith(".safetensors"):
             from safetensors.numpy import load_file

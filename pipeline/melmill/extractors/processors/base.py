@@ -18,7 +18,7 @@ TEST_SAMPLES = 20_011
 
 @dataclass(frozen=True)
 class Processor(FrontEnd):
-    """Its name and its options are those of the class."""
+    """A feature extractor of transformers. It has the name and the options of that class."""
 
     about = ""
     ignored: ClassVar[tuple[str, ...]] = (

@@ -9,7 +9,7 @@ from melmill.extractors.processors.base import Processor
 from melmill.extractors.stft import stft, with_mel_filters
 from melmill_kernels.spec import Finish, Spec
 
-PerBin = tuple[tuple[tuple[float, ...], ...], ...]  # transformers saves them as [1, 1, bins]
+PerBin = tuple[tuple[tuple[float, ...], ...], ...]  # transformers saves these with the shape [1, 1, bins].
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Gemma3n(Processor):
         spec = stft(self.sampling_rate, fft_size, hop, length, pad_mode="constant")
         band = self.min_frequency, self.max_frequency
         left = length // 2 if centred else 0
-        # It cuts frames one sample longer, of which one kind of pre-emphasis drops the first.
+        # Gemma cuts frames that are one sample longer, and one kind of pre-emphasis drops their first sample.
         drops_first = self.preemphasis > 0 and not self.preemphasis_htk_flavor
         return replace(
             with_mel_filters(spec, self.feature_size, *band, scale="htk", equal_areas=False),

@@ -18,7 +18,7 @@ def kaldi_fbank(rate: int, mel: MelOptions, **framing: object) -> Spec:
 
 
 def with_sizes(rate: int, mel: MelOptions, length: int, hop: int, fft_size: int, **framing: object) -> Spec:
-    """In samples, with no removal of the mean."""
+    """Returns fbank with its frame sizes given in samples, and without removal of the mean."""
     require(rate > 0, "sampling_rate", "above 0")
     require_size(fft_size, "n_fft", least=length)
     seconds = {"frame_length": length / rate, "frame_shift": hop / rate}
@@ -85,7 +85,7 @@ class Ast(Processor):
 
     @property
     def batching(self) -> Padding:
-        """It pads with zeros, and then normalizes."""
+        """The padding for a batch. This class pads with zeros, and then normalizes."""
         value = float(self.spec.finish.offset) if self.spec.finish else 0.0
         return Padding(value, frames=self.max_length, input_name=self.input_name)
 

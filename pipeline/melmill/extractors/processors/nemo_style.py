@@ -29,7 +29,7 @@ class Parakeet(Processor):
 
     @property
     def batching(self) -> Padding:
-        return Padding()  # `padding_value` is for the samples
+        return Padding()  # The option `padding_value` is for the samples.
 
 
 @dataclass(frozen=True)

@@ -15,16 +15,16 @@ from melmill_kernels.spec import LOG10, Finish, Spec
 
 @dataclass(frozen=True)
 class SpeechT5(Processor):
-    """Its targets. As input it takes the samples themselves."""
+    """SpeechT5's targets. As its input, that model takes the samples themselves."""
 
     name = "SpeechT5FeatureExtractor"
     ignored = (*Processor.ignored, "frame_signal_scale", "reduction_factor")
     input_name = "input_values"
 
     feature_size: int = 1
-    do_normalize: bool = False  # of the input alone
+    do_normalize: bool = False  # This applies only to the input.
     num_mel_bins: int = 80
-    hop_length: int = 16  # in milliseconds
+    hop_length: int = 16  # This is in milliseconds.
     win_length: int = 64
     win_function: Literal["hann_window", "hann", "hamming_window", "hamming", "boxcar"] = "hann_window"
     fmin: float = 80.0

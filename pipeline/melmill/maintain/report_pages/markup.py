@@ -14,7 +14,7 @@ class Html(str):
 
 
 def tag(name: str, *children: object, **attributes: object) -> Html:
-    """An attribute's `_` becomes `-`, and a trailing one is dropped."""
+    """Builds an element. In an attribute's name, `_` becomes `-`, and a trailing one is dropped."""
     opening = "".join(f' {key.rstrip("_").replace("_", "-")}="{escaped(v)}"' for key, v in attributes.items())
     content = "".join(child if isinstance(child, Html) else escaped(child) for child in children)
     return Html(f"<{name}{opening}>" + (f"{content}</{name}>" if name not in ("img", "meta") else ""))
@@ -25,7 +25,9 @@ def escaped(value: object) -> str:
 
 
 def clipped(text: str, length: int = 300) -> Html:
-    """Isolated, so that text in a right-to-left script cannot reorder what is around it."""
+    """Shortens a user's text, and isolates it, so that a right-to-left script cannot reorder what is around
+    it.
+    """
     return tag("bdi", text if len(text) <= length else text[:length] + "…")
 
 

@@ -41,7 +41,10 @@ class Cuts:
         self.mean, self.deviation = cmvn.mean_and_deviation(*sums)
 
     def picture(self, cut: int, width: int, frames: int | None = None) -> Html:
-        """All pictures share one scale, so a quiet cut looks dark. Long cuts are pooled row by row."""
+        """Draws a cut.
+
+        All pictures share one scale, so a quiet cut looks dark. A long cut is pooled row by row.
+        """
         addresses = self.index.addresses(cut)[: 1 if frames else None]
         frames = frames and min(frames, addresses[0].frames)
         stride = max(1, (frames or sum(address.frames for address in addresses)) // width)
@@ -62,7 +65,10 @@ class Cuts:
 
 
 def dataset_page(cuts: Cuts, list_name: str) -> str:
-    """`list_name` is that of the file beside it that has all the suspicious cuts."""
+    """Returns the HTML about a dataset.
+
+    `list_name` names the file beside it that has all the suspicious cuts.
+    """
     folder = cuts.folder
     totals = (folder.info() or {})["totals"]
     header = cuts.header

@@ -30,7 +30,10 @@ def scale(low: float, high: float, start: float, end: float) -> Scale:
 
 
 def chart(label: str, xs: tuple[float, float], ys: tuple[float, float], draw: Callable, whole: str) -> Html:
-    """`whole` names the axis whose ticks are whole numbers."""
+    """Draws the axes of a chart around what `draw` gives.
+
+    `whole` names the axis whose ticks are whole numbers.
+    """
     x = scale(*xs, LEFT, WIDTH - MARGIN)
     y = scale(*ys, HEIGHT - BOTTOM, MARGIN)
     parts = [tag("text", label, x=(LEFT + WIDTH) / 2, y=HEIGHT - 3, text_anchor="middle")]
@@ -43,7 +46,7 @@ def chart(label: str, xs: tuple[float, float], ys: tuple[float, float], draw: Ca
 
 
 def histogram(durations: np.ndarray) -> Html:
-    """The last bar takes in the outliers, so that they do not squeeze the rest."""
+    """Draws the durations. The last bar takes in the outliers, so that they do not squeeze the rest."""
     top = min(durations.max(), 2 * np.quantile(durations, 0.99))
     counts, edges = np.histogram(np.minimum(durations, top), BARS, (0, top))
 
@@ -87,7 +90,7 @@ def spread(mean: np.ndarray, deviation: np.ndarray) -> Html:
 
 
 def spectrogram(features: np.ndarray, low: float, high: float, width: int) -> Html:
-    """Time runs to the right, and bins upwards."""
+    """Draws features as a PNG image. Time runs to the right, and bins upwards."""
     stride = -(-len(features) // width)
     pooled = np.maximum.reduceat(features, np.arange(0, len(features), stride))
     shades = np.clip((pooled.T[::-1] - low) / (high - low or 1) * 63, 0, 63).astype(np.uint8)

@@ -20,11 +20,11 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 class Suspects(NamedTuple):
     kind: str
     rule: str
-    cuts: np.ndarray  # worst first
+    cuts: np.ndarray  # The worst cut comes first.
 
 
 class Measures:
-    """By the cuts' numbers."""
+    """The measures of the published cuts, by the cuts' numbers."""
 
     def __init__(self, dataset: StoragePath, rate: int) -> None:
         self.table = measures.published_measures(dataset)
@@ -56,7 +56,7 @@ class Measures:
             for cut, cut_id in zip(cuts, self.table["id"].take(cuts).to_pylist()):
                 as_text = (
                     f"'{cut_id}" if cut_id.startswith(FORMULA_STARTS) else cut_id
-                )  # in a spreadsheet too
+                )  # A spreadsheet must not take an id for a formula.
                 writer.writerow(
                     [as_text, kind.lower(), *(f"{values[cut]:.4g}" for values in self.values.values())]
                 )
