@@ -1,4 +1,4 @@
-"""Handles cuts, and a slow object store."""
+"""Many cuts, and a slow object store."""
 
 import gzip
 import json

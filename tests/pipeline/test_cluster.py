@@ -1,4 +1,4 @@
-"""UnitBatch nodes, and a real Jobs server."""
+"""Several nodes, and a real Jobs server."""
 
 import json
 import lzma

@@ -4,7 +4,7 @@ import io
 import mmap
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cached_property
 from typing import IO, Any, Protocol
@@ -150,7 +150,3 @@ def spill(blocks: Iterable[bytes], heartbeat: Heartbeat) -> IO[bytes]:
 
 def path_of(file: IO[bytes]) -> str:
     return f"/dev/fd/{file.fileno()}"
-
-
-def blocks_of(stream: IO[bytes]) -> Iterator[bytes]:
-    return iter(lambda: stream.read(BLOCK_BYTES), b"")

@@ -45,12 +45,12 @@ def fetch(source: Source) -> Content:
 def fetch_range(path: str, offset: int, size: int | None) -> Content:
     place = StoragePath(path)
     file = open_remote(place) if place.remote else place.random_access()
-    held = max(0, file.size() - offset)
-    if size is not None and size > held:
+    available = max(0, file.size() - offset)
+    if size is not None and size > available:
         raise Reject(
-            "undecodable", f"the archive is cut off: {size - held:,} bytes of this audio are missing"
+            "undecodable", f"the archive is cut off: {size - available:,} bytes of this audio are missing"
         )
-    content = FileRange(file, offset, held if size is None else size)
+    content = FileRange(file, offset, available if size is None else size)
     return InMemory(content.read_at(0, content.size)) if content.size <= WHOLE_BYTES else content
 
 
@@ -111,10 +111,10 @@ def fetch_run(run: list[Source]) -> dict[Source, Content]:
     if len(run) == 1:
         return {run[0]: fetch(run[0])}
     file = open_remote(StoragePath(run[0].target))
-    held = [source for source in run if span_of(source).stop <= file.size()]
+    complete = [source for source in run if span_of(source).stop <= file.size()]
     start = span_of(run[0]).start
-    data = file.read_at(span_of(held[-1]).stop - start, start) if held else b""
-    return {one: InMemory(data[span_of(one).start - start : span_of(one).stop - start]) for one in held}
+    data = file.read_at(span_of(complete[-1]).stop - start, start) if complete else b""
+    return {one: InMemory(data[span_of(one).start - start : span_of(one).stop - start]) for one in complete}
 
 
 class Fetcher:

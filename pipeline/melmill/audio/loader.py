@@ -8,7 +8,7 @@ import numpy as np
 
 from melmill.audio import scipy_resample
 from melmill.audio.open_sources import TO_THE_END, OpenSources, Stated
-from melmill.audio.transforms import Read, in_pieces
+from melmill.audio.transforms import Read, transformed
 from melmill.audio.whole import TOLERANCE_SECONDS, load_whole
 from melmill.common import cuts
 from melmill.common.cuts import Cut
@@ -57,7 +57,7 @@ def open_cut(cut: Cut, sources: OpenSources) -> CutAudio:
     rate = int(recording["sampling_rate"])
     total = cuts.count_samples(cut["duration"], rate)
     if recording.get("transforms"):
-        read = in_pieces(cut, lambda first, count: from_sources(cut, sources, first, count))
+        read = transformed(cut, lambda first, count: from_sources(cut, sources, first, count))
     else:
         read = from_sources(cut, sources, cuts.count_samples(cut["start"], rate), total)
 

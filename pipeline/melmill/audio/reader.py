@@ -16,25 +16,25 @@ class SourceReader:
     def __init__(self, decoder: Decoder, heartbeat: Heartbeat) -> None:
         self.decoder = decoder
         self.heartbeat = heartbeat
-        self.held = np.empty((0, decoder.channels), np.int16)
+        self.buffer = np.empty((0, decoder.channels), np.int16)
         self.start = 0  # The buffer begins at this sample.
         self.end: int | None = None  # This is the length of the audio, once its end has been reached.
         if isinstance(decoder, Decoded):
-            self.held = decoder.samples
-            self.end = len(self.held)
+            self.buffer = decoder.samples
+            self.end = len(self.buffer)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """Returns `[samples, channels]`. There are fewer samples if the audio ends first."""
         if self.end is not None:
             start = min(start, self.end)
             stop = min(stop, self.end)
-        if start < stop and not self.start <= start < stop <= self.start + len(self.held):
+        if start < stop and not self.start <= start < stop <= self.start + len(self.buffer):
             self.advance(start, stop)
-        return self.held[max(0, start - self.start) : max(0, stop - self.start)]
+        return self.buffer[max(0, start - self.start) : max(0, stop - self.start)]
 
     def advance(self, start: int, stop: int) -> None:
         rate = self.decoder.rate
-        reached = self.start + len(self.held)
+        reached = self.start + len(self.buffer)
         keep_from = max(0, start - KEPT_SECONDS * rate)
         if start < self.start or start > reached + SEEK_SECONDS * rate:
             reached = start if self.decoder.seeks else keep_from
@@ -43,7 +43,7 @@ class SourceReader:
             # Reading ahead is cheap here, and serves the short cuts that follow.
             if self.decoder.is_uncompressed:
                 stop = max(stop, reached + AHEAD_SECONDS * rate)
-            blocks = [self.held[max(0, keep_from - self.start) :]]
+            blocks = [self.buffer[max(0, keep_from - self.start) :]]
         first = reached - sum(map(len, blocks))
         self.decoder.seek(reached)
         try:
@@ -58,8 +58,8 @@ class SourceReader:
         except Exception:
             # In a file that seeks, damage costs only the cuts that cover it: the next read starts afresh.
             self.start = 1 << 62
-            self.held = self.held[:0]
+            self.buffer = self.buffer[:0]
             raise
-        blocks = [block for block in blocks if len(block)] or [self.held[:0]]
+        blocks = [block for block in blocks if len(block)] or [self.buffer[:0]]
         self.start = first
-        self.held = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+        self.buffer = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)

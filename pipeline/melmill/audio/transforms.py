@@ -1,4 +1,4 @@
-"""Lhotse's resampling, speed and volume, a piece at a time.
+"""Lhotse's resampling, speed and volume, applied to one span at a time.
 
 Its resamplers are slow, so we measure their filters and apply those ourselves.
 """
@@ -27,7 +27,7 @@ LONGEST_PERIOD = 640
 Read = Callable[[int, int], np.ndarray]
 
 
-def in_pieces(cut: Cut, open_files: Callable[[int, int | None], Read]) -> Read:
+def transformed(cut: Cut, open_files: Callable[[int, int | None], Read]) -> Read:
     """Returns a reader that applies a cut's transforms to any span.
 
     `open_files` takes the first sample and the number of samples that the cut has in its files.

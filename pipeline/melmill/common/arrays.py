@@ -21,6 +21,7 @@ from melmill.common.sources import Source
 
 STORAGE_TYPE = "melmill_array"
 PICKLED = "memory_raw"  # This reader of Lhotse's would unpickle the bytes, so melmill never calls it.
+NUMPY_NAMES = ("_reconstruct", "_frombuffer", "ndarray", "dtype")  # A pickled array names only these.
 
 
 def stored_as(key: str, path: str = "") -> dict[str, str]:
@@ -58,12 +59,7 @@ class InertParser(pickle.Unpickler):
     """Parses a pickle without importing or calling anything that it names."""
 
     def find_class(self, module: str, name: str) -> type:
-        if module.partition(".")[0] != "numpy" or name not in (
-            "_reconstruct",
-            "_frombuffer",
-            "ndarray",
-            "dtype",
-        ):
+        if module.partition(".")[0] != "numpy" or name not in NUMPY_NAMES:
             raise ValueError(name)
         return Recorded
 

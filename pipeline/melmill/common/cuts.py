@@ -103,7 +103,9 @@ def track_cut(track: dict[str, Any]) -> Cut:
 
 
 def recordings_in(item: Any) -> Iterator[dict[str, Any]]:
-    """Yields the recordings that a cut's audio is made of, including its tracks' and its impulse responses."""
+    """Yields the recordings that a cut's audio is made of, including its tracks' and its impulse
+    responses.
+    """
     if isinstance(item, dict):
         if "sources" in item:
             yield item
@@ -131,9 +133,9 @@ def wanted_sources(cut: Cut) -> list[tuple[dict[str, Any], list[int]]]:
         if columns := [column for column, channel in enumerate(source["channels"]) if channel in channels]:
             found.append((source, columns))
     if not channels or sum(len(columns) for _, columns in found) != len(channels):
-        held = [channel for source in cut["recording"]["sources"] for channel in source["channels"]]
+        present = [channel for source in cut["recording"]["sources"] for channel in source["channels"]]
         raise Reject(
-            "wrong_channel", f"the cut asks for channel {cut['channel']}, and its recording has {held}"
+            "wrong_channel", f"the cut asks for channel {cut['channel']}, and its recording has {present}"
         )
     return found
 
@@ -150,10 +152,10 @@ def is_streamable(cut: Cut) -> bool:
 
 def on_channel(cut: Cut, channel: int, cut_id: str) -> Cut:
     """Returns one channel of a MultiCut, as Lhotse's `to_mono` does."""
-    heard = [
+    on_it = [
         s for s in cut.get("supervisions") or () if channel in channels_of({"channel": s.get("channel", 0)})
     ]
-    supervisions = [supervision | {"channel": channel} for supervision in heard]
+    supervisions = [supervision | {"channel": channel} for supervision in on_it]
     return cut | {"id": cut_id, "channel": channel, "supervisions": supervisions, "type": "MonoCut"}
 
 

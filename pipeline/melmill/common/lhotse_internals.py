@@ -60,7 +60,9 @@ def reroute_source(source: Any, load: Callable[[float, float | None], Any]) -> N
 
 
 def open_urls_with(prefix: str, open_url: Callable[[str], IO[bytes]]) -> None:
-    """Teaches Lhotse a kind of URL. Lhotse has a list of ways to open a path, and no function that adds one."""
+    """Teaches Lhotse a kind of URL. Lhotse has a list of ways to open a path, and no function that
+    adds one.
+    """
     from lhotse import serialization
 
     class MelmillLinks(serialization.IOBackend):

@@ -63,11 +63,8 @@ class Source(NamedTuple):
         if self.kind == "command":
             return {"type": "command", "channels": channels, "source": self.target}
         if self.kind == "file":
-            return {
-                "type": "url" if is_url(self.target) else "file",
-                "channels": channels,
-                "source": self.target,
-            }
+            kind = "url" if is_url(self.target) else "file"
+            return {"type": kind, "channels": channels, "source": self.target}
         link = "/".join([LINK + self.kind, *(quote(detail, safe="") for detail in self.details), self.target])
         return {"type": "url", "channels": channels, "source": link}
 

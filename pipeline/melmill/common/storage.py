@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import xxhash
 from pyarrow import fs
 
@@ -32,9 +33,8 @@ CHOSEN_ENDPOINTS = "MELMILL_CHOSEN_ENDPOINTS"
 HARMLESS_OPTION = re.compile(r"(region=[a-z0-9-]+)?")
 AZURE_HOST = re.compile(r"[a-z0-9-]+(\.(dfs|blob)\.core\.windows\.net)?")
 BLOCK = 4 << 20
-REQUEST_BYTES = (
-    32 << 20
-)  # This is for reading most of a large object, as stores limit the number of requests.
+# Most of a large object is read in requests of this size, as stores limit the number of requests.
+REQUEST_BYTES = 32 << 20
 
 
 def is_url(path: str) -> bool:
@@ -207,6 +207,12 @@ class StoragePath:
         system, path = self.locate()
         return system.open_input_file(path)
 
+    @contextmanager
+    def parquet(self, **options: Any) -> Iterator[pq.ParquetFile]:
+        """Opens a Parquet file. Its pages are checked as they are read, if they have checksums."""
+        with self.random_access() as source:
+            yield pq.ParquetFile(source, page_checksum_verification=True, **options)
+
     def open(self, block: int = BLOCK) -> BinaryIO:
         """Opens the file for reading. `block` is the size of each request to a store."""
         return io.BufferedReader(self.random_access(), block) if self.remote else open(self.url, "rb")
@@ -224,7 +230,9 @@ class StoragePath:
 
     @contextmanager
     def scratch(self) -> Iterator[str]:
-        """Yields a local path at which to build a file for this folder, and removes whatever is left there."""
+        """Yields a local path at which to build a file for this folder, and removes whatever is
+        left there.
+        """
         folder = tempfile.gettempdir() if self.remote else self.url
         os.makedirs(folder, exist_ok=True)
         path = os.path.join(folder, f".melmill-{uuid.uuid4().hex}.tmp")

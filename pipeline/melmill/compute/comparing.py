@@ -35,9 +35,8 @@ class Workload(NamedTuple):
 @dataclass
 class Comparison:
     plan: Plan
-    addresses: list[
-        Handle
-    ]  # For each row of the plan, these have the `ADDRESS` to compare it with, or nulls.
+    # For each row of the plan, these tables have the `ADDRESS` to compare it with, or nulls.
+    addresses: list[Handle]
 
     @cached_property
     def workload(self) -> Workload:

@@ -26,12 +26,8 @@ from melmill.scan.settings import ScanSettings
 from melmill.steps.base import Step
 
 KEYS = list(flags_of(RunOptions))
-WORDS = (
-    "workers",
-    "gpu_workers",
-    "channels",
-    "max_rejects",
-)  # In these, letter case and spaces do not count.
+# In the values of these options, letter case and spaces do not count.
+WORDS = ("workers", "gpu_workers", "channels", "max_rejects")
 VECTOR_FIELD = "embedding"
 # A field cannot have these names, as `cut.NAME` or `cut.load_NAME()` is taken.
 TAKEN_FIELDS = """

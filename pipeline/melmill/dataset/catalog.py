@@ -1,4 +1,4 @@
-"""Every stored row of every shard, in parts. catalog.parquet saves opening the shards to learn it."""
+"""The *catalog* lists every stored row. catalog.parquet caches it, so that a run need not open the shards."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -57,8 +57,7 @@ def list_shards(folder: Folder, subfolders: Iterable[str] = (KEPT, SHARDS)) -> l
 def cached_shards(dataset: StoragePath) -> dict[str, tuple[int, int]]:
     """Returns the row group of catalog.parquet and the size of each shard that it describes."""
     try:
-        with (dataset / "catalog.parquet").random_access() as source:
-            file = pq.ParquetFile(source, page_checksum_verification=True)
+        with (dataset / "catalog.parquet").parquet() as file:
             table = file.read(["name", "size"], use_threads=False)
             counts = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
     except UNREADABLE:
@@ -104,8 +103,7 @@ def read_cache(dataset: StoragePath, groups: list[int]) -> Iterator[Shard]:
     if not groups:
         return
     try:
-        with (dataset / "catalog.parquet").random_access() as source:
-            file = pq.ParquetFile(source, page_checksum_verification=True)
+        with (dataset / "catalog.parquet").parquet() as file:
             for group in groups:
                 for row in file.read_row_group(group, use_threads=False).to_pylist():
                     sums = np.frombuffer(row["sums"]).reshape(2, -1)

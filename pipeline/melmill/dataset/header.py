@@ -23,9 +23,8 @@ class Header:
     frame_shift: float
     lhotse_type: str  # Lhotse mixes the features with the extractor of this name.
     padding: Padding
-    field: str | None = (
-        None  # If this is set, the rows are attached as a custom field and not as the features.
-    )
+    # If this is set, the rows are attached as a custom field and not as the features.
+    field: str | None = None
     revision: str = ""  # This is set once the same definition has come to give other numbers.
 
     @property

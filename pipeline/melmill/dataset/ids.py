@@ -13,7 +13,7 @@ from melmill.common.errors import Damaged, explain
 from melmill.common.storage import StoragePath
 from melmill.dataset.header import Header
 from melmill.dataset.rows import Address
-from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, hash_id
+from melmill.dataset.schema import METADATA, hash_id
 
 GROUP_ROWS = 8192
 # Under this key, both indexes hold the digest of the publication and its number of cuts.
@@ -44,11 +44,7 @@ def read_footer(place: StoragePath, stamp: tuple[int, int]) -> Footer:
 
 @lru_cache(128)
 def read_group(place: StoragePath, stamp: tuple[int, int], group: int) -> pa.Table:
-    with place.random_access() as source:
-        metadata = read_footer(place, stamp).metadata
-        file = pq.ParquetFile(
-            source, metadata=metadata, page_checksum_verification=True, pre_buffer=place.remote
-        )
+    with place.parquet(metadata=read_footer(place, stamp).metadata, pre_buffer=place.remote) as file:
         return file.read_row_group(group, use_threads=False)
 
 
@@ -85,8 +81,8 @@ class IdIndex:
         return self.cuts
 
     def ids(self) -> Iterator[str]:
-        with (self.dataset / "index.parquet").random_access() as source:
-            for batch in pq.ParquetFile(source).iter_batches(columns=["id", "first_frame"]):
+        with (self.dataset / "index.parquet").parquet() as file:
+            for batch in file.iter_batches(columns=["id", "first_frame"]):
                 yield from batch["id"].filter(batch["first_frame"].to_numpy() == 0).to_pylist()
 
     def locate(self, cut_id: str) -> list[Address]:
@@ -114,4 +110,4 @@ class IdIndex:
             hashes = table["id_hash"].to_numpy()
             rows = table[hashes.searchsorted(key) : hashes.searchsorted(key, "right")].to_pylist()
             found += [row for row in rows if row["id"] == cut_id]
-        return [Address(row["shard"], *(row[name] for name in ADDRESS_NUMBERS)) for row in found]
+        return [Address.of(row) for row in found]

@@ -19,11 +19,11 @@ from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, hash_id
 
 
 @contextmanager
-def reading_published(place: StoragePath) -> Iterator[pa.NativeFile]:
-    """Opens a published file. A fault in reading it is reported as damage."""
+def reading_published(place: StoragePath, **options: Any) -> Iterator[pq.ParquetFile]:
+    """Opens a published Parquet file. A fault in reading it is reported as damage."""
     try:
-        with place.random_access() as source:
-            yield source
+        with place.parquet(**options) as file:
+            yield file
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise Damaged(f"cannot read {place}: {explain(error)}. `melmill run` rebuilds it.") from error
 
@@ -32,8 +32,7 @@ def read_index(dataset: StoragePath, columns: Sequence[str]) -> tuple[Header, pa
     place = dataset / "index.parquet"
     if not place.exists():
         raise Refused(f"{dataset} is not a published melmill dataset: it has no index.parquet")
-    with reading_published(place) as source:
-        file = pq.ParquetFile(source, read_dictionary=["shard"], page_checksum_verification=True)
+    with reading_published(place, read_dictionary=["shard"]) as file:
         header = Header.from_mapping(json.loads(file.metadata.metadata[METADATA]))
         return header, old_releases.read_columns(file, columns)
 

@@ -114,7 +114,9 @@ def read_field(dataset: StoragePath, key: str, start: int = 0, stop: int | None 
 
 
 def attach_field(header: Header, dataset: str, addresses: Sequence[tuple], text: bytes) -> bytes:
-    """Adds a field to a cut's JSON, as one of Lhotse's `TemporalArray`s, or as an `Array` if it is a vector."""
+    """Adds a field to a cut's JSON, as one of Lhotse's `TemporalArray`s, or as an `Array` if it is
+    a vector.
+    """
     cut = json.loads(text)
     stored = sum(Address(*address).frames for address in addresses)
     value: dict[str, Any] = {"storage_type": FIELD_STORAGE_TYPE, "storage_path": dataset}

@@ -1,15 +1,16 @@
 """Reads one stored row, given where it lies. Nothing stays open on a local disk."""
 
 import os
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from melmill.common.errors import Damaged
 from melmill.common.storage import StoragePath
-from melmill.dataset.schema import Layout, checksum
+from melmill.dataset.schema import ADDRESS_NUMBERS, Layout, checksum
 from melmill_kernels.cpu.codecs import undelta
 
 
@@ -19,6 +20,11 @@ class Address(NamedTuple):
     size: int
     frames: int
     checksum: int
+
+    @staticmethod
+    def of(row: Mapping[str, Any]) -> "Address":
+        """Returns the address in a row of the index, or of any table with the same columns."""
+        return Address(row["shard"], *(row[name] for name in ADDRESS_NUMBERS))
 
 
 def address_of(shard: str, entry: np.void) -> Address:

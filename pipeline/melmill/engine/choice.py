@@ -1,4 +1,4 @@
-"""Chooses an executor for each piece of work, and starts Ray only if one turns out to need it."""
+"""Chooses an executor for each stage, and starts Ray only if one turns out to need it."""
 
 import os
 import sys

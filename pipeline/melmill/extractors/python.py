@@ -2,17 +2,15 @@
 
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from melmill.common.errors import Failed, MelmillError, Reject, explain
 from melmill.dataset import old_releases
-from melmill.extractors.base import Computer, Extractor, Placement, Read, Signal
+from melmill.extractors.base import Computer, Extractor, Placement
 
 
 @contextmanager
@@ -24,6 +22,11 @@ def users_code(doing: str, failure: type[MelmillError] = Failed) -> Iterator[Non
         raise
     except (Exception, SystemExit) as error:
         raise failure(f"cannot {doing}: {type(error).__name__}: {explain(error)}") from error
+
+
+def of_inner(name: str) -> Any:
+    """Returns a property that gives an attribute or a method of the user's extractor."""
+    return property(lambda self: getattr(self.inner, name))
 
 
 @dataclass(frozen=True)
@@ -62,39 +65,23 @@ class Python(Extractor):
         with users_code(f"load {self.target} on a worker, where its code must be importable"):
             return pickle.loads(self.pickled)
 
-    frame_format = property(lambda self: self.inner.frame_format)
-    cost = property(lambda self: self.inner.cost)
-    gpu_cost = property(lambda self: self.inner.gpu_cost)
-    memory = property(lambda self: self.inner.memory)
-    row_frames = property(lambda self: self.inner.row_frames)
-    needs_whole_cut = property(lambda self: self.inner.needs_whole_cut)
-    is_seeded = property(lambda self: self.inner.is_seeded)
-    may_be_random = property(lambda self: True)
-
-    def reseeded(self, signal: Signal, seed: int) -> Signal:
-        return self.inner.reseeded(signal, seed)
-
-    def why_a_gpu_does_not_pay(self, backend: str) -> str | None:
-        return self.inner.why_a_gpu_does_not_pay(backend)
-
-    def count_frames(self, samples: int) -> int:
-        return self.inner.count_frames(samples)
-
-    def warning(self, samples: int) -> str | None:
-        return self.inner.warning(samples)
-
-    def signals(self, read: Read, samples: int, seed: int) -> Callable[[int], Signal]:
-        return self.inner.signals(read, samples, seed)
-
-    def check(self, placement: Placement) -> None:
-        self.inner.check(placement)
-
-    def prepare(self) -> None:
-        self.inner.prepare()
+    frame_format = of_inner("frame_format")
+    cost = of_inner("cost")
+    gpu_cost = of_inner("gpu_cost")
+    why_a_gpu_does_not_pay = of_inner("why_a_gpu_does_not_pay")
+    memory = of_inner("memory")
+    row_frames = of_inner("row_frames")
+    needs_whole_cut = of_inner("needs_whole_cut")
+    is_seeded = of_inner("is_seeded")
+    reseeded = of_inner("reseeded")
+    count_frames = of_inner("count_frames")
+    warning = of_inner("warning")
+    signals = of_inner("signals")
+    check = of_inner("check")
+    prepare = of_inner("prepare")
+    tolerance = of_inner("tolerance")
+    may_be_random = True
 
     def load(self, placement: Placement) -> Computer:
         with users_code(f"load {self.target} on a worker, where its code must be importable"):
             return self.inner.load(placement)
-
-    def tolerance(self, values: np.ndarray) -> np.ndarray | float:
-        return self.inner.tolerance(values)

@@ -76,7 +76,6 @@ class Format(NamedTuple):
     knows: Callable[[Input], bool]
     readers: Callable[[list[Input], ReadSettings], Iterable[Reader]]
     gathers: bool = False  # The format takes all its inputs at once, after those of the other formats.
-    takes_along: Callable[[Input, Input], bool] | None = (
-        None  # This says whether the second input belongs to the first, as a tar file does to its manifest.
-    )
+    # This says whether the second input belongs to the first, as a tar file does to its manifest.
+    takes_along: Callable[[Input, Input], bool] | None = None
     columns: tuple[str, ...] = ()  # The format heeds these fields of `Columns`.

@@ -1,4 +1,4 @@
-"""From the names that a user gave to the parts that tasks read."""
+"""Turns the names that a user gave into readers, each of which yields chunks."""
 
 import glob
 import os

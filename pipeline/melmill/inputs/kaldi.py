@@ -152,7 +152,9 @@ def to_cuts(items: list[Item], lengths: LengthReader) -> Iterator[Item]:
 
 
 def as_lhotse_imports(recording: Recording, stated: float | None) -> Recording:
-    """Gives a recording the duration that Lhotse's import does: that of reco2dur, or else whole milliseconds."""
+    """Gives a recording the duration that Lhotse's import does: that of reco2dur, or else whole
+    milliseconds.
+    """
     duration = math.floor(1000 * recording["duration"]) / 1000
     if stated is not None and abs(stated - recording["duration"]) <= STATED_SECONDS:
         duration = stated

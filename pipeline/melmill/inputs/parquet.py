@@ -59,9 +59,11 @@ class Table:
         self.settings = settings
         self.stem = SHARD_COUNT.sub("", records.without_suffix(name))
         schema = file.schema_arrow
-        held = {name: column for name in schema.names if (column := audio_column(schema, name))}
+        audio_columns = {name: column for name in schema.names if (column := audio_column(schema, name))}
         likely = [
-            name for name in held if pa.types.is_struct(schema.field(name).type) or AUDIO_NAMES.search(name)
+            name
+            for name in audio_columns
+            if pa.types.is_struct(schema.field(name).type) or AUDIO_NAMES.search(name)
         ]
         likely = [name for name in likely if "image" not in name.lower()]
         found = likely or records.candidates("audio", schema.names)
@@ -69,9 +71,9 @@ class Table:
             raise Refused(
                 f"{place}: name the audio with --audio-column. It has {records.listed(schema.names)}."
             )
-        self.audio = held.get(chosen) or AudioColumn(chosen, "", path=chosen)
+        self.audio = audio_columns.get(chosen) or AudioColumn(chosen, "", path=chosen)
         # Other audio and images would be copied into every published cut.
-        bulky = [name for name in held if name in likely or not is_list(schema.field(name).type)]
+        bulky = [name for name in audio_columns if name in likely or not is_list(schema.field(name).type)]
         self.others = [name for name in schema.names if name != chosen and name not in bulky]
         self.roles = records.roles_of(tuple(self.others), settings.columns, place)
         self.class_names = class_names(schema)
@@ -114,9 +116,11 @@ class Table:
         count = self.file.metadata.row_group(group).num_rows
         paths = leaf_of(table, self.audio.path).to_pylist() if self.audio.path else [None] * count
         values = table.select(self.others).to_pylist() if self.others else [{}] * count
-        for row, (record, path, is_held) in enumerate(zip(values, paths, self.held_in(group, count))):
+        for row, (record, path, has_content) in enumerate(
+            zip(values, paths, self.rows_with_content(group, count))
+        ):
             otherwise = self.name_of(str(path)) if self.is_named_by_paths else f"{self.stem}-{before + row}"
-            cell = [str(group), str(row), self.audio.name] if is_held else None
+            cell = [str(group), str(row), self.audio.name] if has_content else None
             cut_id = records.id_of(record, self.roles, otherwise)
             yield (
                 before + row + 1,
@@ -134,7 +138,7 @@ class Table:
                 record[column if column in self.roles else f"{column}_name"] = name
         return record
 
-    def held_in(self, group: int, count: int) -> list[bool]:
+    def rows_with_content(self, group: int, count: int) -> list[bool]:
         """Returns whether each row has its audio embedded in the file. Mostly the footer tells."""
         if not self.audio.content or not self.audio.path or self.audio.rate:
             return [bool(self.audio.content)] * count
@@ -145,7 +149,9 @@ class Table:
             return [not statistics.null_count] * count
         batches = batches_of(self.file, group, [self.audio.content])
         return [
-            held for batch in batches for held in pc.is_valid(leaf_of(batch, self.audio.content)).to_pylist()
+            is_valid
+            for batch in batches
+            for is_valid in pc.is_valid(leaf_of(batch, self.audio.content)).to_pylist()
         ]
 
 

@@ -62,13 +62,13 @@ def chunks(files: dict[str, StoragePath], size: int) -> Iterator[Chunk]:
     def filled(cut: Any) -> Cut:
         if not isinstance(cut, dict) or not isinstance(cut.get("id"), str):
             return cut  # The scan says what is wrong with it.
-        for name, held in values.items():
-            if cut["id"] not in held and fields[name].name.endswith(".tar"):
+        for name, by_id in values.items():
+            if cut["id"] not in by_id and fields[name].name.endswith(".tar"):
                 lost = Reject(
                     "undecodable", "the archive lacks this cut: it may be cut off", fields[name].url
                 )
                 return no_cut(cut["id"], lost)
-            if (value := held.get(cut["id"])) is None:
+            if (value := by_id.get(cut["id"])) is None:
                 continue
             if name in ("recording", "features"):
                 cut[name] = value

@@ -149,9 +149,8 @@ class Transcripts:
             return not name.lower().endswith((".csv", ".xml", ".parquet"))
         with suppress(Refused):
             head = head_of(self.folder / file, 1 << 14).decode(errors="replace")
-            if (
-                '"sampling_rate"' in head and '"sources"' in head
-            ):  # A user of Lhotse has left it out on purpose.
+            # This is a Lhotse manifest, which its user has left out on purpose.
+            if '"sampling_rate"' in head and '"sources"' in head:
                 return False
             lines = [line for line in head.splitlines() if stems & set(re.split(r"[^\w-]+", line))]
             has_sentences = sum(bool(SENTENCE.search(line)) for line in lines) > len(head.splitlines()) / 4

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from melmill.audio.stamps import stamp_all
 from melmill.common.errors import UNREACHABLE_REASONS, Reject
@@ -59,9 +58,8 @@ class Keeper:
     def is_filtered(self, rows: pa.Table) -> np.ndarray:
         if not (self.dataset / "filtered.parquet").exists():
             return np.zeros(len(rows), bool)
-        listed = from_hex(self.read_list("filtered.parquet", ["fingerprint"])["fingerprint"].to_pylist())[
-            :, 0
-        ]
+        filtered = self.read_list("filtered.parquet", ["fingerprint"])
+        listed = from_hex(filtered["fingerprint"].to_pylist())[:, 0]
         return np.isin(column(rows, "fingerprint_high"), listed[listed != 0])
 
     def is_unreachable(self, rows: pa.Table) -> np.ndarray:
@@ -80,5 +78,5 @@ class Keeper:
         return np.isin(column(rows, "paths_hash"), list(map(path_hash, gone)))
 
     def read_list(self, name: str, columns: list[str]) -> pa.Table:
-        with reading_published(self.dataset / name) as source:
-            return pq.ParquetFile(source).read(columns, use_threads=False)
+        with reading_published(self.dataset / name) as file:
+            return file.read(columns, use_threads=False)

@@ -1,4 +1,4 @@
-"""Compacts one part of the catalog: copies the rows to keep into new shards. It deletes nothing."""
+"""Compacts one partition of the catalog. It copies the rows to keep into new shards, and deletes nothing."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple

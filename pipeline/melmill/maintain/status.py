@@ -3,8 +3,6 @@
 from collections import Counter
 from typing import Any
 
-import pyarrow.parquet as pq
-
 from melmill.common.errors import Refused
 from melmill.common.storage import StoragePath
 from melmill.common.words import amount, clock, counted, in_hours, reject_lines, stray_rows_note
@@ -17,15 +15,15 @@ LISTED_RUNS = 20
 
 def rejects_by_reason(folder: Folder) -> dict[str, int]:
     counts: Counter[str] = Counter()
-    with reading_published(folder.place / "rejects.parquet") as source:
-        for batch in pq.ParquetFile(source).iter_batches(columns=["reason"]):
+    with reading_published(folder.place / "rejects.parquet") as file:
+        for batch in file.iter_batches(columns=["reason"]):
             counts.update(batch["reason"].to_pylist())
     return dict(counts.most_common())
 
 
 def published_shards(folder: Folder) -> set[str]:
-    with reading_published(folder.place / "index.parquet") as source:
-        batches = pq.ParquetFile(source, read_dictionary=["shard"]).iter_batches(columns=["shard"])
+    with reading_published(folder.place / "index.parquet", read_dictionary=["shard"]) as file:
+        batches = file.iter_batches(columns=["shard"])
         return {name for batch in batches for name in batch["shard"].unique().to_pylist()}
 
 

@@ -18,7 +18,7 @@ from melmill.dataset.catalog import Listed
 from melmill.dataset.folder import Folder
 from melmill.dataset.lock import claim
 from melmill.dataset.rows import Address
-from melmill.dataset.schema import ADDRESS_NUMBERS, INDEX, Layout
+from melmill.dataset.schema import INDEX, Layout
 from melmill.dataset.shard import is_intact
 from melmill.engine.choice import Executors
 from melmill.engine.partitions import call, collect
@@ -103,9 +103,7 @@ def check_shards(
             return "cut off or altered"
         try:
             for row in by_shard[listed.name].to_pylist() if listed.name in by_shard else ():
-                rows.read_stored(
-                    dataset, layout, Address(listed.name, *(row[name] for name in ADDRESS_NUMBERS))
-                )
+                rows.read_stored(dataset, layout, Address.of(row))
         except Damaged:
             return "a row does not match its checksum"
         return ""

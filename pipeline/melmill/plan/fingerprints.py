@@ -35,18 +35,9 @@ class Processing(NamedTuple):
     message: str | None = None
 
 
+TEXT, BYTES = pa.large_string(), pa.large_binary()
 PROCESSING = pa.schema(
-    zip(
-        Processing._fields,
-        [
-            pa.large_binary(),
-            pa.large_binary(),
-            pa.int64(),
-            pa.float64(),
-            pa.bool_(),
-            *[pa.large_string()] * 2,
-        ],
-    )
+    zip(Processing._fields, [BYTES, BYTES, pa.int64(), pa.float64(), pa.bool_(), TEXT, TEXT])
 )
 
 
@@ -59,19 +50,9 @@ def processing_of(settings: ScanSettings, output: Output, cuts: pa.Table) -> pa.
     first, samples = (
         count_all_samples(column(cuts, name) * is_simple, rate) for name in ("start", "duration")
     )
-    count = len(cuts)
-    spans = join_texts(
-        b"[[", pa.array(first).cast(pa.string()), b", ", pa.array(samples).cast(pa.string()), b"]]"
-    )
-    columns = [
-        spans,
-        pa.repeat(b"[]", count),
-        samples,
-        cuts["start"],
-        np.ones(count, bool),
-        *[pa.nulls(count)] * 2,
-    ]
-    table = pa.table(columns, PROCESSING.names).cast(PROCESSING)
+    spans = join_texts(b"[[", pa.array(first).cast(TEXT), b", ", pa.array(samples).cast(TEXT), b"]]")
+    table = from_records([Processing(transforms=b"[]")], PROCESSING).take(np.zeros(len(cuts), int))
+    table = with_columns(table, span=spans, samples=samples, offset=cuts["start"])
 
     others = np.flatnonzero(is_set(cuts, "paths") & ~is_simple)
     needed = cuts.select(["id", "start", "duration", "plain_rate", "plain_duration"])
@@ -133,8 +114,9 @@ def identities_of(output: Output, cuts: pa.Table, processing: pa.Table) -> pa.Ta
 
 def join_texts(*texts: Any) -> Any:
     """Joins columns and constants row by row. A null counts as empty."""
-    kind = pa.large_binary()
-    typed = (pa.scalar(text, kind) if isinstance(text, bytes) else text.cast(kind) for text in (*texts, b""))
+    typed = (
+        pa.scalar(text, BYTES) if isinstance(text, bytes) else text.cast(BYTES) for text in (*texts, b"")
+    )
     return pc.binary_join_element_wise(*typed, null_handling="replace")
 
 

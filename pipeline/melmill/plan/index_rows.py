@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from melmill.common.storage import StoragePath
 from melmill.common.tables import balanced_ranges
@@ -17,8 +16,8 @@ from melmill.engine.partitions import Executor, Handles, Route, count_partitions
 def index_ranges(place: StoragePath, cpus: int) -> list[range]:
     """Returns ranges of the index's row groups. There are none if the index cannot be read."""
     try:
-        with (place / "index.parquet").random_access() as source:
-            metadata = pq.read_metadata(source)
+        with (place / "index.parquet").parquet() as file:
+            metadata = file.metadata
     except UNREADABLE:
         return []
     rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
@@ -28,8 +27,7 @@ def index_ranges(place: StoragePath, cpus: int) -> list[range]:
 def read_index_range(place: StoragePath, columns: Sequence[str], groups: range) -> pa.Table:
     """Returns no rows if they cannot be read, as the run then rebuilds the index."""
     try:
-        with (place / "index.parquet").random_access() as source:
-            file = pq.ParquetFile(source, page_checksum_verification=True)
+        with (place / "index.parquet").parquet() as file:
             return file.read_row_groups(groups, list(columns), use_threads=False)
     except UNREADABLE:
         return INDEX.empty_table().select(columns)

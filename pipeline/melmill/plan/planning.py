@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from melmill.common.errors import REASONS, Failed, Reject
 from melmill.common.storage import StoragePath
@@ -76,8 +75,7 @@ def earlier_rejects(dataset: StoragePath, rows: pa.Table) -> dict[int, Reject]:
     not opened.
     """
     try:
-        with (dataset / "rejects.parquet").random_access() as source:
-            file = pq.ParquetFile(source)
+        with (dataset / "rejects.parquet").parquet() as file:
             if file.metadata.metadata[METADATA] != VERSION.encode():
                 return {}
             table = file.read(["reason", "message", "source", "fingerprint"], use_threads=False)

@@ -1,4 +1,4 @@
-"""The one task that joins the parts into files. Each file stands alone, and appears whole."""
+"""The one task that joins the rendered partitions into files. Each file stands alone, and appears whole."""
 
 import gzip
 import json
@@ -86,11 +86,7 @@ def write_partitions(staged: dict[str, str], rendered: Iterable[Rendered], notes
     ):
         for partition in rendered:
             cuts.writelines(partition.cuts)
-            for writer, table in (
-                (index, partition.index),
-                (rejects, partition.rejects),
-                (filtered, partition.filtered),
-            ):
+            for writer, table in zip((index, rejects, filtered), partition[1:]):
                 if len(table):
                     writer.write_table(table, INDEX_GROUP_ROWS)
         if not cuts.tell():

@@ -92,9 +92,8 @@ class RunSession(ExitStack):
 
     def begin(self, plan: Plan, revisions: Revisions) -> Claim:
         """Marks the folder as ours, gives the run its number, and saves what the run has learned so far."""
-        if (
-            plan.tally.missing_cost > LONG_RUN_SECONDS
-        ):  # The user should not learn of a wrong guess hours later.
+        # The user should not learn of a wrong guess about the inputs only hours later.
+        if plan.tally.missing_cost > LONG_RUN_SECONDS:
             Progress(self.job.options.quiet).say("\n".join(summary_of(self.job, plan).understood()))
         if plan.tally.missing:
             plan.output.extractor.prepare()

@@ -22,7 +22,9 @@ def is_in_memory(cut: Cut) -> bool:
 
 
 def with_bytes_as_links(value: Any) -> Any:
-    """Replaces custom recordings and arrays in memory with links, as Lhotse cannot read bytes back from JSON."""
+    """Replaces custom recordings and arrays in memory with links, as Lhotse cannot read bytes back
+    from JSON.
+    """
     if isinstance(value, list):
         return list(map(with_bytes_as_links, value))
     if not isinstance(value, dict):

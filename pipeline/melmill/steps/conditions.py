@@ -15,18 +15,8 @@ ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     ">": operator.gt,
 }
-OPERATORS = (
-    *ORDERINGS,
-    "==",
-    "!=",
-    "=",
-    "not in",
-    "in",
-    "not contains",
-    "contains",
-    "not matches",
-    "matches",
-)
+WORDS = ("not in", "in", "not contains", "contains", "not matches", "matches")
+OPERATORS = (*ORDERINGS, "==", "!=", "=", *WORDS)
 VALUE = r"""\s*(?:"([^"]*)"|'([^']*)'|([^\s,"'()\[\]<>=!][^\s,()\[\]]*))\s*"""
 COMPARISON = re.compile(r"(?i)\s*([\w.-]+)\s*([<>=!]=|[<>=]|(?<=\s)(?:not )?(?:in|contains|matches)\b)")
 AND = re.compile(r"(?i)and\s")

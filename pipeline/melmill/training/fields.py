@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from melmill.common import cuts, untrusted
 from melmill.common.storage import StoragePath
+from melmill.common.tables import from_records
 from melmill.common.transcripts import transcript
 from melmill.common.validation import unknown
 from melmill.common.words import printable
@@ -45,21 +46,14 @@ def read_table(dataset: StoragePath, names: Sequence[str], allows_commands: bool
         )
         first = 0
         for address in one.key.addresses:
-            rows.append(
-                dict(
-                    zip(
-                        schema.names,
-                        (str(one.cut["id"]), printable(transcript(one.cut)), first, *address, chosen),
-                    )
-                )
-            )
+            rows.append((str(one.cut["id"]), printable(transcript(one.cut)), first, *address, chosen))
             first += address.frames
         if len(rows) >= BATCH_ROWS:
-            tables.append(pa.Table.from_pylist(rows, schema))
+            tables.append(from_records(rows, schema))
             rows = []
     for name in (name for name in names if known and name not in known):
         raise unknown("field", name, sorted(known))
-    table = pa.concat_tables([*tables, pa.Table.from_pylist(rows, schema)])
+    table = pa.concat_tables([*tables, from_records(rows, schema)])
     return header, table.set_column(
         COLUMNS.index("shard"), "shard", table["shard"].combine_chunks().dictionary_encode()
     )

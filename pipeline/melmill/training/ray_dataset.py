@@ -11,7 +11,7 @@ from melmill.common.storage import StoragePath
 from melmill.common.tables import column, with_columns
 from melmill.dataset.frames import read_frames
 from melmill.dataset.rows import Address
-from melmill.dataset.schema import ADDRESS_NUMBERS, Layout
+from melmill.dataset.schema import Layout
 from melmill.engine.ray.datasets import map_blocks
 from melmill.training.fields import load_fields, read_table
 
@@ -35,7 +35,7 @@ def read_block(dataset: StoragePath, layout: Layout, block: pa.Table) -> dict[st
         if row["first_frame"] == 0:
             items.append({"id": row["id"], "text": row["text"], **load_fields(row["fields"])})
             addresses.append([])
-        addresses[-1].append(Address(row["shard"], *(row[name] for name in ADDRESS_NUMBERS)))
+        addresses[-1].append(Address.of(row))
     columns = {name: [item[name] for item in items] for name in (items[0] if items else ("id", "text"))}
     columns["features"] = [read_frames(dataset, layout, own) for own in addresses]
     return {

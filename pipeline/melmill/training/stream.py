@@ -54,9 +54,4 @@ class Stream(IterableDataset):
         index = self._index
         features = torch.from_numpy(read_frames(self._place, index.header.layout, index.addresses(cut)))
         fields = load_fields(index.value("fields", cut))
-        return {
-            "id": index.value("id", cut),
-            "features": features,
-            "text": index.value("text", cut),
-            **fields,
-        }
+        return {"id": index.value("id", cut), "features": features, "text": index.value("text", cut)} | fields

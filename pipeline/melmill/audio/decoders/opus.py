@@ -104,8 +104,8 @@ class OpusDecoder(Decoder):
         self.library.opus_decoder_ctl(self.state, RESET_STATE)
         self.next_page = number
         ticks = self.pages[number - 1].granule if number else 0
-        self.held = np.empty((0, self.channels), np.float32)
-        self.held_end = ticks // self.ticks - self.head.pre_skip // self.ticks
+        self.buffer = np.empty((0, self.channels), np.float32)
+        self.buffer_end = ticks // self.ticks - self.head.pre_skip // self.ticks
 
     def seek(self, position: int) -> None:
         if position != self.position:
@@ -125,9 +125,9 @@ class OpusDecoder(Decoder):
             self.slow.seek(self.position)
             block = self.slow.read(max(0, min(wanted, self.trusted_from - self.position)))
         else:
-            while self.held_end <= self.position:
+            while self.buffer_end <= self.position:
                 self.decode_pages(self.position + wanted)
-            block = self.held[self.position - self.held_end :][:wanted]
+            block = self.buffer[self.position - self.buffer_end :][:wanted]
         self.position += len(block)
         return block
 
@@ -145,7 +145,7 @@ class OpusDecoder(Decoder):
             raise Unsure
         lacing = b"".join(self.data[page.start + HEAD.size : page.body] for page in pages)
         bodies = b"".join(self.data[page.body : page.end] for page in pages)
-        expected = pages[-1].granule // self.ticks - self.head.pre_skip // self.ticks - self.held_end
+        expected = pages[-1].granule // self.ticks - self.head.pre_skip // self.ticks - self.buffer_end
         longest = round(LONGEST_PACKET * self.rate)
         out = np.empty(
             (max(0, min(expected, len(lacing) * longest)) + 2 * longest, self.channels), np.float32
@@ -158,5 +158,5 @@ class OpusDecoder(Decoder):
         is_last = self.next_page == len(self.pages)  # its position leaves out the encoder's padding
         if count < max(1, expected) or (count > expected and not is_last):
             raise Unsure
-        self.held = out[:count]
-        self.held_end += count
+        self.buffer = out[:count]
+        self.buffer_end += count

@@ -15,7 +15,6 @@ from melmill.compute.worker.unit_decoder import DecodedRow, ShardAudio
 from melmill.dataset import old_releases, rows
 from melmill.dataset.folder import KEPT, SHARDS
 from melmill.dataset.rows import Address
-from melmill.dataset.schema import ADDRESS_NUMBERS
 from melmill.engine.helper.pulse import Pulse
 from melmill.extractors.probe_signal import SPREAD_FACTOR, distance
 from melmill.plan.lookalikes import MEASURES
@@ -62,18 +61,16 @@ class Comparer:
         precautions: Precautions,
         receipt: Receipt,
     ) -> Iterator[tuple[DecodedRow, bool]]:
-        """Yields each piece, and whether its stored features differ from the fresh ones."""
+        """Yields each decoded row, and whether its stored features differ from the fresh ones."""
         one_at_a_time = replace(precautions, one_at_a_time=True)
         for (decoded,), features in self.extraction.compute(decoded_rows, 0, one_at_a_time, receipt):
             if not features.rejects:
                 yield decoded, self.differs(decoded, features.values, stored[decoded.row])
 
     def differs(self, decoded: DecodedRow, fresh: np.ndarray, row: StoredRow) -> bool:
-        address = Address(row["shard"], *(row[name] for name in ADDRESS_NUMBERS))
+        folder = KEPT if row["in_kept"] else SHARDS
         try:
-            values = rows.read_stored(
-                self.settings.output.place, self.layout, address, KEPT if row["in_kept"] else SHARDS
-            )
+            values = rows.read_stored(self.settings.output.place, self.layout, Address.of(row), folder)
         except Damaged:
             return False  # That is a fault of its shard, which `verify` reports.
         stored = rows.to_features(values, self.layout)

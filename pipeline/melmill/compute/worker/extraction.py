@@ -67,7 +67,7 @@ class Extraction:
     def compute(
         self, decoded_rows: Iterable[DecodedRow], step: float, precautions: Precautions, receipt: Receipt
     ) -> Iterator[Computed]:
-        """Yields the features of the pieces in batches, and enters the cuts that fail in the receipt."""
+        """Yields the features of the rows in batches, and enters the cuts that fail in the receipt."""
         receipt.backend = self.computer.name
         running = None
         for batch in self.batches(decoded_rows, precautions, receipt):

@@ -6,14 +6,13 @@ from typing import Any
 from urllib.parse import quote
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from melmill.common.errors import Damaged, Refused
 from melmill.common.words import amount, clock, counted, in_hours, remedy
 from melmill.dataset import cmvn
 from melmill.dataset.folder import Folder
 from melmill.dataset.frames import read_frames
-from melmill.dataset.index import Index
+from melmill.dataset.index import Index, reading_published
 from melmill.maintain.report_pages import pictures
 from melmill.maintain.report_pages.markup import Html, clipped, page, section, table, tag
 from melmill.maintain.report_pages.suspects import Measures
@@ -115,22 +114,14 @@ def rejects(folder: Folder) -> Html:
     if not counts:
         return tag("p", "None.")
     examples: dict[str, list[Html]] = {reason: [] for reason in counts}
-    with (folder.place / "rejects.parquet").random_access() as source:
-        for batch in pq.ParquetFile(source).iter_batches(columns=["id", "reason", "message"]):
+    with reading_published(folder.place / "rejects.parquet") as file:
+        for batch in file.iter_batches(columns=["id", "reason", "message"]):
             reasons = batch["reason"].to_numpy(zero_copy_only=False)
             for reason, listed in examples.items():
-                for row in batch.take(
-                    np.flatnonzero(reasons == reason)[: EXAMPLES - len(listed)]
-                ).to_pylist():
-                    listed.append(
-                        tag(
-                            "p",
-                            tag("b", clipped(row["id"], 80)),
-                            ": ",
-                            clipped(row["message"]),
-                            class_="faint",
-                        )
-                    )
+                found = np.flatnonzero(reasons == reason)[: EXAMPLES - len(listed)]
+                for row in batch.take(found).to_pylist():
+                    name = tag("b", clipped(row["id"], 80))
+                    listed.append(tag("p", name, ": ", clipped(row["message"]), class_="faint"))
     rows = [
         (reason, f"{count:,}", remedy(reason), tag("div", *examples[reason]))
         for reason, count in counts.items()
@@ -145,15 +136,10 @@ def timing(runs: list[dict[str, Any]]) -> list[Html]:
     seconds = Counter(run["stage_seconds"])
     total = sum(seconds.values())
     about = f"Run {run['run']} computed {in_hours(run['computed_hours'])} in {clock(run['seconds'])}, on "
-    rows = [
-        (
-            stage,
-            f"{seconds[stage]:,.2f} s",
-            f"{seconds[stage] / total:.0%}",
-            tag("meter", value=f"{seconds[stage] / total:.3f}"),
-        )
-        for stage in STAGES
-    ]
+    rows = []
+    for stage in STAGES:
+        share = seconds[stage] / total
+        rows.append((stage, f"{seconds[stage]:,.2f} s", f"{share:.0%}", tag("meter", value=f"{share:.3f}")))
     return [
         tag("p", about + ", ".join(run["backends"]) + "."),
         table(["Stage", "All workers", "Share", ""], rows),

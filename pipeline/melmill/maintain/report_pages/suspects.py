@@ -54,12 +54,10 @@ class Measures:
         writer.writerow(["id", "kind", *measures.NAMES])
         for kind, _, cuts in self.suspects():
             for cut, cut_id in zip(cuts, self.table["id"].take(cuts).to_pylist()):
-                as_text = (
-                    f"'{cut_id}" if cut_id.startswith(FORMULA_STARTS) else cut_id
-                )  # A spreadsheet must not take an id for a formula.
-                writer.writerow(
-                    [as_text, kind.lower(), *(f"{values[cut]:.4g}" for values in self.values.values())]
-                )
+                # A spreadsheet must not take an id for a formula.
+                as_text = f"'{cut_id}" if cut_id.startswith(FORMULA_STARTS) else cut_id
+                numbers = [f"{values[cut]:.4g}" for values in self.values.values()]
+                writer.writerow([as_text, kind.lower(), *numbers])
         return text.getvalue().encode("utf-8-sig")
 
 
