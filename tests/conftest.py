@@ -26,11 +26,11 @@ def only_gpu_skips(report):
 
 
 @pytest.fixture(scope="session")
-def owner():
-    """owner(function, ...) calls a function of tests/owners.py in the process that has those projects."""
-    from tests import owners
+def peer():
+    """peer(function, ...) calls a function of tests/peer_code.py in the process that has those projects."""
+    from tests import peer_code
 
-    if not owners.FOLDER.exists():
-        pytest.skip("needs scripts/install-owners")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), owners.enter) as pool:
-        yield lambda *arguments, **options: pool.submit(owners.as_array, *arguments, **options).result()
+    if not peer_code.FOLDER.exists():
+        pytest.skip("needs scripts/install-peers")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), peer_code.enter) as pool:
+        yield lambda *arguments, **options: pool.submit(peer_code.as_array, *arguments, **options).result()

@@ -16,8 +16,18 @@ from melmill_kernels.spec import MAX_BINS, MAX_FFT_SIZE, plain_mel_spec
 def mel_spectrogram(output: Tensor, samples: Tensor, filters: Tensor, fft_size: int, fft_step: int) -> None:
     """Fills `output` with the log-mel spectrogram of `samples`.
 
-    All three are contiguous float32 tensors on one device, CUDA or CPU: `samples` is `[n_samples]`,
-    `filters` is `[n_mel, 1 + fft_size // 2]` and `output` is `[n_mel, n_samples // fft_step]`.
+    All three tensors are contiguous, of float32, and on one device, which may be a GPU.
+
+    Args:
+        output: A tensor of `[n_mel, n_samples // fft_step]`.
+        samples: A tensor of `[n_samples]`.
+        filters: A non-negative tensor of `[n_mel, 1 + fft_size // 2]`.
+        fft_size: The number of samples in a frame.
+        fft_step: The number of samples from one frame to the next.
+
+    Example:
+        >>> output = torch.empty(80, 100)
+        >>> mel_spectrogram(output, torch.from_numpy(samples), torch.rand(80, 201), 400, 160)
     """
     check(output, samples, filters, fft_size, fft_step)
     if output.is_cuda:

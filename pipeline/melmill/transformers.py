@@ -25,7 +25,14 @@ def _kernel(filters: bytes, fft_size: int, hop: int, device: torch.device) -> Ba
 
 
 class MelmillWhisperFeatureExtractor(transformers.WhisperFeatureExtractor):
-    """Padding, truncation and the attention mask are the parent's. Only the spectrogram is ours."""
+    """transformers' `WhisperFeatureExtractor`, with the spectrogram computed by melmill's kernel.
+
+    It takes the same arguments. Padding, truncation and the attention mask are still transformers' own.
+
+    Example:
+        >>> MelmillWhisperFeatureExtractor()(samples, sampling_rate=16000)["input_features"].shape
+        (1, 80, 3000)
+    """
 
     def _torch_extract_fbank_features(self, waveform: np.ndarray, device: str = "cpu") -> np.ndarray:
         if self.dither:
@@ -43,10 +50,19 @@ class MelmillWhisperFeatureExtractor(transformers.WhisperFeatureExtractor):
 
 
 class Collator:
-    """Batches the items of `to_torch` for a `Trainer`, padded as the dataset's own model pads them."""
+    """Batches the items of `to_torch` for a `Trainer`, padded as the features' own model pads them.
+
+    Args:
+        dataset: The folder or URL of the dataset that the items come from.
+        tokenizer: A tokenizer or a processor, which turns each item's `text` into its `labels`.
+
+    Example:
+        >>> items = list(melmill.open("fbank").to_torch())
+        >>> sorted(Collator("fbank")(items[:4]))
+        ['attention_mask', 'input_features']
+    """
 
     def __init__(self, dataset: str | os.PathLike[str], tokenizer: Any = None) -> None:
-        """With a tokenizer, each item's `text` becomes its labels."""
         self._padding = Folder.published(StoragePath.typed(dataset).url).published_header().padding
         self._tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
 

@@ -1,4 +1,4 @@
-"""Each front end on one thread, against its owner's code. It runs in the process that has those projects."""
+"""Each front end on one thread, against its peer's code. It runs in the process that has those projects."""
 
 import multiprocessing
 import statistics
@@ -13,7 +13,7 @@ import torch
 
 from melmill.config.features import choose
 from melmill.extractors.base import Placement
-from tests import owners
+from tests import peer_code
 from tests.benchmarks.bench import cuts_of
 
 PROCESSORS = ("Parakeet", "SeamlessM4T", "Speech2Text", "SpeechT5", "AST", "Whisper")
@@ -44,22 +44,22 @@ def lhotse_extractor(kind):
 
 
 def pairs(folder):
-    """What to call it, our definition, and the owner's function."""
+    """What to call it, our definition, and the peer's function."""
     yield "hifigan", "hifigan", partial(gan_in_torch, rate=22050, bins=80, highest=8000, bias=1e-9)
     yield "vits", "vits", partial(gan_in_torch, rate=22050, bins=80, highest=None, bias=1e-6)
     yield "bigvgan", "bigvgan", partial(gan_in_torch, rate=24000, bins=100, highest=None, bias=1e-9)
-    yield "vocos", "vocos", owners.vocos
-    yield "f5-tts", "f5-tts", owners.f5_tts
-    yield "nemo", "nemo", owners.nemo
-    yield "librosa", "melspectrogram", owners.librosa_mel
-    yield "torchaudio", "torchaudio-melspectrogram", owners.torchaudio_mel
+    yield "vocos", "vocos", peer_code.vocos
+    yield "f5-tts", "f5-tts", peer_code.f5_tts
+    yield "nemo", "nemo", peer_code.nemo
+    yield "librosa", "melspectrogram", peer_code.librosa_mel
+    yield "torchaudio", "torchaudio-melspectrogram", peer_code.torchaudio_mel
     for kind in "LibrosaFbank", "TorchaudioFbank", "TorchaudioSpectrogram", "LogSpectrogram":
         extractor = lhotse_extractor(kind)
         rate = getattr(extractor.config, "sampling_rate", 16000)
         yield kind, extractor, partial(extractor.extract, sampling_rate=rate)
     for kind in PROCESSORS:
-        owners.save_processor(saved := f"{folder}/{kind}", f"{kind}FeatureExtractor")
-        yield kind, f"processor:{saved}", partial(owners.processor, folder=saved)
+        peer_code.save_processor(saved := f"{folder}/{kind}", f"{kind}FeatureExtractor")
+        yield kind, f"processor:{saved}", partial(peer_code.processor, folder=saved)
 
 
 def with_melmill(extractor, computer, signal):
@@ -93,6 +93,6 @@ def ratios(paths, rounds):
 
 def front_ends(bench):
     paths = [cut["recording"]["sources"][0]["source"] for cut in cuts_of(bench.corpus(10))[:30]]
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), owners.enter) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), peer_code.enter) as pool:
         for title, ratio in pool.submit(ratios, paths, 3 * bench.repeats).result().items():
-            bench.note(f"{title}: against its owner", ratio)
+            bench.note(f"{title}: against its peer", ratio)

@@ -1,4 +1,4 @@
-"""Each model's front end against its owner's code, on speech, on every kernel."""
+"""Each model's front end against its peer's code, on speech, on every kernel."""
 
 from functools import cache
 
@@ -6,35 +6,35 @@ import numpy as np
 import pytest
 
 from melmill.extractors import processors
-from tests import owners
+from tests import peer_code
 from tests.kernels.test_oracles import SPEECH, read
 from tests.material import assert_close, babble
 
 pytestmark = pytest.mark.needs_peers
 
 DECIBELS = np.log(10) / 10
-# Our name, the owner's function, and the options that both get.
+# Our name, the peer's function, and the options that both get.
 SHARED_OPTIONS = [
-    ("vocos", owners.vocos, {}),
-    ("vocos", owners.vocos, {"padding": "same"}),
-    ("f5-tts", owners.f5_tts, {}),
-    ("f5-tts", owners.f5_tts, {"mel_spec_type": "bigvgan"}),
-    ("nemo", owners.nemo, {}),
-    ("nemo", owners.nemo, {"features": 128, "normalize": "NA", "window_size": 0.02, "window": "hamming"}),
+    ("vocos", peer_code.vocos, {}),
+    ("vocos", peer_code.vocos, {"padding": "same"}),
+    ("f5-tts", peer_code.f5_tts, {}),
+    ("f5-tts", peer_code.f5_tts, {"mel_spec_type": "bigvgan"}),
+    ("nemo", peer_code.nemo, {}),
+    ("nemo", peer_code.nemo, {"features": 128, "normalize": "NA", "window_size": 0.02, "window": "hamming"}),
     (
         "nemo",
-        owners.nemo,
+        peer_code.nemo,
         {"mag_power": 1, "log_zero_guard_type": "clamp", "preemph": None, "mel_norm": None},
     ),
-    ("melspectrogram", owners.librosa_mel, {}),
-    ("melspectrogram", owners.librosa_mel, {"log": "db", "ref": "max", "top_db": 50, "pad_mode": "reflect"}),
-    ("melspectrogram", owners.librosa_mel, {"log": "db", "power": 1, "center": False, "win_length": 1101}),
-    ("melspectrogram", owners.librosa_mel, {"n_fft": 551, "n_mels": 40, "mel_scale": "htk", "norm": None}),
-    ("torchaudio-melspectrogram", owners.torchaudio_mel, {"n_mels": 64}),
-    ("torchaudio-melspectrogram", owners.torchaudio_mel, {"log": "db", "top_db": 60, "normalized": True}),
+    ("melspectrogram", peer_code.librosa_mel, {}),
+    ("melspectrogram", peer_code.librosa_mel, {"log": "db", "ref": "max", "top_db": 50, "pad_mode": "reflect"}),
+    ("melspectrogram", peer_code.librosa_mel, {"log": "db", "power": 1, "center": False, "win_length": 1101}),
+    ("melspectrogram", peer_code.librosa_mel, {"n_fft": 551, "n_mels": 40, "mel_scale": "htk", "norm": None}),
+    ("torchaudio-melspectrogram", peer_code.torchaudio_mel, {"n_mels": 64}),
+    ("torchaudio-melspectrogram", peer_code.torchaudio_mel, {"log": "db", "top_db": 60, "normalized": True}),
     (
         "torchaudio-melspectrogram",
-        owners.torchaudio_mel,
+        peer_code.torchaudio_mel,
         {"log": "db", "power": 1, "sample_rate": 11025, "f_min": 50, "norm": "slaney", "mel_scale": "slaney"},
     ),
 ]
@@ -85,10 +85,10 @@ def signals():
     return [*speech, babble(8_245)]
 
 
-def compare(compute, extractor, owner, function, *arguments, **options):
+def compare(compute, extractor, peer, function, *arguments, **options):
     spec = extractor.spec
     actual = compute(spec, [spec.whole(signal) for signal in signals()])
-    expected = [owner(function, signal, *arguments, **options) for signal in signals()]
+    expected = [peer(function, signal, *arguments, **options) for signal in signals()]
     assert [values.shape for values in actual] == [values.shape for values in expected]
     actual = np.concatenate(actual)
     expected = np.concatenate(expected)
@@ -98,7 +98,7 @@ def compare(compute, extractor, owner, function, *arguments, **options):
     elif getattr(extractor, "log", None) == "db":
         actual, expected = (values * DECIBELS for values in (actual, expected))
     if len(spec.filters) >= spec.fft_size // 2:
-        # A single bin can hold next to nothing, and there the owner's own float32 is far from the truth.
+        # A single bin can hold next to nothing, and there the peer's own float32 is far from the truth.
         own = expected[:, 1:]
         is_heard = own > own.max(axis=1, keepdims=True) - (14 if spec.power else 7)
         assert is_heard.mean() > 0.6
@@ -108,26 +108,26 @@ def compare(compute, extractor, owner, function, *arguments, **options):
 
 
 @pytest.mark.parametrize(("name", "function", "options"), SHARED_OPTIONS)
-def test_against_the_project_s_code(compute, owner, name, function, options):
-    compare(compute, choose(name, options).extractor, owner, function, **options)
+def test_against_the_project_s_code(compute, peer, name, function, options):
+    compare(compute, choose(name, options).extractor, peer, function, **options)
 
 
 @pytest.mark.parametrize(("name", "options", "constants"), TRANSCRIBED)
-def test_against_float64(compute, owner, name, options, constants):
-    compare(compute, choose(name, options).extractor, owner, owners.gan_mel, *constants)
+def test_against_float64(compute, peer, name, options, constants):
+    compare(compute, choose(name, options).extractor, peer, peer_code.gan_mel, *constants)
 
 
 @pytest.mark.parametrize(("kind", "options"), SAVED_BY_LHOTSE)
-def test_a_file_from_lhotse_s_to_yaml(compute, owner, tmp_path, kind, options):
+def test_a_file_from_lhotse_s_to_yaml(compute, peer, tmp_path, kind, options):
     saved = getattr(pytest.importorskip("lhotse"), kind)
     saved(saved.config_type(**options)).to_yaml(tmp_path / "saved.yaml")
     extractor = choose(tmp_path / "saved.yaml", {}).extractor
     compare(
-        compute, extractor, owner, owners.in_lhotse, kind, extractor.frame_format.sampling_rate, **options
+        compute, extractor, peer, peer_code.in_lhotse, kind, extractor.frame_format.sampling_rate, **options
     )
 
 
 @pytest.mark.parametrize(("kind", "options"), PROCESSORS)
-def test_a_processor_as_transformers_saves_it(compute, owner, tmp_path, kind, options):
-    owner(owners.save_processor, tmp_path, kind, **options)
-    compare(compute, choose(f"processor:{tmp_path}", {}).extractor, owner, owners.processor, tmp_path)
+def test_a_processor_as_transformers_saves_it(compute, peer, tmp_path, kind, options):
+    peer(peer_code.save_processor, tmp_path, kind, **options)
+    compare(compute, choose(f"processor:{tmp_path}", {}).extractor, peer, peer_code.processor, tmp_path)

@@ -16,7 +16,7 @@ from melmill.extractors import front_end
 from melmill.extractors.processors.nemo_style import Parakeet
 from melmill.lhotse import PaddedFeatures
 from melmill.transformers import Collator
-from tests import owners
+from tests import peer_code
 from tests.material import assert_close, babble, shared
 from tests.pipeline.support import as_lhotse, run
 
@@ -34,12 +34,12 @@ def stored_audio(cut):
 
 
 @pytest.mark.parametrize("kind", ["Parakeet", "SeamlessM4T", "Whisper", "Speech2Text", "AST"])
-def test_a_cut_of_many_rows_is_normalized_as_one(corpus, monkeypatch, owner, kind):
+def test_a_cut_of_many_rows_is_normalized_as_one(corpus, monkeypatch, peer, kind):
     monkeypatch.setattr(front_end, "ROW_FRAMES", 50)
-    owner(owners.save_processor, folder := corpus.folder / "model", f"{kind}FeatureExtractor")
+    peer(peer_code.save_processor, folder := corpus.folder / "model", f"{kind}FeatureExtractor")
     cut = corpus.add("long", samples=babble(40_100) * np.linspace(0.01, 1, 40_100))
     corpus.run(features=f"processor:{folder}", shard_hours=1 / 3600)
-    expected = owner(owners.processor, stored_audio(cut), folder)
+    expected = peer(peer_code.processor, stored_audio(cut), folder)
     assert_close(melmill.open(corpus.out)["long"], expected, kind.lower(), step_of(corpus))
 
 
@@ -47,7 +47,7 @@ def test_the_peak_is_that_of_the_whole_cut(corpus, monkeypatch):
     monkeypatch.setattr(front_end, "ROW_FRAMES", 50)
     cut = corpus.add("long", samples=babble(44_100) * np.linspace(0.01, 1, 44_100), rate=22050)
     corpus.run(features="hifigan", set={"normalize_peak": True})
-    expected = owners.gan_mel(stored_audio(cut), 22050, 80, 8000, 1e-9, peak=0.95)
+    expected = peer_code.gan_mel(stored_audio(cut), 22050, 80, 8000, 1e-9, peak=0.95)
     assert_close(melmill.open(corpus.out)["long"], expected, "hifigan", step_of(corpus))
 
 
@@ -57,7 +57,7 @@ def test_hifigan_through_lhotse_s_speech_synthesis_dataset(corpus):
     corpus.run(features="hifigan")
     batch = SpeechSynthesisDataset(return_text=False)[melmill.open(corpus.out).cuts().to_eager()]
     for number, samples in enumerate(batch["audio_lens"]):
-        expected = owners.gan_mel(batch["audio"][number, :samples].numpy(), 22050, 80, 8000, 1e-9)
+        expected = peer_code.gan_mel(batch["audio"][number, :samples].numpy(), 22050, 80, 8000, 1e-9)
         assert_close(batch["features"][number, : len(expected)], expected, "hifigan", step_of(corpus))
     assert len(batch["features"]) == 2
 
@@ -65,7 +65,7 @@ def test_hifigan_through_lhotse_s_speech_synthesis_dataset(corpus):
 def test_linear_values_are_stored_as_floats(corpus):
     cut = corpus.add("a", rate=22050)
     corpus.run(features="vits", set={"linear": True})
-    expected = owners.gan_mel(stored_audio(cut), 22050, None, None, 1e-6)
+    expected = peer_code.gan_mel(stored_audio(cut), 22050, None, None, 1e-6)
     assert_close(np.log(melmill.open(corpus.out)["a"]), np.log(expected), "vits")
 
 

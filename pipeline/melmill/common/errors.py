@@ -12,22 +12,47 @@ from melmill.common.secret_urls import without_secrets
 
 
 class MelmillError(Exception):
-    """Its message says all that the user needs."""
+    """The base of melmill's errors. The message tells the user what went wrong, and holds no secret.
+
+    Example:
+        >>> issubclass(melmill.Refused, melmill.MelmillError)
+        True
+    """
 
     def __init__(self, *details: object) -> None:
         super().__init__(*(without_secrets(one) if isinstance(one, str) else one for one in details))
 
 
 class Refused(MelmillError):
-    """Wrong usage, config or manifest. Nothing was computed."""
+    """The options, a config or an input are wrong. Nothing was computed.
+
+    Example:
+        >>> melmill.run("cuts.jsonl.gz", "new", features="fbnak")
+        Traceback (most recent call last):
+        melmill.common.errors.Refused: unknown features 'fbnak': did you mean 'fbank'?
+    """
 
 
 class Failed(MelmillError):
-    """The work stopped. What was stored or published before is intact."""
+    """The work stopped, as on a full disk. What was stored or published before is intact.
+
+    Example:
+        >>> try:
+        ...     summary = melmill.run("cuts.jsonl.gz", "fbank", quiet=True)
+        ... except melmill.Failed as error:
+        ...     print(f"Mend this, and run again: {error}")
+    """
 
 
 class Damaged(MelmillError):
-    """Stored features are missing, or are not the ones that were written."""
+    """Stored features are missing, or are not the ones that were written.
+
+    Example:
+        >>> try:
+        ...     features = melmill.open("fbank")["cut-7"]
+        ... except melmill.Damaged:
+        ...     print("Run `melmill verify`, and then `melmill run`.")
+    """
 
 
 class Outdated(Damaged):

@@ -90,24 +90,54 @@ class LogEnergies:
 
 @register_extractor
 class MelmillFbank(LogEnergies, Extractor):
+    """A Lhotse extractor on melmill's kernel, which gives the numbers of `KaldifeatFbank`.
+
+    Args:
+        config: Lhotse's `KaldifeatFbankConfig`. Its `device` may name a GPU.
+
+    Example:
+        >>> MelmillFbank().extract(samples, 16000).shape
+        (100, 80)
+    """
+
     name = "melmill-fbank"
     config_type = KaldifeatFbankConfig
 
 
 @register_extractor
 class MelmillMfcc(Extractor):
+    """A Lhotse extractor on melmill's kernel, which gives the numbers of `KaldifeatMfcc`.
+
+    Args:
+        config: Lhotse's `KaldifeatMfccConfig`. Its `device` may name a GPU.
+
+    Example:
+        >>> MelmillMfcc().extract(samples, 16000).shape
+        (100, 13)
+    """
+
     name = "melmill-mfcc"
     config_type = KaldifeatMfccConfig
 
 
 @register_extractor
 class MelmillWhisper(LogEnergies, Extractor):
-    """Repeats the last frame to give as many as Lhotse expects. Mixes as Lhotse's `WhisperFbank` does."""
+    """A Lhotse extractor on melmill's kernel, which gives the numbers of `WhisperFbank`, and mixes as that
+    does.
+
+    Args:
+        config: Lhotse's `WhisperFbankConfig`. Its `device` may name a GPU.
+
+    Example:
+        >>> MelmillWhisper().extract(samples, 16000).shape
+        (100, 80)
+    """
 
     name = "melmill-whisper"
     config_type = WhisperFbankConfig
 
     def _compute(self, signals: list[Signal]) -> list[torch.Tensor]:
+        """Repeats the last frame where Lhotse expects one more."""
         hop = self._spec.shift
         results = super()._compute(signals)
         short = [(len(signal) + hop // 2) // hop > len(result) for signal, result in zip(signals, results)]

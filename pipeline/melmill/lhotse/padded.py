@@ -13,7 +13,18 @@ from melmill.lhotse.own_values import padding_for
 
 
 class PaddedFeatures(PrecomputedFeatures):
-    """An `input_strategy` for Lhotse's datasets. It pads to `pad_to` frames, or else to the longest cut."""
+    """An `input_strategy` for Lhotse's datasets, which pads a batch as the features' own model does.
+
+    Args:
+        dataset: The folder or URL of the dataset that the cuts come from.
+        pad_to: The number of frames to pad to. By default, that is the longest cut's.
+
+    Example:
+        >>> cuts = melmill.open("fbank").cuts().subset(first=2)
+        >>> features, lengths = PaddedFeatures("fbank", pad_to=300)(cuts)
+        >>> tuple(features.shape)
+        (2, 300, 80)
+    """
 
     def __init__(self, dataset: str | os.PathLike[str], pad_to: int | None = None) -> None:
         super().__init__()

@@ -13,7 +13,16 @@ HOW_TO_LOAD = (
 
 @dataclass
 class Summary:
-    """`cuts` is always `computed + reused + rejected`. In a dry run, `computed` is what would be."""
+    """What `melmill.run` returns. Its attributes are the keys that `melmill run --json` prints.
+
+    `cuts` is always `computed + reused + rejected`. In a dry run, `computed` counts what would be computed.
+    `str(summary)` is the text that the command prints.
+
+    Example:
+        >>> summary = melmill.run("cuts.jsonl.gz", "fbank", dry_run=True)
+        >>> summary.computed, summary.rejects
+        (0, {})
+    """
 
     dataset: str
     cuts: int = 0

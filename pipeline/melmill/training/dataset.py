@@ -16,7 +16,19 @@ MANY_CUTS = 2_000_000
 
 
 class Dataset(Mapping[str, np.ndarray]):
-    """The cuts that were published when it was opened, in the manifest's order. Safe to fork and pickle."""
+    """A published dataset: a read-only mapping from each cut's id to its features, in the manifest's order.
+
+    A `Dataset` shows the cuts that were published when it was opened. It can be forked and pickled.
+
+    Args:
+        dataset: Its folder or URL.
+        allow_commands: Whether its cuts may load audio or arrays through the shell commands that they name.
+
+    Example:
+        >>> dataset = melmill.Dataset("fbank")
+        >>> "cut-7" in dataset, dataset["cut-7"].dtype.name
+        (True, 'float32')
+    """
 
     def __init__(self, dataset: str | os.PathLike[str], *, allow_commands: bool = False) -> None:
         self._allows_commands = allow_commands
@@ -25,11 +37,12 @@ class Dataset(Mapping[str, np.ndarray]):
 
     @property
     def num_features(self) -> int:
+        """The number of values in a frame."""
         return self._index.header.num_features
 
     @property
     def frame_shift(self) -> float:
-        """In seconds."""
+        """The seconds from one frame to the next. It is 0 if each cut has one vector."""
         return self._index.header.frame_shift
 
     def __len__(self) -> int:
@@ -50,7 +63,18 @@ class Dataset(Mapping[str, np.ndarray]):
     def read(
         self, cut_id: str, start: int = 0, stop: int | None = None, *, pad_to: int | None = None
     ) -> np.ndarray:
-        """Frames `start:stop` of a cut, padded to `pad_to` frames as the features' own model pads them."""
+        """Returns some frames of a cut, as an array of `[frames, num_features]`.
+
+        Args:
+            cut_id: The cut. An unknown id raises `KeyError`.
+            start: The first frame.
+            stop: The frame after the last one. By default, that is the cut's end.
+            pad_to: Pads the result to this many frames, as the features' own model does.
+
+        Example:
+            >>> melmill.open("fbank").read("cut-7", 10, 30, pad_to=50).shape
+            (50, 80)
+        """
         addresses = self._index.locate(cut_id) if isinstance(cut_id, str) else []
         if not addresses:
             raise KeyError(cut_id)
@@ -60,7 +84,13 @@ class Dataset(Mapping[str, np.ndarray]):
         return header.padding.pad(read_frames(self._place, header.layout, addresses), pad_to, start, stop)
 
     def cuts(self) -> Any:
-        """A lazy Lhotse `CutSet`, whose features load from this copy of the dataset."""
+        """Returns a lazy Lhotse `CutSet`, whose features load from this copy of the dataset.
+
+        Example:
+            >>> cut = next(iter(melmill.open("fbank").cuts()))
+            >>> cut.load_features().shape == (cut.num_frames, 80)
+            True
+        """
         from melmill.training.lazy_cuts import lazy_cuts
 
         return lazy_cuts(self._place, len(self), self._allows_commands)
@@ -75,10 +105,22 @@ class Dataset(Mapping[str, np.ndarray]):
         fields: Sequence[str] = (),
         even_ranks: bool = True,
     ) -> Any:
-        """Returns an `IterableDataset` of `id`, `features`, `text` and the `fields`.
+        """Returns a torch `IterableDataset`, whose items have `id`, `features`, `text` and the `fields`.
 
-        The cuts are divided among torch.distributed's ranks, unless `rank` and `world_size` say otherwise.
-        With `even_ranks`, a few cuts are repeated so that all ranks get the same number.
+        Call its `set_epoch(n)` before each epoch, to get another order.
+
+        Args:
+            shuffle: Whether the cuts come in a random order.
+            seed: The seed of that order, which must be the same on all ranks.
+            rank: This process's rank. By default, `torch.distributed` tells it.
+            world_size: The number of processes among which the cuts are divided.
+            fields: The names of further fields of the cuts or their supervisions.
+            even_ranks: Whether to repeat a few cuts, so that all ranks get the same number.
+
+        Example:
+            >>> item = next(iter(melmill.open("fbank").to_torch(fields=["speaker"])))
+            >>> sorted(item)
+            ['features', 'id', 'speaker', 'text']
         """
         from melmill.training.fields import read_table
         from melmill.training.ranks import Ranks
@@ -88,7 +130,15 @@ class Dataset(Mapping[str, np.ndarray]):
         return Stream(self._place, index, shuffle, seed, Ranks(rank, world_size), even_ranks)
 
     def to_ray(self, *, fields: Sequence[str] = ()) -> Any:
-        """A Ray Dataset of `id`, `features`, `text` and the `fields`."""
+        """Returns a Ray Dataset, with the columns `id`, `features`, `text` and the `fields`.
+
+        Args:
+            fields: The names of further fields of the cuts or their supervisions.
+
+        Example:
+            >>> sorted(melmill.open("fbank").to_ray().take(1)[0])
+            ['features', 'id', 'text']
+        """
         from melmill.training.ray_dataset import ray_dataset
 
         return ray_dataset(self._place, fields, self._allows_commands)

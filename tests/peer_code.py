@@ -1,7 +1,7 @@
 """Each front end as its own project computes it, or in float64 where that project is no package.
 
 Where torchaudio can be imported, Lhotse and transformers act differently. So what needs it runs in a process
-of its own, which alone sees the packages that scripts/install-owners has fetched.
+of its own, which alone sees the packages that scripts/install-peers has fetched.
 """
 
 import importlib
@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-FOLDER = Path(sys.prefix, "owners")
+FOLDER = Path(sys.prefix, "peers")
 # Packages whose `__init__` would import a whole toolkit, and modules that the mel functions never call.
 HOLLOW = "vocos f5_tts f5_tts.model nemo nemo.collections nemo.collections.asr nemo.collections.asr.parts"
 HOLLOW += " nemo.collections.asr.parts.preprocessing"
