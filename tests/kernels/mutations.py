@@ -14,6 +14,7 @@ from melmill.common.errors import Damaged
 from melmill.common.storage import StoragePath
 from melmill.dataset import rows, thrift
 from melmill.dataset.header import Header
+from melmill.dataset.padding import Padding
 from melmill.dataset.schema import AUDIO_STATS, ORIGIN
 from melmill.dataset.shard import ShardWriter
 from melmill_kernels.cpu import codecs, library, measure, polyphase
@@ -59,7 +60,7 @@ def delta(rng, rounds):
 
 def shard(rng, rounds):
     """A row is read as it was written, or not at all. A footer is parsed, or refused."""
-    header = Header({}, "compact", 1.0, 13, 16000, 0.01)
+    header = Header({}, "compact", 1.0, 13, 16000, 0.01, "", Padding())
     values = rng.integers(-900, 900, (40, 13)).astype(np.int16)
     row = {"id": "a", "fingerprint": "0" * 32, "first_frame": 0, "origin": bytes(ORIGIN.itemsize)}
     with tempfile.TemporaryDirectory() as folder:

@@ -27,7 +27,11 @@ SHARED_OPTIONS = [
         {"mag_power": 1, "log_zero_guard_type": "clamp", "preemph": None, "mel_norm": None},
     ),
     ("melspectrogram", peer_code.librosa_mel, {}),
-    ("melspectrogram", peer_code.librosa_mel, {"log": "db", "ref": "max", "top_db": 50, "pad_mode": "reflect"}),
+    (
+        "melspectrogram",
+        peer_code.librosa_mel,
+        {"log": "db", "ref": "max", "top_db": 50, "pad_mode": "reflect"},
+    ),
     ("melspectrogram", peer_code.librosa_mel, {"log": "db", "power": 1, "center": False, "win_length": 1101}),
     ("melspectrogram", peer_code.librosa_mel, {"n_fft": 551, "n_mels": 40, "mel_scale": "htk", "norm": None}),
     ("torchaudio-melspectrogram", peer_code.torchaudio_mel, {"n_mels": 64}),

@@ -2,7 +2,6 @@
 
 import datetime
 import io
-import json
 import sys
 import tarfile
 
@@ -286,6 +285,6 @@ def test_a_tarred_nemo_set(tmp_path, out, given):
 def test_the_driver_reads_no_audio(tmp_path):
     write_parquet(tmp_path / "in/a.parquet", hub_rows(range(3)))
     write_shard(tmp_path / "in/b.tar", emilia_samples(range(3)))
-    script = "import melmill, sys; summary = melmill.run(*sys.argv[1:], quiet=True)"
-    script += "; print([summary.computed, int('melmill.audio.decoders' in sys.modules)])"
-    assert json.loads(call(sys.executable, "-c", script, tmp_path / "in", tmp_path / "out").stdout) == [6, 0]
+    script = "import melmill.audio.content, sys; melmill.audio.content.Content.__init__ = None"
+    script += "; print(melmill.run(*sys.argv[1:], quiet=True).computed)"
+    assert call(sys.executable, "-c", script, tmp_path / "in", tmp_path / "out").stdout == "6\n"

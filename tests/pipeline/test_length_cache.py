@@ -12,6 +12,7 @@ from melmill.engine import partitions
 from melmill.engine.local import LocalExecutor
 from melmill.inputs import length_cache
 from melmill.inputs.length_cache import SCHEMA, CachedLength
+from melmill.scan import saving_lengths
 from melmill.scan.saving_lengths import save_lengths
 
 FOLDERS = [b"/a/", b"/a/b/", b"/\xc3\xa9/", b"/\xff/", b"/" + b"long" * 1200]
@@ -19,7 +20,7 @@ FOLDERS = [b"/a/", b"/a/b/", b"/\xc3\xa9/", b"/\xff/", b"/" + b"long" * 1200]
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(length_cache, "GROUP_ROWS", 4)
+    monkeypatch.setattr(saving_lengths, "GROUP_ROWS", 4)
     monkeypatch.setattr(length_cache, "GROUPS_PER_READ", 3)
     monkeypatch.setattr(partitions, "LARGEST_PARTITION_ROWS", 20)
 

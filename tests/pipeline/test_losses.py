@@ -100,8 +100,9 @@ def test_verify_does_not_condemn_rows_whose_audio_has_changed(done, cli):
 def test_verify_does_not_condemn_another_backend_or_resampler(corpus, inline, cli, monkeypatch):
     corpus.fill(2).add("resampled", rate=8000)
     corpus.run(backend="torch", encoding="float32")
-    monkeypatch.setattr("melmill.config.job.resampler_in_use", lambda: "sox")
-    result = json.loads(cli("verify", corpus.out, "--recompute", 9, "--json")[1])
+    with monkeypatch.context() as patch:
+        patch.setattr("melmill.config.job.resampler_in_use", lambda: "sox")
+        result = json.loads(cli("verify", corpus.out, "--recompute", 9, "--json")[1])
     assert (result["ok"], result["recomputed"]) == (True, 2)
     assert corpus.run(encoding="float32").reused == 3
 

@@ -10,6 +10,7 @@ import pytest
 from melmill.common.storage import StoragePath
 from melmill.dataset import rows, thrift
 from melmill.dataset.header import Header
+from melmill.dataset.padding import Padding
 from melmill.dataset.schema import AUDIO_STATS, EVIDENCE, ORIGIN
 from melmill.dataset.shard import ShardWriter, survey
 from melmill_kernels.cpu.codecs import delta, undelta
@@ -24,7 +25,7 @@ def any_width(rng, count):
 @pytest.mark.parametrize("dim", [1, 13])
 def test_every_reader_gets_the_rows_that_were_written(tmp_path, monkeypatch, encoding, dim):
     monkeypatch.setattr("melmill.dataset.shard.GROUP_VALUES", 1000)
-    rng, header = np.random.default_rng(dim), Header({}, encoding, 1.0, dim, 16000, 0.01)
+    rng, header = np.random.default_rng(dim), Header({}, encoding, 1.0, dim, 16000, 0.01, "", Padding())
     sizes = [1, 2, 32, 33, 34, 128, 129, 130, 20_000, *rng.integers(1, 400, 150)]
     written = [any_width(rng, (frames, dim)).astype(header.layout.dtype) for frames in sizes]
     columns = {

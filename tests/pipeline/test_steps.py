@@ -172,7 +172,7 @@ def test_rows_of_the_first_release_are_measured_before_they_are_judged(tmp_path,
     os.utime(folder / "audio/sound.mp3", (1, 1))
     monkeypatch.chdir(folder)
     options = {"set": {"mel_opts.num_bins": 10}, "drop_duplicates": True, "filter_audio": "silence < 0.5"}
-    with pytest.raises(melmill.Refused, match="kept no hashes of its audio"):
+    with pytest.raises(melmill.Refused, match="stored no measures or hashes"):
         run(folder / "twin.mp3", "other", drop_overlap="dataset")
     with pytest.raises(melmill.Refused, match="need measures that melmill 0.1 did not store"):
         run(FIXED_FOLDER / "audio", FIXED_FOLDER / "dataset", trust_stored=True, **options)

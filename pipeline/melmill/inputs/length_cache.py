@@ -67,13 +67,7 @@ class LengthCache:
         groups = [group for group, bounds in enumerate(self.bounds) if is_wanted(bounds)]
         for at in range(0, len(groups), GROUPS_PER_READ):
             try:
-                with self.place.random_access() as source:
-                    file = pq.ParquetFile(
-                        source,
-                        metadata=self.metadata,
-                        pre_buffer=self.place.remote,
-                        page_checksum_verification=True,
-                    )
+                with self.place.parquet(metadata=self.metadata, pre_buffer=self.place.remote) as file:
                     table = file.read_row_groups(groups[at : at + GROUPS_PER_READ], use_threads=False)
             except UNREADABLE:
                 continue
