@@ -12,7 +12,8 @@ MODULES = ("melmill", "melmill.lhotse", "melmill.transformers", "melmill_kernels
 OPENING = """# API reference
 
 These are the public names, apart from `melmill.__version__`. The examples assume a manifest `cuts.jsonl.gz`
-with a cut `cut-7`, its dataset `fbank`, and one second of 16 kHz audio in the NumPy array `samples`.
+with a cut `cut-7`, and one second of 16 kHz audio in the NumPy array `samples`. `fbank` is the manifest's
+dataset, and `tts` is one with `features="bigvgan"` and `fields={"audio": "waveform"}`.
 """
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 import transformers
 
+from tests.material import babble
+
 SMALL = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 32}
 ON_SAMPLES = SMALL | {
     "conv_dim": (16,) * 7,
@@ -15,6 +17,13 @@ SPEAKER = {"tdnn_dim": (16,) * 5, "xvector_output_dim": 8}
 CODEC = {"num_filters": 4, "hidden_size": 16, "codebook_size": 64, "codebook_dim": 16}
 MIMI = {"num_quantizers": 4, "upsample_groups": 16, "vector_quantization_hidden_dimension": 16, "head_dim": 8}
 DAC = {"encoder_hidden_size": 4, "decoder_hidden_size": 16, "n_codebooks": 4, "codebook_size": 64}
+XCODEC = {
+    "acoustic_model_config": {"encoder_hidden_size": 4, "decoder_hidden_size": 16, "hidden_size": 16},
+    "semantic_model_config": ON_SAMPLES | {"model_type": "hubert"},
+    "codebook_size": 64,
+    "target_bandwidths": [0.5, 1.5],
+}
+WAVTOKENIZER = {"decoder_hidden_size": 32, "decoder_intermediate_size": 32, "decoder_num_layers": 1}
 WHISPER = {
     "d_model": 16,
     "encoder_layers": 3,
@@ -45,6 +54,8 @@ KINDS = {
         "DacFeatureExtractor",
         {"hop_length": 320},
     ),
+    "xcodec": ("XcodecModel", XCODEC, "DacFeatureExtractor", {"hop_length": 320, "sampling_rate": 16000}),
+    "wavtokenizer": ("WavTokenizerModel", CODEC | WAVTOKENIZER, "WavTokenizerFeatureExtractor", {}),
 }
 
 
@@ -65,6 +76,9 @@ def save(kind, folder, seed=0, is_full_size=False):
                 values.normal_(0, 0.05)
             elif values.ndim == 3 and kind == "dac":  # its own start gives one token for everything
                 values.normal_(0, values[0].numel() ** -0.5)
+        if kind == "wavtokenizer":  # Its states lie close together, so its codebook is drawn from them.
+            states = model.encoder_model.encoder(torch.from_numpy(babble(64 * 600, 0))[None, None])
+            model.encoder_model.quantizer.codebook.embed.copy_(states[0].T)
     model.save_pretrained(folder)
     getattr(transformers, processor)(**processor_options).save_pretrained(folder)
     return f"model:{folder}"
@@ -88,7 +102,7 @@ class Alone:
         if kind == "encodec":
             most = max(self.model.config.target_bandwidths)
             return self.model.encode(**inputs, bandwidth=most).audio_codes[0, 0].T.cpu().numpy()
-        if kind in ("mimi", "dac"):
+        if kind in ("mimi", "dac", "xcodec", "wavtokenizer"):
             return self.model.encode(inputs["input_values"]).audio_codes[0].T.cpu().numpy()
         if self.is_speaker_model:
             return self.model(**inputs).embeddings.cpu().numpy()

@@ -16,7 +16,7 @@ from melmill.dataset import rows, thrift
 from melmill.dataset.header import Header
 from melmill.dataset.padding import Padding
 from melmill.dataset.schema import AUDIO_STATS, ORIGIN
-from melmill.dataset.shard import ShardWriter
+from melmill.dataset.shard import EVIDENCE_NAMES, ShardWriter
 from melmill_kernels.cpu import codecs, library, measure, polyphase
 from melmill_kernels.cpu.kernel import CpuKernel
 from melmill_kernels.spec import Segment
@@ -51,11 +51,12 @@ def flac(rng, rounds):
 
 def delta(rng, rounds):
     for _ in range(rounds):
-        limit = 2 ** int(rng.integers(16))
-        values = rng.integers(-limit, limit, rng.integers(1, 600)).astype(np.int16)
+        dtype, bits = (np.int16, 16) if rng.random() < 0.5 else (np.int32, 27)
+        limit = 2 ** int(rng.integers(bits))
+        values = rng.integers(-limit, limit, rng.integers(1, 600)).astype(dtype)
         data = codecs.delta(values)
-        assert (codecs.undelta(data, len(values)) == values).all()
-        codecs.undelta(mutated(data, rng), int(rng.choice([len(values), rng.integers(1, 600)])))
+        assert (codecs.undelta(data, len(values), dtype) == values).all()
+        codecs.undelta(mutated(data, rng), int(rng.choice([len(values), rng.integers(1, 600)])), dtype)
 
 
 def shard(rng, rounds):
@@ -65,7 +66,11 @@ def shard(rng, rounds):
     row = {"id": "a", "fingerprint": "0" * 32, "first_frame": 0, "origin": bytes(ORIGIN.itemsize)}
     with tempfile.TemporaryDirectory() as folder:
         with ShardWriter(StoragePath(folder) / "shards", "000001", header, {}) as writer:
-            writer.add(row | dict.fromkeys([*AUDIO_STATS, "audio_hash"], 0), values, np.zeros((2, 13)))
+            writer.add(
+                row | dict.fromkeys([*AUDIO_STATS, "audio_hash", *EVIDENCE_NAMES], 0),
+                values,
+                np.zeros((2, 13)),
+            )
             written = writer.finish()
         address = rows.address_of(written.name, written.entries[0])
         content = (path := Path(folder, "shards", written.name)).read_bytes()
@@ -75,7 +80,7 @@ def shard(rng, rounds):
             with suppress(Damaged):
                 assert (rows.read_stored(StoragePath(folder), header.layout, address) == values).all()
             with suppress(ValueError):
-                thrift.Reader(mutated(footer, rng)).struct()
+                thrift.ThriftReader(mutated(footer, rng)).struct()
 
 
 def kernel(rng, rounds, native):

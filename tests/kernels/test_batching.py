@@ -19,8 +19,9 @@ PADDED = [
     "mimi",
     "encodec",
     "dac",
+    "wavtokenizer",
 ]
-EQUAL_LENGTHS_ONLY = ["data2vec", "conformer", "speaker"]
+EQUAL_LENGTHS_ONLY = ["data2vec", "conformer", "speaker", "xcodec"]
 
 
 @pytest.fixture

@@ -106,7 +106,7 @@ def test_a_config_as_people_save_it(tmp_path):
     job = resolve({**JOB, "config": tmp_path / "run.yaml", "set": ["mel_opts.num_bins=40"]})
     options = job.options
     assert (options.encoding, options.shard_hours, options.workers) == ("float16", 0.1, "2:8")
-    found = job.extractor
+    found = job.extractors[0]
     assert (found.use_energy, found.energy_floor) == (True, 1e-5)
     assert (found.frame_opts.frame_shift, found.mel_opts.num_bins) == (0.02, 40)
 

@@ -27,6 +27,7 @@ def test_every_public_name_describes_its_arguments_and_has_an_example_that_runs(
     for number in range(8):
         corpus.add(f"cut-{number}", 1 + number / 8)
     run(save(corpus.folder / "cuts.jsonl.gz", corpus.cuts), "fbank")
+    run("cuts.jsonl.gz", "tts", features="bigvgan", fields={"audio": "waveform"})
     names = {"melmill": melmill, "torch": torch, "samples": babble(RATE, 0).astype(np.float32)}
     for module in map(importlib.import_module, api_reference.MODULES[1:]):
         names |= {name: getattr(module, name) for name in module.__all__}

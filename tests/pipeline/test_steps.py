@@ -174,7 +174,7 @@ def test_rows_of_the_first_release_are_measured_before_they_are_judged(tmp_path,
     options = {"set": {"mel_opts.num_bins": 10}, "drop_duplicates": True, "filter_audio": "silence < 0.5"}
     with pytest.raises(melmill.Refused, match="stored no measures or hashes"):
         run(folder / "twin.mp3", "other", drop_overlap="dataset")
-    with pytest.raises(melmill.Refused, match="need measures that melmill 0.1 did not store"):
+    with pytest.raises(melmill.Refused, match="stored no measures or hashes"):
         run(FIXED_FOLDER / "audio", FIXED_FOLDER / "dataset", trust_stored=True, **options)
     summary = run(
         [FIXED_FOLDER / "audio", FIXED_FOLDER / "twin.mp3"], out := FIXED_FOLDER / "dataset", **options

@@ -1,12 +1,13 @@
 """The native codecs of flac.h and delta.h."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from melmill_kernels.cpu.library import address, best
 
 PADDING = bytes(1024)
+DELTA_LIMIT = 1 << 26  # `delta` takes the integers from minus this to below this.
 
 
 class Audio(NamedTuple):
@@ -44,13 +45,18 @@ def flac(data: bytes, max_samples: int) -> Audio | None:
 
 
 def delta(values: np.ndarray) -> bytes:
-    """One or more int16 values as a DELTA_BINARY_PACKED run."""
-    values = np.ascontiguousarray(values, np.int16)
-    out = np.empty(3 * values.size + 256, np.uint8)
-    return out[: best().melmill_delta(address(values), values.size, address(out))].tobytes()
+    """Encodes one or more int16 or int32 values as a DELTA_BINARY_PACKED run."""
+    is_int16 = values.dtype != np.int32
+    values = np.ascontiguousarray(values, np.int16 if is_int16 else np.int32)
+    if not is_int16 and not -DELTA_LIMIT <= values.min() <= values.max() < DELTA_LIMIT:
+        raise ValueError("the values are too large for this encoder")
+    out = np.empty(4 * values.size + 256, np.uint8)
+    return out[: best().melmill_delta(address(values), values.size, address(out), is_int16)].tobytes()
 
 
-def undelta(data: bytes, count: int) -> np.ndarray | None:
-    """The `count` int16 values of a DELTA_BINARY_PACKED run; None if that is not what `data` holds."""
-    values = np.empty(count, np.int16)
-    return values if best().melmill_undelta(data + PADDING[:8], len(data), address(values), count) else None
+def undelta(data: bytes, count: int, dtype: Any = np.int16) -> np.ndarray | None:
+    """Decodes a run of `count` int16 or int32 values. Returns None if that is not what `data` holds."""
+    values = np.empty(count, dtype)
+    is_int16 = values.itemsize == 2
+    is_sound = best().melmill_undelta(data + PADDING[:8], len(data), address(values), count, is_int16)
+    return values if is_sound else None

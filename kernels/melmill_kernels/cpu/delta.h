@@ -6,7 +6,7 @@
 #include "simd.h"
 
 // `data` must be followed by 8 readable bytes. Returns 0 unless it holds exactly `count` values.
-EXPORT int melmill_undelta(const uint8_t* data, int64_t size, int16_t* out, int64_t count) {
+template <class T> static int undelta(const uint8_t* data, int64_t size, T* out, int64_t count) {
   const uint8_t* end = data + size;
   auto varint = [&] {
     uint64_t value = 0;
@@ -24,7 +24,7 @@ EXPORT int melmill_undelta(const uint8_t* data, int64_t size, int16_t* out, int6
   if (count < 1 || varint() != (uint64_t)count || !minis || block > 1 << 20 || block < minis) return 0;
   const int64_t per_mini = block / minis;
   uint32_t value = zigzag();
-  const int16_t* stop = out + count;
+  const T* stop = out + count;
   *out++ = value;
   while (out < stop) {
     uint32_t least = zigzag();
@@ -58,7 +58,7 @@ static inline uint8_t* put_zigzag(uint8_t* out, int32_t value) {
   return put_varint(out, uint32_t(value) << 1 ^ uint32_t(value >> 31));
 }
 
-// Writes 32 values of `width` bits, and up to 16 bytes of no meaning after them.
+// Writes 32 values of `width` bits, which is at most 28, and up to 16 bytes of no meaning after them.
 static inline void pack(const int32_t* values, int width, uint8_t* out) {
   if (width <= 8) {
     uint8_t bytes[32];
@@ -73,17 +73,18 @@ static inline void pack(const int32_t* values, int width, uint8_t* out) {
     }
     return;
   }
-  uint64_t held = 0;
+  uint64_t pending = 0;
   for (int i = 0, bits = 0; i < 32; i += 2) {
-    held |= (values[i] | uint64_t(values[i + 1]) << width) << bits;
-    memcpy(out, &held, 8);
+    pending |= (values[i] | uint64_t(values[i + 1]) << width) << bits;
+    memcpy(out, &pending, 8);
     bits += 2 * width;
-    out += bits >> 3, held >>= bits & ~7, bits &= 7;
+    out += bits >> 3, pending >>= bits & ~7, bits &= 7;
   }
 }
 
-// In blocks of 128 with 4 miniblocks, as Arrow writes them. `out` needs 3 bytes per value, and 256 more.
-EXPORT int64_t melmill_delta(const int16_t* values, int64_t count, uint8_t* out) {
+// In blocks of 128 with 4 miniblocks, as Arrow writes them. `out` needs 4 bytes per value, and 256 more.
+// The values must lie from -2^26 to below 2^26.
+template <class T> static int64_t delta(const T* values, int64_t count, uint8_t* out) {
   const uint8_t* start = out;
   out = put_zigzag(put_varint(put_varint(put_varint(out, 128), 4), count), values[0]);
   for (int64_t at = 1; at < count; at += 128) {
@@ -104,4 +105,12 @@ EXPORT int64_t melmill_delta(const int16_t* values, int64_t count, uint8_t* out)
     }
   }
   return out - start;
+}
+
+EXPORT int melmill_undelta(const uint8_t* data, int64_t size, void* out, int64_t count, int is_int16) {
+  return is_int16 ? undelta(data, size, (int16_t*)out, count) : undelta(data, size, (int32_t*)out, count);
+}
+
+EXPORT int64_t melmill_delta(const void* values, int64_t count, uint8_t* out, int is_int16) {
+  return is_int16 ? delta((const int16_t*)values, count, out) : delta((const int32_t*)values, count, out);
 }

@@ -12,6 +12,7 @@ from functools import lru_cache
 from melmill.audio.cells import close_cursor, read_cell
 from melmill.audio.content import Content, FileRange, InMemory, LocalFile
 from melmill.audio.remote import open_remote
+from melmill.audio.stored import as_wav_file
 from melmill.common.errors import Reject, explain
 from melmill.common.sources import Source, split_archive
 from melmill.common.storage import REQUEST_BYTES, StoragePath
@@ -25,6 +26,8 @@ LARGEST_GAP_BYTES = 256 << 10
 def fetch(source: Source) -> Content:
     if source.kind == "bytes":
         return InMemory(base64.b64decode(source.target))
+    if source.kind == "stored":
+        return InMemory(as_wav_file(source))
     if source.kind == "cell":
         return InMemory(read_cell(source))
     if source.kind == "range":

@@ -55,6 +55,13 @@ def duration_of(cut: Cut) -> float:
     return round(max(track.get("offset", 0) + duration_of(track["cut"]) for track in cut["tracks"]), 8)
 
 
+def rate_of(cut: Cut) -> int:
+    """Returns the sampling rate of a cut's audio, after its transforms."""
+    if "tracks" in cut:
+        return rate_of(cut["tracks"][0]["cut"])
+    return int(cut.get("recording", cut)["sampling_rate"])
+
+
 def supervisions_of(cut: Cut) -> Iterator[dict[str, Any]]:
     """Yields the supervisions of a cut and of its tracks."""
     yield from cut.get("supervisions") or ()

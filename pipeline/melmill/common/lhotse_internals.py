@@ -59,6 +59,28 @@ def reroute_source(source: Any, load: Callable[[float, float | None], Any]) -> N
     source.load_audio = lambda offset=0.0, duration=None, **_: load(offset, duration)
 
 
+def load_sources_with(
+    is_ours: Callable[[Any], bool], load: Callable[[str, float, float | None], Any]
+) -> None:
+    """Has some `AudioSource`s get their samples from `load(source, offset, duration)`.
+
+    Lhotse would read all that a URL names, however short the span that it needs.
+    """
+    from lhotse import AudioSource
+
+    original = AudioSource.load_audio
+
+    @wraps(original)
+    def load_audio(
+        self: Any, offset: float = 0.0, duration: float | None = None, *others: Any, **named: Any
+    ) -> Any:
+        if is_ours(self.source):
+            return load(self.source, offset, duration)
+        return original(self, offset, duration, *others, **named)
+
+    AudioSource.load_audio = load_audio
+
+
 def open_urls_with(prefix: str, open_url: Callable[[str], IO[bytes]]) -> None:
     """Teaches Lhotse a kind of URL. Lhotse has a list of ways to open a path, and no function that
     adds one.

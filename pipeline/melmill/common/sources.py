@@ -5,6 +5,7 @@
     melmill://bytes/BASE64                audio that a manifest held in memory
     melmill://cut/RATE/JSON               the audio of another cut, summed to one channel
     melmill://field/NAME/JSON             a custom recording of another cut
+    melmill://stored/RATE/KEY/PATH        a waveform in the shards of a dataset
 
 Published cuts hold links as sources of type `url`, and `import melmill.lhotse` lets Lhotse open them.
 """
@@ -20,7 +21,7 @@ LINK = "melmill://"
 # This stands for a command that a dataset's reader has not allowed. Lhotse's error shows only the URL.
 WITHHELD = f"{LINK}withheld/pass-allow_commands=True-to-melmill.open-to-load-this"
 BYTES = "$base64"  # Our JSON holds bytes as an object with this key.
-DETAILS = {"range": 2, "cell": 3, "bytes": 0, "cut": 1, "field": 1}
+DETAILS = {"range": 2, "cell": 3, "bytes": 0, "cut": 1, "field": 1, "stored": 2}
 IN_A_FILE = ("file", "range", "cell")
 
 
@@ -50,7 +51,7 @@ class Source(NamedTuple):
             refuse_withheld()
         kind, _, rest = link.removeprefix(LINK).partition("/")
         *details, target = rest.split("/", DETAILS.get(kind, 0))
-        numbers = details[:2] if kind != "field" else []
+        numbers = details[: {"field": 0, "stored": 1}.get(kind, 2)]
         if len(details) != DETAILS.get(kind) or not all(number.isdecimal() for number in numbers):
             raise Reject("invalid_cut", f"{link[:80]!r} is not a link that melmill writes")
         return Source(kind, target, tuple(map(unquote, details)))
@@ -85,12 +86,16 @@ class Source(NamedTuple):
             return f"{self.target}:{self.details[0]}"
         if self.kind == "cell":
             return f"{self.target}, row {self.details[1]} of row group {self.details[0]}"
-        return self.target if self.kind in ("file", "command") else "audio in the manifest"
+        return self.target if self.kind in ("file", "command", "stored") else "audio in the manifest"
 
 
 def holds_a_cut(source: dict[str, Any]) -> bool:
     """Returns whether a source is a link to another cut, whose samples only Lhotse can make."""
     return source["type"] == "url" and source["source"].startswith((f"{LINK}cut/", f"{LINK}field/"))
+
+
+def is_stored_audio(source: object) -> bool:
+    return isinstance(source, str) and source.startswith(f"{LINK}stored/")
 
 
 def absolute_path(path: str, root: StoragePath) -> str:

@@ -61,7 +61,7 @@ class Comparison:
         pools = executor.size_pools(request)._replace(work_seconds=seconds)
         require_shared(executor, paths := audio_check(plan.manifest))
         size = UnitSize(UNIT_SECONDS, pools.cpu.initial)
-        decoding = decode_settings(plan, size, pools)
+        decoding = decode_settings([plan], size, pools)
         sink = partial(checker, StoreSettings(plan.output, Placement(), decoding.resampler))
         route = by_hash("file", len(plan.rows))
         by_file = plan.executor.exchange(

@@ -1,5 +1,6 @@
 """Divides rows into units: each recording's rows together and in order, however they came."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -7,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from melmill.common.tables import Tables, beside, column, concatenated, with_columns
+from melmill.compute.worker.positions import OUTPUT_SHIFT
 from melmill.dataset.shard import MAX_SHARD_ROWS
 from melmill.engine.partitions import Executor, Handle, Handles, by_hash, collect, count_partitions
 from melmill.plan.plan import Plan
-from melmill.plan.rows import IDENTITY, is_first, is_missing
+from melmill.plan.rows import IDENTITY, is_first, is_missing, per_cut
 from melmill.scan.table import Boundary, audio_json_of
 
 SMALLEST_UNIT_SECONDS = 30
@@ -24,23 +26,59 @@ class UnitSize(NamedTuple):
     least_seconds: float = SMALLEST_UNIT_SECONDS
 
 
-def unit_rows(cuts: pa.Table, rows: pa.Table, chosen: np.ndarray) -> pa.Table:
-    """Returns what a worker needs of some rows. In a unit, `cut` is the position of the cut's first row."""
+def unit_rows(cuts: pa.Table, rows: pa.Table, chosen: np.ndarray, output: int = 0) -> pa.Table:
+    """Returns what a worker needs of some rows. In a unit, `cut` has the position of the cut's first row."""
     owners = column(rows, "cut")[chosen]
-    of_cuts = with_columns(cuts.select(["file", "member"]), json=audio_json_of(cuts)).take(owners)
-    firsts = column(rows, "position")[is_first(rows)]
-    return with_columns(beside(rows.select(COLUMNS).filter(chosen), of_cuts), cut=firsts[owners])
+    of_cuts = with_columns(cuts.select(["file", "member", "input_order"]), json=audio_json_of(cuts))
+    firsts = column(rows, "position")[is_first(rows)] | np.uint64(output << OUTPUT_SHIFT)
+    return with_columns(beside(rows.select(COLUMNS).filter(chosen), of_cuts.take(owners)), cut=firsts[owners])
 
 
-def missing_rows(cuts: pa.Table, rows: pa.Table) -> pa.Table:
-    return unit_rows(cuts, rows, is_missing(rows))
+def count_sharers(tables: Sequence[pa.Table]) -> np.ndarray:
+    """Returns, for each cut, the number of outputs that lack it."""
+    return np.sum([per_cut(rows, is_missing(rows)) > 0 for rows in tables], axis=0)
 
 
-def missing_units(plan: Plan, size: UnitSize) -> list[Handle]:
+def shared_seconds(rows: pa.Table, sharers: np.ndarray) -> np.ndarray:
+    """Divides each row's seconds among the outputs that lack its cut, so that the audio counts once."""
+    return (column(rows, "seconds") / np.maximum(1, sharers)[column(rows, "cut")]).astype(np.float32)
+
+
+def missing_rows(cuts: pa.Table, *tables: pa.Table) -> pa.Table:
+    sharers = count_sharers(tables)
+    return concatenated(
+        unit_rows(cuts, with_columns(rows, seconds=shared_seconds(rows, sharers)), is_missing(rows), number)
+        for number, rows in enumerate(tables)
+    )
+
+
+class Missing(NamedTuple):
+    """The cuts that any of some outputs lack."""
+
+    cuts: int
+    seconds: float
+
+
+def count_missing(plans: Sequence[Plan]) -> Missing:
+    if len(plans) == 1:
+        return Missing(plans[0].tally.missing, plans[0].tally.missing_seconds)
+    return Missing(*map(sum, zip(*collect(plans[0].executor, missing_in, *(plan.rows for plan in plans)))))
+
+
+def missing_in(*tables: pa.Table) -> Missing:
+    sharers = count_sharers(tables)
+    seconds = sum(shared_seconds(rows, sharers)[is_missing(rows)].sum(dtype=float) for rows in tables)
+    return Missing(int(np.count_nonzero(sharers)), float(seconds))
+
+
+def missing_units(plans: Sequence[Plan], size: UnitSize) -> list[Handle]:
     """Returns handles to lists of units. A unit is a table of rows that one worker computes."""
-    route = by_hash("file", count_partitions(plan.tally.missing_rows, plan.executor.cpus))
-    by_file = plan.executor.exchange(missing_rows, route, plan.manifest.partitions, plan.rows)
-    return divide_all(plan.executor, size, by_file)
+    executor = plans[0].executor
+    route = by_hash("file", count_partitions(sum(plan.tally.missing_rows for plan in plans), executor.cpus))
+    by_file = executor.exchange(
+        missing_rows, route, plans[0].manifest.partitions, *(plan.rows for plan in plans)
+    )
+    return divide_all(executor, size, by_file)
 
 
 def divide_all(executor: Executor, size: UnitSize, partitions: list[Handles]) -> list[Handle]:
@@ -62,10 +100,14 @@ def divide(size: UnitSize, all_seconds: float, later_seconds: float, tables: Tab
     if not len(rows):
         return []
     _, first_of_file, files = np.unique(column(rows, "file"), return_index=True, return_inverse=True)
-    order = np.lexsort((column(rows, "offset_seconds"), column(rows, "member"), first_of_file[files]))
+    order = np.lexsort(
+        [*(column(rows, name) for name in ("input_order", "offset_seconds", "member")), first_of_file[files]]
+    )
     seconds = column(rows, "seconds")[order].astype(float)
     starts = possible_starts(
-        rows.select(["file", "member", "boundary"]).take(order), seconds, size.shard_seconds
+        rows.select(["file", "member", "boundary", "input_order", "offset_seconds"]).take(order),
+        seconds,
+        size.shard_seconds,
     )
     elapsed = np.append(0, np.cumsum(seconds))[starts]
 
@@ -93,5 +135,10 @@ def possible_starts(rows: pa.Table, seconds: np.ndarray, shard_seconds: float) -
     begins_recording[1:] = (np.diff(column(rows, "file")) != 0) | (np.diff(members) != 0)
     recordings = np.cumsum(begins_recording)
     is_long = np.bincount(recordings, seconds)[recordings] > min(SHARED_FROM_SECONDS, shard_seconds)
-    may_start = begins_recording | (is_long & (column(rows, "boundary") == Boundary.SEEK))
+    # The rows that several outputs have for the same audio stay together.
+    begins_span = np.ones(len(rows), bool)
+    begins_span[1:] = (np.diff(column(rows, "input_order")) != 0) | (
+        np.diff(column(rows, "offset_seconds")) != 0
+    )
+    may_start = begins_recording | (is_long & begins_span & (column(rows, "boundary") == Boundary.SEEK))
     return np.append(np.flatnonzero(may_start), len(rows))

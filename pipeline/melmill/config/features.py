@@ -51,10 +51,20 @@ PREFIXES = {
 }
 
 
-def choose(features: Any, changes: Mapping[str, Any], allows_code: bool = False) -> Chosen:
-    """Makes an extractor of a name, a file, a mapping or a Lhotse extractor, and applies the `changes` of
-    `--set`.
+def choose(
+    features: Any, changes: Mapping[str, Any], allows_code: bool = False, lead: Extractor | None = None
+) -> Chosen:
+    """Makes an extractor of a name, a file, a mapping or a Lhotse extractor.
+
+    The `changes` are those of `--set`. For a field, `lead` is the extractor of the main features.
     """
+    extractor, chunk_size = as_given(features, changes, allows_code)
+    extractor = extractor.beside(lead)
+    extractor.frame_format  # noqa: B018  (This checks the options that have followed from the lead.)
+    return Chosen(extractor, chunk_size)
+
+
+def as_given(features: Any, changes: Mapping[str, Any], allows_code: bool) -> Chosen:
     if isinstance(features, Mapping):
         return from_mapping(features, changes, allows_code)
     if is_on_our_kernel(features):

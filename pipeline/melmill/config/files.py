@@ -39,8 +39,16 @@ def read_config(place: StoragePath) -> dict[str, Any]:
         raise Refused(f"{place}: a config cannot name a cluster. Pass --address, or set RAY_ADDRESS.")
     if "config" in saved:
         raise Refused(f"{place}: a config cannot name another config")
+
     # A definition file lies beside its config. Corpus paths start from where the command is run.
-    name = saved.get("features")
-    if isinstance(name, str) and "." in name and "\0" not in name and (place.parent / name).exists():
-        saved["features"] = (place.parent / name).url
+    def beside_the_config(name: Any) -> Any:
+        is_file = (
+            isinstance(name, str) and "." in name and "\0" not in name and (place.parent / name).exists()
+        )
+        return (place.parent / name).url if is_file else name
+
+    if "features" in saved:
+        saved["features"] = beside_the_config(saved["features"])
+    if isinstance(fields := saved.get("fields"), dict):
+        saved["fields"] = {name: beside_the_config(value) for name, value in fields.items()}
     return saved

@@ -2,44 +2,37 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from melmill.common.documents import parse_yaml
 from melmill.common.errors import Refused
 from melmill.common.lhotse_internals import resampler_in_use
 from melmill.common.storage import StoragePath, choose_endpoint
-from melmill.common.validation import convert, flatten, option_types, plain, unknown, updated
+from melmill.common.validation import convert, option_types, plain, unknown, updated
 from melmill.compute.sizing import ComputeSettings
-from melmill.config import features
 from melmill.config.declaring import flags_of, settings_from
 from melmill.config.files import find_config, read_config
 from melmill.config.options import RunOptions
+from melmill.config.outputs import Request, requests_of
 from melmill.config.steps import steps_of
-from melmill.dataset.header import Header
+from melmill.dataset.keys import AUDIO
 from melmill.engine.pools import Bounds
 from melmill.extractors.base import Extractor
 from melmill.inputs.settings import Columns, ReadSettings
-from melmill.plan.outputs import Output
 from melmill.scan.settings import ScanSettings
 from melmill.steps.base import Step
 
 KEYS = list(flags_of(RunOptions))
+OUTPUT_KEYS = {"features", "field", "fields"}
 # In the values of these options, letter case and spaces do not count.
 WORDS = ("workers", "gpu_workers", "channels", "max_rejects")
-VECTOR_FIELD = "embedding"
-# A field cannot have these names, as `cut.NAME` or `cut.load_NAME()` is taken.
-TAKEN_FIELDS = """
-    id type start end duration channel supervisions recording recording_id features custom audio video tracks
-    frame_shift sampling_rate num_frames num_features num_samples num_channels features_type text
-"""
 
 
 @dataclass(frozen=True)
 class Job:
     options: RunOptions
-    extractor: Extractor
+    requests: tuple[Request, ...]
     steps: tuple[Step, ...]
     cuts: Iterable[Any] | None = field(default=None, repr=False)  # These stand in place of the inputs.
 
@@ -48,21 +41,11 @@ class Job:
         return StoragePath.of(self.options.output or "")
 
     @property
-    def output(self) -> Output:
-        frames = self.extractor.frame_format
-        encoding = self.options.encoding or frames.encoding
-        header = Header(
-            features=self.extractor.options(),
-            encoding=encoding,
-            step=frames.step if encoding == "compact" else 1.0,
-            num_features=frames.width,
-            sampling_rate=frames.sampling_rate,
-            frame_shift=frames.frame_shift,
-            lhotse_type=frames.lhotse_type,
-            padding=frames.padding,
-            field=self.options.field or (None if frames.frame_shift else VECTOR_FIELD),
-        )
-        return Output(self.extractor, header, self.dataset)
+    def extractors(self) -> list[Extractor]:
+        return [request.extractor for request in self.requests]
+
+    def with_extractors(self, change: Callable[[Request], Extractor]) -> "Job":
+        return replace(self, requests=tuple(one._replace(extractor=change(one)) for one in self.requests))
 
     @property
     def compute_settings(self) -> ComputeSettings:
@@ -70,7 +53,7 @@ class Job:
 
     def scan_settings(self) -> ScanSettings:
         options = self.options
-        header = self.output.header
+        first = self.requests[0]
         reading = settings_from(
             options,
             ReadSettings,
@@ -85,8 +68,9 @@ class Job:
             reading=reading,
             steps=self.steps,
             resampler=resampler_in_use(),
-            sampling_rate=header.sampling_rate,
-            keeps_features=bool(header.field),
+            sampling_rate=first.extractor.frame_format.sampling_rate,
+            keeps_features=bool(first.field),
+            stores_audio=any(request.field == AUDIO for request in self.requests),
             makes_paths_absolute=bool(options.audio_root),
             keeps_json=options.trust_stored or not options.dry_run,
         )
@@ -99,7 +83,7 @@ class Job:
         """Yields a note for each option that the other options leave without effect."""
         options = self.options
         has_gpu_options = options.gpu_workers or options.gpu_fraction != RunOptions.gpu_fraction
-        if has_gpu_options and self.compute_settings.pool_request(self.extractor).device == "cpu":
+        if has_gpu_options and set(map(self.compute_settings.device_for, self.extractors)) == {"cpu"}:
             yield "--gpu-workers and --gpu-fraction have no effect without --device cuda"
         if options.chunk_size and options.backend != "kaldifeat":
             yield "--chunk-size has no effect without --backend kaldifeat"
@@ -118,11 +102,11 @@ def resolve(given: Mapping[str, Any]) -> Job:
             if isinstance(path, str):
                 choose_endpoint(path)
     permissions = [convert(given.get(key, False), bool, key) for key in ("allow_code", "allow_commands")]
-    allows_code = any(permissions) or features.names_code(given.get("features"))
+    allows_code = any(permissions)
     saved = {}
     if "config" in given:
         saved = read_config(place := find_config(convert(given["config"], str, "config")))
-        overridden = ("features", "set") if "features" in given else ()
+        overridden = ("features", "set", "field", "fields", "encoding") if given.keys() & OUTPUT_KEYS else ()
         try:  # This finds the faults that lie in the file, so that the message can name it.
             build({key: value for key, value in saved.items() if key not in overridden}, {}, allows_code)
         except Refused as error:
@@ -149,49 +133,30 @@ def is_cuts(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | os.PathLike | Mapping)
 
 
-def parse_set(given: Any) -> dict[str, Any]:
-    """Returns the values of `--set` by their keys."""
-    if isinstance(given, Mapping):
-        return dict(flatten(given))
-    pairs = [text.partition("=") for text in convert(given, tuple[str, ...], "set")]
-    if wrong := [key for key, sign, _ in pairs if not sign]:
-        raise Refused(f"--set takes KEY=VALUE, such as mel_opts.num_bins=40, not {wrong[0]!r}")
-    found: dict[str, Any] = {}
-    for key, _, text in pairs:
-        value = parse_yaml(text, f"--set {key}")
-        if repr(found.setdefault(plain(key), value)) != repr(value):
-            raise Refused(f"--set gives {key} two values, {found[plain(key)]} and {value}: give only one")
-    return found
-
-
 def build(saved: dict[str, Any], flags: dict[str, Any], allows_code: bool) -> Job:
     given = saved | flags
     for key in given.keys() - KEYS:
         raise unknown("option", key, KEYS, "see `melmill run --help`")
-    changes = parse_set(saved.get("set", {})) | parse_set(flags.get("set", {}))
-    chosen = features.choose(given.get("features", RunOptions.features), changes, allows_code)
+    requests = requests_of(saved, flags, allows_code)
     own = {key: value for key, value in given.items() if key in option_types(RunOptions)}
     own |= {key: plain(own[key]).replace(" ", "") for key in WORDS if key in own}
     if isinstance(own.get("moved_audio"), Mapping):
         own["moved_audio"] = [f"{old}={new}" for old, new in own["moved_audio"].items()]
-    return Job(updated(RunOptions(chunk_size=chosen.chunk_size), own), chosen.extractor, steps_of(given))
+    chunk_size = next((request.chunk_size for request in requests if request.chunk_size), None)
+    return Job(updated(RunOptions(chunk_size=chunk_size), own), tuple(requests), steps_of(given))
 
 
 def check(job: Job) -> None:
     options = job.options
-    frames = job.extractor.frame_format
     for key in "workers", "gpu_workers":
         if (bounds := Bounds.parse(getattr(options, key))) and bounds.least > bounds.most:
             raise Refused(f"{key} must be MIN:MAX, with the smaller first")
     root = StoragePath.of(options.audio_root or ".")
     if not root.remote and not root.is_folder() and not options.trust_stored:
         raise Refused(f"audio_root {root} is not a folder")
-    if options.field in TAKEN_FIELDS.split():
-        raise Refused(f"a cut has its own {options.field}: give --field another name")
-    if options.encoding and frames.encoding.startswith("int"):
-        raise Refused("integers are stored exactly: leave --encoding out")
-    if options.device == "cuda" and job.extractor.gpu_cost is None:
-        raise Refused("--device cuda: this extractor's config has no `device`")
-    if options.encoding == "compact" and not frames.step:
-        raise Refused("no fixed step suits these values: leave --encoding out, or pass --encoding float32")
-    job.extractor.check(job.compute_settings.placement(options.device))
+    if options.device == "cuda" and all(extractor.gpu_cost is None for extractor in job.extractors):
+        raise Refused(f"--device cuda: {job.extractors[0].why_no_gpu}")
+    if options.backend != "auto" and not any(extractor.has_backends for extractor in job.extractors):
+        raise Refused(f"--backend is for melmill's own front ends, and not for {job.extractors[0].name}")
+    for extractor in job.extractors:
+        extractor.check(job.compute_settings.placement(options.device, extractor))

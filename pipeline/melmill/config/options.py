@@ -17,17 +17,19 @@ from melmill.steps.drop_overlap import DropOverlap
 from melmill.steps.filter_audio import FilterAudio
 from melmill.steps.filter_duration import FilterDuration
 from melmill.steps.filter_fields import Filter
+from melmill.steps.normalize_loudness import NormalizeLoudness
 from melmill.steps.perturb_speed import PerturbSpeed
+from melmill.steps.perturb_volume import PerturbVolume
 from melmill.steps.resample import Resample
 from melmill.steps.shuffle import Shuffle
 from melmill.steps.text import Text
+from melmill.steps.trim_to_supervision_groups import TrimToSupervisionGroups
 from melmill.steps.trim_to_supervisions import TrimToSupervisions
 
 Path = str | os.PathLike[str]
 PoolSize = Annotated[str, like(r"[1-9]\d{0,5}(:[1-9]\d{0,5})?", "a count, or MIN:MAX")]
 ShardHours = Annotated[float, up_to(100)]
-FieldName = Annotated[str, like(r"[A-Za-z]\w{0,99}", "a name such as codes")]
-Channels = Annotated[str, like(r"mix|split|\d{1,4}", "mix, split or a channel's number")]
+Channels = Annotated[str, like(r"mix|mean|split|\d{1,4}", "mix, mean, split or a channel's number")]
 Move = Annotated[str, like(r"[^=]+=.+", "OLD_PREFIX=NEW_PREFIX")]
 Allowance = Annotated[str, like(r"\d{1,12}|\d{1,3}(\.\d+)?%", "a count, or a share such as 0.1%")]
 
@@ -53,23 +55,34 @@ class FeatureOptions:
     """Features."""
 
     features: Any = option(
-        "NAME|FILE", "what to compute: a name that `melmill features` lists, or a file", "fbank", is_raw=True
+        "NAME|FILE",
+        "the main features: a name that `melmill features` lists, a file, or none",
+        "fbank",
+        is_raw=True,
     )
     set: Mapping[str, Any] | Sequence[str] = option(
         "KEY=VALUE",
-        "change an option of the features, such as mel_opts.num_bins=40",
+        "change an option of the features, such as mel_opts.num_bins=40, or of a field, such as codes.codebooks=8",
         (),
         is_raw=True,
         repeats=True,
     )
     encoding: Literal["compact", "float16", "float32"] | None = option(
-        "NAME", "compact, float16 or float32 (default: what suits the features)"
+        "NAME", "compact, float16 or float32, for the main features (default: what suits them)"
     )
-    field: FieldName | None = option(
-        "NAME", "attach the result as this custom field, and keep the cuts' features"
+    field: str | Sequence[str] = option(
+        "NAME[=EXTRACTOR]",
+        "also store an extractor's result as a field; with only a NAME, store --features as that",
+        (),
+        is_raw=True,
+        repeats=True,
     )
+    # This maps names to extractors, and has no flag.
+    fields: Mapping[str, Any] | None = option(None, "", is_raw=True)
     allow_code: bool = switch("run the python: extractor that a config or a file names")
-    replace: bool = switch("allow other features, another encoding or another corpus than the dataset has")
+    replace: bool = switch(
+        "allow other outputs, definitions or encodings than the dataset has, or another corpus"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +96,9 @@ class AudioOptions:
         "OLD=NEW", "the audio under the prefix OLD is now under NEW, unchanged", (), repeats=True
     )
     trust_stored: bool = switch("reuse stored cuts without looking at their audio, which may be gone")
-    channels: Channels | int | None = option("mix|split|N", "what to do with a cut that has several channels")
+    channels: Channels | int | None = option(
+        "mix|mean|split|N", "what to do with a cut that has several channels"
+    )
     allow_commands: bool = switch("run the shell commands that the manifest names as sources")
     max_rejects: Allowance | int = tuning("N|P%", "exit with 0 despite this many rejects", "0")
     decode_timeout: Annotated[float, up_to(86400)] = tuning(
@@ -96,6 +111,15 @@ class StepOptions:
     """Steps, applied in this order."""
 
     trim_to_supervisions: bool = step_flag(TrimToSupervisions, None, None, "make one cut of each supervision")
+    trim_to_supervision_groups: float = step_flag(
+        TrimToSupervisionGroups,
+        "max_pause",
+        "PAUSE",
+        "make one cut of supervisions at most PAUSE seconds apart",
+    )
+    max_group_duration: float = step_flag(
+        TrimToSupervisionGroups, "max_duration", "SECONDS", "divide longer groups between their supervisions"
+    )
     cut_into_windows: float = step_flag(CutIntoWindows, "duration", "SECONDS", "divide cuts into windows")
     min_duration: float = step_flag(FilterDuration, "min", "SECONDS", "drop shorter cuts")
     max_duration: float = step_flag(FilterDuration, "max", "SECONDS", "drop longer cuts")
@@ -108,8 +132,14 @@ class StepOptions:
         Filter, "keep", "CONDITION", "keep the cuts for which it holds, such as 'dnsmos >= 3'", True
     )
     resample: int = step_flag(Resample, "sampling_rate", "RATE", "resample before the speed copies are made")
+    normalize_loudness: float = step_flag(
+        NormalizeLoudness, "target", "LUFS", "scale each cut to this loudness"
+    )
     perturb_speed: Sequence[float] | str = step_flag(
         PerturbSpeed, "factors", "FACTORS", "add copies at other speeds, such as 0.9,1.1"
+    )
+    perturb_volume: Sequence[float] | str = step_flag(
+        PerturbVolume, "factors", "FACTORS", "add copies at other volumes, such as 0.5,2"
     )
     filter_audio: Sequence[str] = step_flag(
         FilterAudio,

@@ -116,10 +116,11 @@ def entries_in(row: dict[str, bytes]) -> np.ndarray:
     return np.frombuffer(row["stored"], ENTRY) if "stored" in row else old_releases.catalog_entries(row)
 
 
-def write_cache(path: str, partitions: Iterable[list[Shard]]) -> None:
+def write_cache(path: str, partitions: Iterable[CatalogPartition]) -> None:
     options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
     with open(path, "wb") as file, pq.ParquetWriter(file, SCHEMA, compression="lz4", **options) as writer:
-        for shards in partitions:
+        for partition in partitions:
+            shards = [shard for _, shard in partition.shards]
             for first in range(0, len(shards), SHARDS_PER_GROUP):
                 group = shards[first : first + SHARDS_PER_GROUP]
                 rows = [(s.name, s.size, s.entries.tobytes(), s.sums.tobytes()) for s in group]

@@ -1,14 +1,18 @@
-"""A dataset's folder: whose it is, and its small JSON files."""
+"""A dataset's folder: whose it is, its outputs, and its small JSON files.
+
+Each field has a folder of its own in fields/, which is laid out like the dataset's and is also a `Folder`.
+"""
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from melmill.common.errors import Refused
 from melmill.common.storage import NOT_ATOMIC, SCRATCH, StoragePath
-from melmill.dataset.header import Header
+from melmill.dataset.header import Header, require_known_version
 from melmill.dataset.shard import read_notes
 
 # The run that wrote it, `c` if that was a compaction, and a hash of its bytes.
@@ -16,6 +20,9 @@ SHARD = re.compile(r"(\d{6,})(c?)-[0-9a-f]{16}\.parquet")
 RUN = re.compile(r"(\d{6,})\.json")
 SHARDS = "shards"
 KEPT = "kept"  # This folder has the rows that are not published, until `compact` drops them.
+FIELDS = "fields"
+FIELD_NAME = r"[A-Za-z]\w{0,99}"
+MEASURES = "measures"  # This folder caches the measures of audio that every output resamples.
 HARMLESS = {".lock", "locks", ".DS_Store", "lost+found"}
 
 
@@ -29,6 +36,7 @@ class Folder:
         info = folder.info()
         if info is None:
             raise Refused(f"{folder.place} is not a melmill dataset: it has no readable dataset.json")
+        folder.refuse_a_field()
         if "totals" not in info:
             raise Refused(f"no run on {folder.place} has finished: run `melmill run` again")
         return folder
@@ -54,9 +62,42 @@ class Folder:
     def info(self) -> dict[str, Any] | None:
         info = self.load("dataset.json")
         try:
-            return info if info["format"] == "melmill" and Header.from_mapping(info) else None
+            if info["format"] != "melmill":
+                return None
+            require_known_version(info)
+            has_sound_names = all(map(is_field_name, info.get("fields", [])))
+            has_an_output = Header.from_mapping(info) if info["features"] else info["fields"]
+            return info if has_sound_names and has_an_output else None
         except (KeyError, TypeError):
             return None
+
+    def totals(self) -> dict[str, Any]:
+        return (self.info() or {}).get("totals", {})
+
+    def field(self, name: str) -> "Folder":
+        return Folder(self.place / f"{FIELDS}/{name}")
+
+    def outputs(self, info: dict[str, Any] | None = None) -> dict[str | None, "Folder"]:
+        """Returns the folder of each output that dataset.json lists, by its field. None is for the
+        features.
+        """
+        info = info or self.info() or {"features": True}
+        own = {info.get("field"): self} if info["features"] else {}
+        return own | {name: self.field(name) for name in info.get("fields", [])}
+
+    def field_folders(self) -> list["Folder"]:
+        """Returns the folders of all fields, including those that are no longer published, or not yet."""
+        listing = (self.place / FIELDS).children()
+        return [
+            self.field(name) for name, info in listing.items() if is_field_name(name) and not info.is_file
+        ]
+
+    def inner_folders(self) -> list["Folder"]:
+        return [*self.field_folders(), Folder(self.place / MEASURES)]
+
+    def refuse_a_field(self) -> None:
+        if (self.info() or {}).get("is_inner"):
+            raise Refused(f"{self.place} is one field of a dataset: name {self.place.parent.parent}")
 
     def shards(self, folder: str = SHARDS) -> dict[str, int]:
         """Returns the size of each shard, oldest first. Other files there are not ours to read or delete."""
@@ -64,11 +105,14 @@ class Folder:
         return {name: info.size for name, info in listing.items() if SHARD.fullmatch(name)}
 
     def published_header(self) -> Header:
-        return Header.from_mapping(self.info() or {})
+        info = self.info() or {}
+        if info and not info["features"]:
+            raise without_features(self.place, info["fields"])
+        return Header.from_mapping(info)
 
     def header(self) -> Header | None:
         info = self.info()
-        return Header.from_mapping(info) if info else self.header_of_shards()
+        return Header.from_mapping(info) if info and info["features"] else self.header_of_shards()
 
     def header_of_shards(self) -> Header | None:
         """Returns the header of the newest shard that can be read, for when dataset.json is lost."""
@@ -80,6 +124,9 @@ class Folder:
 
     def has_shards(self) -> bool:
         return bool(self.shards() or self.shards(KEPT))
+
+    def has_any_shards(self) -> bool:
+        return self.has_shards() or any(folder.has_shards() for folder in self.field_folders())
 
     @staticmethod
     def is_unpublished(shard: str, info: dict[str, Any]) -> bool:
@@ -112,13 +159,16 @@ class Folder:
         return [run for name in self.run_files()[-last:] if (run := self.load(f"runs/{name}"))]
 
     def next_run(self) -> int:
-        names = [*self.run_files(), *self.shards(), *self.shards(KEPT)]
+        names = self.run_files()
+        for folder in self, *self.field_folders():
+            names += [*folder.shards(), *folder.shards(KEPT)]
         return 1 + max([(self.info() or {}).get("run", 0), *map(run_number, names)])
 
     def check_ours(self) -> None:
         if self.place.info().is_file:
             raise Refused(f"{self.place} is a file: the dataset must be a folder")
-        if self.info() is not None or self.has_shards():
+        self.refuse_a_field()
+        if self.info() is not None or self.has_any_shards():
             return
         if others := [n for n in self.place.children() if n not in HARMLESS and not SCRATCH.fullmatch(n)]:
             raise Refused(
@@ -129,9 +179,26 @@ class Folder:
     def sweep(self) -> None:
         """Removes the scratch files of runs that were killed. Call it under the lock."""
         if not self.place.remote or self.place.url.startswith(NOT_ATOMIC):
-            for folder in self.place, *(self.place / name for name in (SHARDS, KEPT, "runs")):
+            owners = [folder.place for folder in (self, *self.inner_folders()) if folder.place.is_folder()]
+            for folder in (
+                *owners,
+                self.place / "runs",
+                *(one / name for one in owners for name in (SHARDS, KEPT)),
+            ):
                 for name in filter(SCRATCH.fullmatch, folder.children()):
                     (folder / name).delete()
+
+
+def is_field_name(name: str) -> bool:
+    return re.fullmatch(FIELD_NAME, name, re.ASCII) is not None
+
+
+def without_features(dataset: StoragePath, fields: Iterable[str]) -> Refused:
+    names = list(fields)
+    return Refused(
+        f"{dataset} has no main features, only the fields {', '.join(names)}. "
+        f"Read one with melmill.open(...).field({names[0]!r})."
+    )
 
 
 def run_number(name: str) -> int:

@@ -52,7 +52,8 @@ class Whereabouts:
 
     def places(self, checksum: int) -> Iterator[tuple[Address, str]]:
         """Yields the address and the folder of each copy of a row."""
-        for row in matches(self.index.by_checksum, checksum):
+        is_published = self.state[0] is not None  # An output that a run has removed has no index.
+        for row in matches(self.index.by_checksum, checksum) if is_published else ():
             yield self.index.address(row), SHARDS
         for address in self.kept.addresses(checksum):
             yield address, KEPT
@@ -73,13 +74,13 @@ class RowReader:
         self.gone: set[str] = set()
         self.whereabouts: Whereabouts | None = None
 
-    def read(self, layout: Layout, address: Address) -> np.ndarray:
+    def read(self, layout: Layout, address: Address, frames: slice) -> np.ndarray:
         if address.shard not in self.gone:
             with suppress(Damaged):
-                return rows.read_stored(self.dataset, layout, address)
+                return rows.read_stored(self.dataset, layout, address, SHARDS, frames)
         self.whereabouts = self.whereabouts or Whereabouts(self.dataset)
         for _ in range(SEARCHES):
-            if (values := self.read_moved(self.whereabouts, layout, address)) is not None:
+            if (values := self.read_moved(self.whereabouts, layout, address, frames)) is not None:
                 self.gone.add(address.shard)
                 return values
             if self.whereabouts.state == state_of(self.dataset):
@@ -91,13 +92,15 @@ class RowReader:
                 f"{self.dataset} has been compacted since it was opened, and no longer holds this version of "
                 "the cut. Reopen the dataset, or load its cuts.jsonl.gz again."
             )
-        return rows.read_stored(self.dataset, layout, address)
+        return rows.read_stored(self.dataset, layout, address, SHARDS, frames)
 
-    def read_moved(self, whereabouts: Whereabouts, layout: Layout, address: Address) -> np.ndarray | None:
+    def read_moved(
+        self, whereabouts: Whereabouts, layout: Layout, address: Address, frames: slice
+    ) -> np.ndarray | None:
         with suppress(Refused, Damaged):  # Without a sound index, the caller reports the shard.
             for moved, folder in whereabouts.places(address.checksum):
                 with suppress(Damaged):
-                    return rows.read_stored(self.dataset, layout, moved, folder)
+                    return rows.read_stored(self.dataset, layout, moved, folder, frames)
         return None
 
     def was_dropped(self, whereabouts: Whereabouts, address: Address) -> bool:
@@ -124,7 +127,7 @@ def read_frames(
     first = 0
     for address in addresses:
         if first < stop and start < first + address.frames:
-            parts.append(reader_of(dataset).read(layout, address)[max(0, start - first) : stop - first])
+            parts.append(reader_of(dataset).read(layout, address, slice(max(0, start - first), stop - first)))
         first += address.frames
     if len(parts) != 1:
         parts = [np.concatenate([np.empty((0, layout.dim), layout.dtype), *parts])]

@@ -10,7 +10,9 @@ from melmill.dataset import old_releases
 from melmill.dataset.padding import Padding
 from melmill.dataset.schema import Layout
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+FORMAT = {"format": "melmill", "format_version": FORMAT_VERSION}
+FEATURES = "features"  # This is the name of the output that is no field.
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,21 @@ class Header:
     def hop(self) -> int:
         return round(self.frame_shift * self.sampling_rate)
 
+    @property
+    def name(self) -> str:
+        return self.field or FEATURES
+
     def to_mapping(self) -> dict[str, Any]:
-        fields = vars(self) | {"padding": self.padding._asdict()}
-        return {"format": "melmill", "format_version": FORMAT_VERSION, **fields}
+        return FORMAT | vars(self) | {"padding": self.padding._asdict()}
 
     @staticmethod
     def from_mapping(mapping: dict[str, Any]) -> "Header":
-        if mapping["format_version"] > FORMAT_VERSION:
-            raise Refused(f"this dataset has format version {mapping['format_version']}: upgrade melmill")
+        require_known_version(mapping)
         given = old_releases.header_defaults(mapping["features"]) | mapping
         given["padding"] = Padding(**given["padding"])
         return Header(**{name: given[name] for name in Header.__dataclass_fields__ if name in given})
+
+
+def require_known_version(mapping: dict[str, Any]) -> None:
+    if mapping["format_version"] > FORMAT_VERSION:
+        raise Refused(f"this dataset has format version {mapping['format_version']}: upgrade melmill")

@@ -28,8 +28,10 @@ def reading_published(place: StoragePath, **options: Any) -> Iterator[pq.Parquet
         raise Damaged(f"cannot read {place}: {explain(error)}. `melmill run` rebuilds it.") from error
 
 
-def read_index(dataset: StoragePath, columns: Sequence[str]) -> tuple[Header, pa.Table]:
-    place = dataset / "index.parquet"
+def read_index(
+    dataset: StoragePath, columns: Sequence[str], name: str = "index.parquet"
+) -> tuple[Header, pa.Table]:
+    place = dataset / name
     if not place.exists():
         raise Refused(f"{dataset} is not a published melmill dataset: it has no index.parquet")
     with reading_published(place, read_dictionary=["shard"]) as file:
@@ -50,8 +52,8 @@ class Index:
         self.table = table.drop_columns(["shard", "first_frame", *ADDRESS_NUMBERS])
 
     @staticmethod
-    def load(dataset: StoragePath, *columns: str) -> "Index":
-        return Index(*read_index(dataset, ["shard", "first_frame", *ADDRESS_NUMBERS, *columns]))
+    def load(dataset: StoragePath, *columns: str, name: str = "index.parquet") -> "Index":
+        return Index(*read_index(dataset, ["shard", "first_frame", *ADDRESS_NUMBERS, *columns], name))
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -63,6 +65,19 @@ class Index:
 
     def addresses(self, cut: int) -> list[Address]:
         return [self.address(row) for row in range(self.bounds[cut], self.bounds[cut + 1])]
+
+    def part(self, first: int, end: int) -> "Index":
+        """Returns the addresses of some cuts, as an index of their own."""
+        rows = np.arange(self.bounds[first], self.bounds[end])
+        used, shards = np.unique(self.shards[rows], return_inverse=True)
+        names = pa.DictionaryArray.from_arrays(
+            shards, pa.array([self.shard_names[one] for one in used], pa.string())
+        )
+        numbers = {name: values[rows] for name, values in self.numbers.items()}
+        return Index(
+            self.header,
+            pa.table({"shard": names, "first_frame": ~np.isin(rows, self.bounds[first:end]), **numbers}),
+        )
 
     def value(self, column: str, cut: int) -> Any:
         return self.table[column][self.bounds.item(cut)].as_py()

@@ -1,21 +1,20 @@
 """How a published cut names its rows. Its `storage_key` says where they lie, so a read needs no index."""
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from melmill.common.cuts import Cut, count_samples, dumps
+from melmill.common.cuts import Cut
+from melmill.common.sources import Source, is_stored_audio
 from melmill.common.storage import StoragePath
 from melmill.dataset.frames import read_frames
-from melmill.dataset.header import Header
 from melmill.dataset.rows import Address
 from melmill.dataset.schema import Layout
 
 STORAGE_TYPE = "melmill"
 FIELD_STORAGE_TYPE = "melmill_field"
-FEATURES_MARK = b',"features":{"type":"'
+AUDIO = "audio"  # A waveform under this name is attached as the cut's recording.
 
 
 class Key(NamedTuple):
@@ -66,42 +65,6 @@ def read_for_lhotse(dataset: StoragePath, key: str, start: int = 0, stop: int | 
     ]
 
 
-class FeatureAttacher:
-    """Appends `features` to a cut's JSON text, so that every other field stays as it was written."""
-
-    def __init__(self, header: Header, dataset: str) -> None:
-        constant = {
-            "type": header.lhotse_type,
-            "num_features": header.num_features,
-            "frame_shift": header.frame_shift,
-            "sampling_rate": header.sampling_rate,
-            "storage_type": STORAGE_TYPE,
-            "storage_path": dataset,
-        }
-        self.opening = ',"features":' + json.dumps(constant, separators=(",", ":"))[:-1]
-        self.layout = format_layout(header.layout)
-        self.rate = header.sampling_rate
-        self.hop = header.hop
-
-    def __call__(
-        self,
-        addresses: Iterable[tuple],
-        text: bytes,
-        start: float,
-        duration: float,
-        channel: int,
-        recording: str,
-    ) -> bytes:
-        samples = count_samples(duration, self.rate)
-        frames = (samples + self.hop // 2) // self.hop
-        features = (
-            f'{self.opening},"storage_key":"{self.layout},{frames}{format_addresses(addresses)}",'
-            f'"num_frames":{frames},"start":{start},"duration":{round(samples / self.rate, 8)},'
-            f'"channels":{channel},"recording_id":{json.dumps(recording)}}}}}'
-        )
-        return text[:-1] + features.encode()
-
-
 def read_field(dataset: StoragePath, key: str, start: int = 0, stop: int | None = None) -> np.ndarray:
     """Reads a field for Lhotse, which rounds a cut's number of frames.
 
@@ -113,31 +76,30 @@ def read_field(dataset: StoragePath, key: str, start: int = 0, stop: int | None 
     return read_frames(dataset, layout, addresses, start, None if stop is None or stop >= expected else stop)
 
 
-def attach_field(header: Header, dataset: str, addresses: Sequence[tuple], text: bytes) -> bytes:
-    """Adds a field to a cut's JSON, as one of Lhotse's `TemporalArray`s, or as an `Array` if it is
-    a vector.
-    """
-    cut = json.loads(text)
-    stored = sum(Address(*address).frames for address in addresses)
-    value: dict[str, Any] = {"storage_type": FIELD_STORAGE_TYPE, "storage_path": dataset}
-    if header.frame_shift:
-        expected = min(stored, max(1, count_samples(cut["duration"], 1 / header.frame_shift)))
-        value |= {"storage_key": format_key(header.layout, expected, addresses)}
-        array = value | {"shape": [stored, header.num_features]}
-        # When Lhotse truncates a cut, it rounds the start to a sample. It refuses one before the array's.
-        rate = (cut.get("recording") or cut.get("features") or {}).get("sampling_rate", header.sampling_rate)
-        start = min(cut["start"], count_samples(cut["start"], rate) / rate)
-        value = {"array": array, "temporal_dim": 0, "frame_shift": header.frame_shift, "start": start}
-    else:
-        value |= {"storage_key": format_key(header.layout, 0, addresses), "shape": [header.num_features]}
-    return dumps(cut | {"custom": (cut.get("custom") or {}) | {header.field: value}})
-
-
 def storage_of(cut: Cut, field: str | None) -> dict[str, Any]:
-    """Returns the mapping in a published cut that has the `storage_path` and `storage_key` of a field or the
-    features.
-    """
+    """Returns the mapping in a published cut that has the `storage_path` and `storage_key` of an array."""
     return cut["custom"][field].get("array", cut["custom"][field]) if field else cut["features"]
+
+
+def location_of(cut: Cut, field: str | None) -> tuple[str, Key]:
+    """Returns the folder and the key of one of a published cut's outputs. None stands for its features."""
+    if field == AUDIO:
+        source = Source.parse(cut["recording"]["sources"][0])
+        return source.target, parse_key(source.details[1])
+    storage = storage_of(cut, field)
+    return storage["storage_path"], parse_key(storage["storage_key"])
+
+
+def relocate(cut: Cut, folders: Mapping[str | None, str], kind: type[str] = str) -> None:
+    """Points a cut's outputs at the folders in which they are now. Each new path is of the type `kind`."""
+    for field in folders.keys() & set(stored_by_melmill(cut)):
+        if field == AUDIO:
+            listed = cut["recording"]["sources"][0]
+            listed["source"] = kind(
+                Source.parse(listed)._replace(target=folders[field]).to_json([0])["source"]
+            )
+        else:
+            storage_of(cut, field)["storage_path"] = kind(folders[field])
 
 
 def stored_by_melmill(cut: Cut) -> Iterator[str | None]:
@@ -148,11 +110,5 @@ def stored_by_melmill(cut: Cut) -> Iterator[str | None]:
         storage = value.get("array", value) if isinstance(value, dict) else None
         if isinstance(storage, dict) and storage.get("storage_type") == FIELD_STORAGE_TYPE:
             yield name
-
-
-def detach(line: bytes, field: str | None) -> bytes:
-    if not field:
-        return line[: line.rindex(FEATURES_MARK)] + b"}"
-    cut = json.loads(line)
-    del cut["custom"][field]
-    return dumps(cut)
+    if any(is_stored_audio(one.get("source")) for one in (cut.get("recording") or {}).get("sources", ())[:1]):
+        yield AUDIO

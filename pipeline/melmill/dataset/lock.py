@@ -20,12 +20,12 @@ import xxhash
 
 from melmill.common.errors import Failed, Refused
 from melmill.common.storage import StoragePath
-from melmill.dataset.folder import KEPT, SHARDS, Folder
+from melmill.dataset.folder import FIELDS, KEPT, SHARDS, Folder
 
 RENEWAL_SECONDS = 3.0
 LEASE_SECONDS = 20.0
 LEASE = re.compile(r"([0-9a-f]{8}-)?[0-9a-f]{32}")  # Other files in locks/ are not ours.
-WRITTEN_THROUGH = (SHARDS, KEPT, "runs", "locks", ".lock")
+WRITTEN_THROUGH = (SHARDS, KEPT, "runs", "locks", ".lock", FIELDS)
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,11 @@ def busy(dataset: StoragePath) -> Refused:
 
 
 def refuse_links(dataset: StoragePath) -> None:
-    for place in (dataset / name for name in WRITTEN_THROUGH):
-        if not dataset.remote and os.path.islink(place.url):
+    if dataset.remote:
+        return
+    inner = [folder.place for folder in Folder(dataset).inner_folders()]
+    for place in *inner, *(folder / name for folder in (dataset, *inner) for name in WRITTEN_THROUGH):
+        if os.path.islink(place.url):
             raise Refused(
                 f"{place} is a link, so melmill would change files outside the dataset. Replace it with a "
                 "copy. To keep a dataset on another disk, move all of it, and link to its folder."

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from melmill.dataset import seek_tables
+from melmill.dataset.schema import Layout
 from melmill.dataset.thrift import FALSE, I32, STRUCT, Field, ThriftReader, encode, varint
 from melmill_kernels.cpu.codecs import delta
 
@@ -31,14 +33,16 @@ class ColumnChunk(NamedTuple):
     values: int
 
 
-def encode_values(values: np.ndarray) -> bytes:
+def encode_values(values: np.ndarray, layout: Layout, checksum: int) -> bytes:
     """Returns a page's body. Floats stay plain, as DuckDB cannot read float16 byte-split."""
-    return delta(values) if values.dtype == np.int16 else values.tobytes()
+    if layout.has_seek_table:
+        return seek_tables.with_table(values, layout, checksum)
+    return delta(values) if layout.is_delta_packed else values.tobytes()
 
 
-def head(dtype: np.dtype, count: int, body_size: int) -> bytes:
+def head(layout: Layout, count: int, body_size: int) -> bytes:
     """Returns what precedes the body of a page with `count` values."""
-    details, levels = description(count, DELTA_BINARY_PACKED if dtype == np.int16 else PLAIN)
+    details, levels = description(count, DELTA_BINARY_PACKED if layout.is_delta_packed else PLAIN)
     size = NEXT_I32 + encode(I32, len(levels) + body_size)
     return b"".join((PAGE_TYPE, size, size, details, levels))
 

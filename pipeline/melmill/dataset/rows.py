@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,11 @@ import pyarrow as pa
 
 from melmill.common.errors import Damaged
 from melmill.common.storage import StoragePath
+from melmill.dataset import seek_tables
 from melmill.dataset.schema import ADDRESS_NUMBERS, Layout, checksum
 from melmill_kernels.cpu.codecs import undelta
+
+ALL_FRAMES = slice(None)
 
 
 class Address(NamedTuple):
@@ -41,43 +44,60 @@ def remote_file(place: StoragePath, pid: int) -> pa.NativeFile:
     return place.random_access()
 
 
-def fetch(shard: str, address: Address) -> bytes:
+def fetch(shard: str, address: Address, offset: int, size: int) -> bytes:
+    """Returns some bytes of a row."""
     if not shard.startswith("/"):
-        return remote_file(StoragePath(shard), os.getpid()).read_at(address.size, address.offset)
+        return remote_file(StoragePath(shard), os.getpid()).read_at(size, address.offset + offset)
     descriptor = os.open(shard, os.O_RDONLY)
     try:
-        return os.pread(descriptor, address.size, address.offset)
+        return os.pread(descriptor, size, address.offset + offset)
     finally:
         os.close(descriptor)
 
 
 def decode(data: bytes, layout: Layout, count: int) -> np.ndarray | None:
-    if layout.dtype == np.int16:
-        return undelta(data, count)
+    if layout.has_seek_table:
+        data = data[: -seek_tables.table_size(count)]
+    if layout.is_delta_packed:
+        return undelta(data, count, layout.dtype)
     return np.frombuffer(data, layout.dtype) if len(data) == count * layout.dtype.itemsize else None
 
 
-def read_stored(dataset: StoragePath, layout: Layout, address: Address, folder: str = "shards") -> np.ndarray:
-    """Reads one row and checks its checksum.
+def checked_values(shard: str, layout: Layout, address: Address, frames: range) -> np.ndarray | None:
+    if layout.has_seek_table and 0 < len(frames) < address.frames:
+        row = address.size, address.frames, address.checksum
+        return seek_tables.read_crop(partial(fetch, shard, address), layout, *row, frames)
+    values = decode(fetch(shard, address, 0, address.size), layout, address.frames * layout.dim)
+    if values is None or checksum(values) != address.checksum:
+        return None
+    return values[frames.start * layout.dim : frames.stop * layout.dim]
+
+
+def read_stored(
+    dataset: StoragePath, layout: Layout, address: Address, folder: str = "shards", frames: slice = ALL_FRAMES
+) -> np.ndarray:
+    """Reads some frames of one row, and checks them.
 
     The result is `[frames, dim]`, in the type that it is stored in.
     """
     shard = dataset / f"{folder}/{address.shard}"
     try:
-        values = decode(fetch(shard.url, address), layout, address.frames * layout.dim)
+        values = checked_values(shard.url, layout, address, range(address.frames)[frames])
         fault = "is damaged"
     except OSError:
         if (shard.info().size or 0) >= address.offset + address.size:
             raise
         values = None
         fault = "is missing or cut off"
-    if values is None or checksum(values) != address.checksum:
+    if values is None:
         advice = "Run `melmill verify` on the dataset, then `melmill run` again."
         raise Damaged(f"{shard} {fault} (at byte {address.offset}). {advice}")
-    return values.reshape(address.frames, layout.dim)
+    return values.reshape(-1, layout.dim)
 
 
 def to_features(stored: np.ndarray, layout: Layout) -> np.ndarray:
     if layout.holds_integers:
         return stored.astype(np.int64)
-    return stored * np.float32(layout.step) if layout.encoding == "compact" else stored.astype(np.float32)
+    if layout.holds_steps:
+        return np.multiply(stored, np.float32(layout.step), dtype=np.float32)
+    return stored.astype(np.float32)

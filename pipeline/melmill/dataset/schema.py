@@ -69,10 +69,12 @@ INDEX = pa.schema(
     }
 )
 REJECTS = pa.schema(
-    dict.fromkeys(("id", "reason", "message", "source", "manifest", "fingerprint"), pa.string())
+    dict.fromkeys(("id", "reason", "message", "source", "manifest", "fingerprint", "output"), pa.string())
 )
 FILTERED = pa.schema(dict.fromkeys(("id", "step", "message", "manifest", "fingerprint"), pa.string()))
 IDS = pa.schema([INDEX.field(name) for name in ("id_hash", "id", "first_frame", "shard", *ADDRESS_NUMBERS)])
+PCM = "pcm"  # The encodings of a waveform are `pcm`, `pcm-float16` and `pcm-float32`.
+STEP_TYPES = {"compact": "int16", PCM: "int32"}
 
 
 class Layout(NamedTuple):
@@ -84,11 +86,24 @@ class Layout(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype("int16" if self.encoding == "compact" else self.encoding)
+        return np.dtype(STEP_TYPES.get(self.encoding) or self.encoding.removeprefix(f"{PCM}-"))
 
     @property
     def holds_integers(self) -> bool:
         return self.encoding.startswith("int")
+
+    @property
+    def holds_steps(self) -> bool:
+        """Whether the values are real numbers, stored as multiples of `step`."""
+        return self.encoding in STEP_TYPES
+
+    @property
+    def is_delta_packed(self) -> bool:
+        return self.holds_steps or self.encoding == "int16"
+
+    @property
+    def has_seek_table(self) -> bool:
+        return self.encoding.startswith(PCM)
 
 
 def shard_schema(layout: Layout) -> pa.Schema:

@@ -78,7 +78,7 @@ class ShardWriter:
                 store_schema=False,
                 data_page_version="2.0",
                 write_page_index=False,
-                column_encoding={LEAF: "DELTA_BINARY_PACKED" if self.layout.dtype == np.int16 else "PLAIN"},
+                column_encoding={LEAF: "DELTA_BINARY_PACKED" if self.layout.is_delta_packed else "PLAIN"},
                 compression={LEAF: "none", **dict.fromkeys(COLUMNS, "snappy")},
             )
             self.cleanup = stack.pop_all()
@@ -97,13 +97,13 @@ class ShardWriter:
         row["step"] = self.layout.step
         row["checksum"] = schema.checksum(values)
         self.sums += sums
-        self.add_page(row, pages.encode_values(values))
+        self.add_page(row, pages.encode_values(values, self.layout, row["checksum"]))
 
     def add_page(self, row: dict[str, Any], body: bytes | memoryview) -> None:
         """Adds a row whose values are encoded already. The caller adds their sums to `self.sums`."""
         count = row["num_frames"] * self.layout.dim
         self.rows.append(row)
-        self.pages += pages.head(self.layout.dtype, count, len(body)), body
+        self.pages += pages.head(self.layout, count, len(body)), body
         self.waiting += count
         if self.waiting >= GROUP_VALUES:
             self.flush()

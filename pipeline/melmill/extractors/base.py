@@ -24,13 +24,33 @@ COSTLY = 2e-3
 
 
 class FrameFormat(NamedTuple):
-    sampling_rate: int  # The extractor takes audio at this rate.
+    sampling_rate: int  # The extractor takes audio at this rate, or with 0 at each cut's own.
     frame_shift: float  # This is 0 if there is one vector for each cut.
     width: int
     step: float  # This is the step of the compact encoding, or 0 if no fixed step suits the values.
     lhotse_type: str  # Lhotse mixes the features with the extractor of this name.
     encoding: str = "compact"  # The user may name another encoding.
     padding: Padding = Padding()
+
+
+class Framing(NamedTuple):
+    """Where an extractor's frames lie, in samples. The last five are as in the kernel's `Spec`."""
+
+    sampling_rate: int
+    hop_length: int
+    n_fft: int
+    win_length: int
+    left: int
+    frame_bias: int
+    min_samples: int = 0
+    samples_multiple: int = 1
+    silence_until: int = 0
+
+    @staticmethod
+    def without_window(rate: int, hop: int, frame_bias: int) -> "Framing":
+        """Returns a framing with a usual window around the middle of each hop."""
+        size = max(1024, 2 * hop)
+        return Framing(rate, hop, size, size, (size - hop) // 2, frame_bias)
 
 
 class Placement(NamedTuple):
@@ -133,6 +153,8 @@ class Extractor:
     ignored: ClassVar[tuple[str, ...]] = ()  # A saved config may have these options, which change no number.
     unhashed: ClassVar[tuple[str, ...]] = ()  # These options of its own change no number.
     has_backends: ClassVar[bool] = True
+    # This explains a `gpu_cost` of None.
+    why_no_gpu: ClassVar[str] = "this extractor's config has no `device`"
     # The probe signal must be long enough to show effects of context, such as a sliding attention window.
     probe_seconds: ClassVar[float] = 20.0
 
@@ -142,6 +164,14 @@ class Extractor:
 
     def resolved(self) -> "Extractor":
         """Returns the definition with what it learns from the files that its options name."""
+        return self
+
+    def beside(self, features: "Extractor | None") -> "Extractor":
+        """Returns the definition with the defaults that follow from a run's main features, if it has any."""
+        return self
+
+    def for_corpus(self, highest_rate: int) -> "Extractor":
+        """Returns the definition with the defaults that follow from the audio's highest sampling rate."""
         return self
 
     def continuing(self, earlier: Mapping[str, Any]) -> "Extractor":
@@ -162,6 +192,13 @@ class Extractor:
         raise NotImplementedError
 
     @property
+    def framing(self) -> Framing | None:
+        """The frames that other outputs line up with, or None for a vector. Lhotse's rule is the default."""
+        rate, shift, *_ = self.frame_format
+        hop = round(rate * shift)
+        return Framing.without_window(rate, hop, hop // 2) if hop > 1 else None
+
+    @property
     def cost(self) -> float:
         """The seconds that one core takes, roughly, for a second of audio."""
         raise NotImplementedError
@@ -174,7 +211,7 @@ class Extractor:
     def why_a_gpu_does_not_pay(self, backend: str) -> str | None:
         """Returns the reason for `--device auto` to stay on the CPUs, or None if a GPU should be faster."""
         if self.gpu_cost is None:
-            return "the extractor's config has no `device`"
+            return self.why_no_gpu
         return "the extractor takes about as long as decoding" if self.cost < COSTLY else None
 
     @property
@@ -186,6 +223,10 @@ class Extractor:
     def row_frames(self) -> int:
         """The most frames in one row. A longer cut is computed and stored in several rows."""
         raise NotImplementedError
+
+    def row_seconds(self, rates: np.ndarray) -> np.ndarray:
+        """Returns the duration of a full row, for cuts at these sampling rates."""
+        return np.full(len(rates), self.row_frames * self.frame_format.frame_shift)
 
     @property
     def needs_whole_cut(self) -> bool:
@@ -224,8 +265,6 @@ class Extractor:
 
     def check(self, placement: Placement) -> None:
         """Raises `Refused` in the driver for what `load` could not do."""
-        if placement.backend != "auto" and not self.has_backends:
-            raise Refused(f"--backend is for melmill's own front ends, and not for {self.name}")
 
     def prepare(self) -> None:
         """Runs in the driver, once there is work to do and before any worker starts."""

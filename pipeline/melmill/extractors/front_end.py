@@ -11,7 +11,7 @@ import numpy as np
 from melmill.common.errors import Refused
 from melmill.dataset.padding import Padding
 from melmill.extractors import backends, kernel_check, long_cuts
-from melmill.extractors.base import Computer, Extractor, FrameFormat, Placement, Read, require
+from melmill.extractors.base import Computer, Extractor, FrameFormat, Framing, Placement, Read, require
 from melmill_kernels.spec import MAX_BINS, MAX_FFT_SIZE, Finish, Segment, Spec
 
 # These bound a worker's memory, and the cost of reading a part of a long cut.
@@ -61,6 +61,13 @@ class FrontEnd(Extractor):
             return FrameFormat(*shape, 0.0, "melmill-linear", "float32", self.batching)
         step = self.step or 2.0 ** round(math.log2(STEP * self.unit))
         return FrameFormat(*shape, step, self.mixer, padding=self.batching)
+
+    @property
+    def framing(self) -> Framing:
+        spec = self.spec
+        window = spec.fft_size, spec.length, spec.left
+        padding = spec.min_samples, spec.samples_multiple, spec.silence_until
+        return Framing(spec.sampling_rate, spec.shift * spec.stack, *window, spec.frame_bias, *padding)
 
     @cached_property
     def unit(self) -> float:

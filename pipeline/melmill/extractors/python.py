@@ -66,6 +66,8 @@ class Python(Extractor):
             return pickle.loads(self.pickled)
 
     frame_format = of_inner("frame_format")
+    framing = of_inner("framing")
+    has_backends = of_inner("has_backends")
     cost = of_inner("cost")
     gpu_cost = of_inner("gpu_cost")
     why_a_gpu_does_not_pay = of_inner("why_a_gpu_does_not_pay")

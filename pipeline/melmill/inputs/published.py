@@ -7,8 +7,8 @@ from typing import NamedTuple
 from melmill.common.cuts import Cut
 from melmill.common.errors import Damaged, Refused
 from melmill.common.storage import StoragePath
-from melmill.dataset import keys
 from melmill.dataset.folder import Folder
+from melmill.dataset.keys import Key, location_of, stored_by_melmill
 from melmill.inputs import lines
 from melmill.inputs.chunks import Chunk
 
@@ -20,8 +20,7 @@ class PublishedCut(NamedTuple):
     line: int
     text: bytes
     cut: Cut
-    key: keys.Key
-    field: str | None  # The dataset's rows are attached as this field, or else as the features.
+    keys: dict[str | None, Key]  # These are of the dataset's own outputs, as in `Folder.outputs`.
 
 
 @contextmanager
@@ -41,19 +40,19 @@ def chunks_of(dataset: StoragePath) -> Iterator[Chunk]:
         yield from lines.read_chunks(dataset / "cuts.jsonl.gz", CHUNK_BYTES)
 
 
-def field_of(dataset: StoragePath) -> str | None:
-    return (Folder(dataset).info() or {}).get("field")
-
-
 def cuts_in(dataset: StoragePath, chunk: Chunk) -> list[PublishedCut]:
-    field = field_of(dataset)
+    fields = list(Folder(dataset).outputs())
+    found = []
     with as_damage(dataset), lines.naming_lines(chunk.label):
-        return [
-            PublishedCut(
-                number, text or b"", cut, keys.parse_key(keys.storage_of(cut, field)["storage_key"]), field
+        for number, cut, text in lines.parse(chunk):
+            # A run that removes an output replaces this file just before dataset.json.
+            present = (
+                fields if len(fields) == 1 else [one for one in fields if one in set(stored_by_melmill(cut))]
             )
-            for number, cut, text in lines.parse(chunk)
-        ]
+            found.append(
+                PublishedCut(number, text or b"", cut, {one: location_of(cut, one)[1] for one in present})
+            )
+    return found
 
 
 def published_cuts(dataset: StoragePath) -> Iterator[PublishedCut]:

@@ -16,6 +16,7 @@ from lhotse.cut import MixedCut, MonoCut, PaddingCut
 from lhotse.utils import LOG_EPSILON, compute_num_frames
 
 from melmill.common.lhotse_internals import wrap_cut_methods
+from melmill.common.sources import is_stored_audio
 from melmill.common.storage import StoragePath
 from melmill.dataset.folder import Folder
 from melmill.dataset.frames import read_frames
@@ -33,7 +34,17 @@ def is_ours(cut: Any) -> bool:
 
 
 def has_own_frames(cut: Any) -> bool:
-    return is_ours(cut) and keeps_own_frames(cut.features.type) and not isinstance(cut, FittedCut)
+    if not is_ours(cut) or isinstance(cut, FittedCut):
+        return False
+    # Stored audio may have a rate at which the hop is no whole number. Lhotse would then count too many
+    # frames.
+    hop = cut.features.frame_shift * cut.features.sampling_rate
+    is_miscounted = (
+        not isclose(hop, round(hop))
+        and cut.has_recording
+        and is_stored_audio(cut.recording.sources[0].source)
+    )
+    return keeps_own_frames(cut.features.type) or is_miscounted
 
 
 def frames_in(seconds: float, cut: Any) -> int:

@@ -28,9 +28,9 @@ class PaddedFeatures(PrecomputedFeatures):
 
     def __init__(self, dataset: str | os.PathLike[str], pad_to: int | None = None) -> None:
         super().__init__()
-        header = Folder.published(StoragePath.typed(dataset).url).published_header()
-        # If the dataset stores a field, the features of its cuts come from another dataset.
-        self._padding = None if header.field else header.padding
+        features = Folder.published(StoragePath.typed(dataset).url).outputs().get(None)
+        # If the dataset stores only fields, the features of its cuts come from another dataset.
+        self._padding = features.published_header().padding if features else None
         self._pad_to = pad_to
 
     def __call__(self, cuts: Any, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:

@@ -14,9 +14,9 @@ PARTITION_BYTES = 1 << 30
 
 def executor_for(executors: Executors, folder: Folder, slowdown: float = 1.0) -> PoolExecutor:
     """Chooses an executor for work on every cut and every stored byte."""
-    totals = (folder.info() or {})["totals"]
+    size = sum(output.totals().get("bytes", 0) for output in folder.outputs().values())
     executor = executors.for_work(
-        totals["cuts"] * SECONDS_PER_CUT, totals["bytes"] * SECONDS_PER_BYTE * slowdown
+        folder.totals()["cuts"] * SECONDS_PER_CUT, size * SECONDS_PER_BYTE * slowdown
     )
     require_shared(executor, SharedPathCheck([folder.place / "dataset.json"]))
     return executor

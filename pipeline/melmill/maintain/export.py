@@ -26,8 +26,7 @@ from melmill.maintain.export_formats import ExportChunk, ExportedChunk, export_c
 CHUNK_SECONDS = 2 * 3600
 CHUNK_CUTS = 5000
 SLOWDOWN = 10  # Exporting takes this many times as long as reading the shards.
-# Every chunk of cuts adds to these files.
-LISTS = {"lilcom": ["cuts.jsonl.gz"], "kaldi": ["feats.scp", "utt2num_frames", "utt2spk", "text"], "shar": []}
+LAST_FILES = ("cuts.jsonl.gz", "feats.scp", "wav.scp")  # Readers open these first, so they appear last.
 
 
 def export(options: ExportOptions) -> dict[str, Any]:
@@ -52,7 +51,7 @@ def export(options: ExportOptions) -> dict[str, Any]:
                 [partial(chunks_to_export, folder.place)], partial(export_chunk, folder.place, to, staging)
             )
             total, without_audio = call(executor, join_lists, to, staging, Handles(exported))
-        for path in sorted(staging.iterdir(), key=lambda path: path.name in LISTS[to]):
+        for path in sorted(staging.iterdir(), key=lambda path: path.name in LAST_FILES):
             path.rename(staging.parent / path.name)
     finally:
         shutil.rmtree(staging)
@@ -80,17 +79,19 @@ def join_lists(to: str, staging: Path, exported: Iterable[ExportedChunk | Melmil
     """Returns the number of cuts, and of those that lost their recordings."""
     total = without_audio = 0
     with ExitStack() as stack:
-        files = {name: stack.enter_context(open(staging / name, "wb")) for name in LISTS[to]}
+        files = {}
         for chunk in exported:
             if isinstance(chunk, MelmillError):
                 raise chunk
             total += chunk.cuts
             without_audio += chunk.without_audio
             for name, content in chunk.lists.items():
+                if name not in files:
+                    files[name] = stack.enter_context(open(staging / name, "wb"))
                 files[name].write(content)
-    for name in LISTS[to] if to == "kaldi" else ():  # Kaldi's scripts need these files sorted.
+    for name in files if to == "kaldi" else ():  # Kaldi's scripts need these files sorted.
         (staging / name).write_bytes(b"".join(sorted((staging / name).read_bytes().splitlines(True))))
-    if to == "kaldi":
+    if to == "kaldi" and files:
         write_spk2utt(staging)
     return total, without_audio
 

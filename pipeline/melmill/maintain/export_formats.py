@@ -18,25 +18,29 @@ from melmill.common.secret_urls import public_copy
 from melmill.common.storage import StoragePath
 from melmill.common.transcripts import transcript
 from melmill.common.words import printable
+from melmill.dataset.folder import Folder
 from melmill.dataset.frames import read_frames
 from melmill.dataset.keys import (
+    AUDIO,
     FIELD_STORAGE_TYPE,
     STORAGE_TYPE,
     format_key,
     keeps_own_frames,
+    location_of,
     parse_key,
     read_field,
     read_for_lhotse,
+    relocate,
     storage_of,
     stored_by_melmill,
 )
 from melmill.dataset.schema import Layout
-from melmill.inputs.published import field_of
 from melmill.maintain.unlinking import Unlinker
 from melmill.scan.published_form import is_recording, is_temporal_array
 
 OWN_FRAMES = "own_frames"  # A field for features whose last frame Lhotse would repeat or drop.
 
+Fields = list[str | None]  # These are the dataset's own outputs, as in `Folder.outputs`.
 Lists = dict[str, bytes]  # This is what one chunk adds to the files that all chunks share.
 
 
@@ -63,19 +67,17 @@ class Stored(NamedTuple):
 def export_chunk(dataset: StoragePath, to: str, staging: Path, chunk: ExportChunk) -> ExportedChunk:
     write = {"lilcom": to_lilcom, "kaldi": to_kaldi, "shar": to_shar}[to]
     cuts = list(map(json.loads, chunk.lines))
-    field = field_of(dataset)
+    folders = {field: output.place.url for field, output in Folder(dataset).outputs().items()}
+    for cut in cuts:
+        relocate(cut, folders)
     unlink = Unlinker(staging, chunk.number)
     had_audio = sum("recording" in cut for cut in cuts)
     if to == "shar":
         cuts = list(map(fit_for_shar, cuts))
     if to != "kaldi":
         cuts = [with_own_frames(public_copy(unlink(cut))) for cut in cuts]
-    for cut in cuts:
-        storage_of(cut, field)["storage_path"] = dataset.url
-        if not field and OWN_FRAMES in stored_by_melmill(cut):
-            storage_of(cut, OWN_FRAMES)["storage_path"] = dataset.url
     without_audio = had_audio - sum("recording" in cut for cut in cuts)
-    return ExportedChunk(len(cuts), write(cuts, field, staging, chunk.number), without_audio)
+    return ExportedChunk(len(cuts), write(cuts, list(folders), staging, chunk.number), without_audio)
 
 
 def with_own_frames(cut: Cut) -> Cut:
@@ -104,9 +106,9 @@ def load_all(cut: Cut) -> Iterator[Stored]:
         yield Stored(field, storage, parse_key(storage["storage_key"]).layout, values)
 
 
-def to_lilcom(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lists:
-    """Writes lilcom archives. lilcom takes only frames of floats, so integers and vectors go into NumPy
-    files.
+def to_lilcom(cuts: list[Cut], _: Fields, staging: Path, number: int) -> Lists:
+    """Writes lilcom archives. lilcom takes only frames of floats, so integers, curves and vectors go into
+    NumPy files.
     """
     from lhotse import LilcomChunkyWriter, NumpyFilesWriter
 
@@ -114,7 +116,7 @@ def to_lilcom(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lis
         writers = {}
         for line, cut in enumerate(cuts):
             for field, storage, layout, values in load_all(cut):
-                is_exact = layout.holds_integers or values.ndim == 1
+                is_exact = layout.holds_integers or layout.dim == 1 or values.ndim == 1
                 name = f"{field or 'feats'}-{number:06d}{'' if is_exact else '.lca'}"
                 if name not in writers:
                     # lilcom rounds the values again. With a step finer than its default, that adds at most a
@@ -127,7 +129,7 @@ def to_lilcom(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lis
     return {"cuts.jsonl.gz": gzip.compress(b"".join(dumps(cut) + b"\n" for cut in cuts), 2)}
 
 
-def to_shar(cuts: list[Cut], _: str | None, staging: Path, number: int) -> Lists:
+def to_shar(cuts: list[Cut], _: Fields, staging: Path, number: int) -> Lists:
     from lhotse.array import TemporalArray
     from lhotse.features.io import MemoryRawWriter
     from lhotse.shar import SharWriter
@@ -197,28 +199,44 @@ def speaker_of(cut: Cut) -> str:
     return name or str(cut["id"])
 
 
-def to_kaldi(cuts: list[Cut], field: str | None, staging: Path, number: int) -> Lists:
-    name = f"feats-{number:06d}.ark"
-    lines: dict[str, list[str]] = {"feats.scp": [], "utt2num_frames": [], "utt2spk": [], "text": []}
+def to_kaldi(cuts: list[Cut], fields: Fields, staging: Path, number: int) -> Lists:
+    for cut_id in (str(cut["id"]) for cut in cuts):
+        if cut_id.split() != [cut_id]:
+            raise Refused(f"cut {cut_id!r}: Kaldi's keys cannot hold spaces")
+    columns: dict[str, list[Any]] = {
+        "utt2spk": list(map(speaker_of, cuts)),
+        "text": [" ".join(printable(transcript(cut)).split()) for cut in cuts],
+    }
+    for field in fields:
+        if field == AUDIO:
+            unlink = Unlinker(staging, number)
+            columns["wav.scp"] = [unlink.audio_file(cut["recording"]["sources"][0]) for cut in cuts]
+            continue
+        is_first = "feats.scp" not in columns
+        stem = "feats" if is_first else f"feats-{field}"
+        columns[f"{stem}.scp"], frames = write_archive(cuts, field, staging, f"{stem}-{number:06d}.ark")
+        if is_first:
+            columns["utt2num_frames"] = frames
+    return {
+        name: os.fsencode("".join(f"{cut['id']} {value}\n" for cut, value in zip(cuts, values)))
+        for name, values in columns.items()
+    }
+
+
+def write_archive(
+    cuts: list[Cut], field: str | None, staging: Path, name: str
+) -> tuple[list[str], list[int]]:
+    """Writes one output as Kaldi's matrices of floats. Returns the place and the number of frames of each."""
+    places = []
+    frames = []
     with open(staging / name, "wb") as archive:
         for cut in cuts:
-            if (cut_id := str(cut["id"])).split() != [cut_id]:
-                raise Refused(f"cut {cut_id!r}: Kaldi's keys cannot hold spaces")
-            storage = storage_of(cut, field)
-            key = parse_key(storage["storage_key"])
-            values = read_frames(StoragePath(storage["storage_path"]), key.layout, key.addresses).astype(
-                "<f4"
-            )
-            archive.write(f"{cut_id} ".encode())
-            fields = {
-                "feats.scp": f"{staging.parent / name}:{archive.tell()}",
-                "utt2num_frames": len(values),
-                "utt2spk": speaker_of(cut),
-                "text": " ".join(printable(transcript(cut)).split()),
-            }
+            path, key = location_of(cut, field)
+            values = read_frames(StoragePath(path), key.layout, key.addresses).astype("<f4")
+            archive.write(f"{cut['id']} ".encode())
+            places.append(f"{staging.parent / name}:{archive.tell()}")
+            frames.append(len(values))
             archive.write(
                 b"\0BFM " + struct.pack("<bibi", 4, len(values), 4, key.layout.dim) + values.tobytes()
             )
-            for file, value in fields.items():
-                lines[file].append(f"{cut_id} {value}\n")
-    return {file: os.fsencode("".join(listed)) for file, listed in lines.items()}
+    return places, frames

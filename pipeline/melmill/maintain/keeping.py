@@ -3,6 +3,7 @@
     a row stays if                          because
     its audio is missing or unreadable      it may be all that is left of that audio (unless --drop-missing)
     a step on the audio has filtered it     the next run would compute it only to drop it again
+    another output has rejected its cut     the same
     an unfinished run has computed it       the next run publishes it
     its shard cannot be read                nobody knows what it holds (unless `verify` found it damaged)
 
@@ -30,6 +31,8 @@ from melmill.plan.rows import unreachable_fingerprints
 @dataclass(frozen=True)
 class Keeper:
     dataset: StoragePath
+    output: StoragePath
+    is_first_output: bool  # The fingerprints in filtered.parquet are those of the first output.
     published_run: int
     drops_missing: bool
     scan_id: str
@@ -41,15 +44,14 @@ class Keeper:
         return [name for name in unused if Folder.is_unpublished(name, {"run": self.published_run})]
 
     def unreadable_shards(self, partition: CatalogPartition) -> list[str]:
-        return sorted({listed.name for listed in partition.unusable} - Folder(self.dataset).damaged())
+        return sorted({listed.name for listed in partition.unusable} - Folder(self.output).damaged())
 
     def rows_to_keep(self, spare: pa.Table, published: pa.Table) -> pa.Table:
         """Chooses among the `spare` rows, which are stored and not published."""
         if not len(spare):
             return spare
-        spare = spare.filter(
-            self.is_filtered(spare) | (not self.drops_missing and self.is_unreachable(spare))
-        )
+        is_wanted_again = self.is_filtered(spare) | self.is_rejected_by_another(spare)
+        spare = spare.filter(is_wanted_again | (not self.drops_missing and self.is_unreachable(spare)))
         same = ("fingerprint_high", "id_hash", "first_frame", "checksum")
         keys = key_of(spare, *same)
         is_last_copy = look_up(keys, keys) == np.arange(len(keys))
@@ -58,9 +60,18 @@ class Keeper:
     def is_filtered(self, rows: pa.Table) -> np.ndarray:
         if not (self.dataset / "filtered.parquet").exists():
             return np.zeros(len(rows), bool)
-        filtered = self.read_list("filtered.parquet", ["fingerprint"])
+        filtered = self.read_list("filtered.parquet", ["id", "fingerprint"])
         listed = from_hex(filtered["fingerprint"].to_pylist())[:, 0]
-        return np.isin(column(rows, "fingerprint_high"), listed[listed != 0])
+        if self.is_first_output:
+            return np.isin(column(rows, "fingerprint_high"), listed[listed != 0])
+        return is_latest_of(filtered.filter(listed != 0), rows)
+
+    def is_rejected_by_another(self, rows: pa.Table) -> np.ndarray:
+        header = Folder(self.output).header()
+        if len(Folder(self.dataset).outputs()) == 1 or not header:
+            return np.zeros(len(rows), bool)
+        rejects = self.read_list("rejects.parquet", ["id", "output"]).drop_null()
+        return is_latest_of(rejects.filter(column(rejects, "output") != header.name), rows)
 
     def is_unreachable(self, rows: pa.Table) -> np.ndarray:
         rejects = self.read_list("rejects.parquet", ["id", "reason", "fingerprint"])
@@ -80,3 +91,12 @@ class Keeper:
     def read_list(self, name: str, columns: list[str]) -> pa.Table:
         with reading_published(self.dataset / name) as file:
             return file.read(columns, use_threads=False)
+
+
+def is_latest_of(cuts: pa.Table, rows: pa.Table) -> np.ndarray:
+    """Returns whether each stored row is the latest version of a row of one of the cuts."""
+    by_age = np.argsort(column(rows, "age"), kind="stable")
+    keys = key_of(rows, "id_hash", "first_frame")
+    is_latest = by_age[look_up(keys, keys[by_age])] == np.arange(len(rows))
+    ids = np.array(list(map(hash_id, cuts["id"].to_pylist())), np.uint64)
+    return is_latest & np.isin(column(rows, "id_hash"), ids)

@@ -23,7 +23,7 @@ HEAL = "Run `melmill verify`, then `melmill run`, and then compact."
 
 @dataclass(frozen=True)
 class MergeSettings:
-    dataset: StoragePath
+    dataset: StoragePath  # This is the output's folder.
     run: int  # This is the number of this compaction.
     shard_frames: float
     keeper: Keeper
@@ -154,9 +154,13 @@ def notes_of(place: StoragePath) -> dict[str, Any]:
 
 
 def copy_rows(dataset: StoragePath, selection: Selection, writer: ShardWriter) -> None:
-    names = [] if selection.cuts is None else selection.cuts.select(["id", "recording_id"]).to_pylist()
+    new_names = {}
+    if selection.cuts is not None:
+        is_renamed = selection.entries["id"] != column(selection.cuts, "id_hash")
+        names = selection.cuts.select(["id", "recording_id"]).filter(is_renamed).to_pylist()
+        new_names = dict(zip(selection.numbers[is_renamed].tolist(), names))
     try:
         with open_shard(dataset / selection.listed.folder / selection.shard.name, selection.shard) as source:
-            source.copy_rows(selection.numbers, dict(zip(selection.numbers.tolist(), names)), writer)
+            source.copy_rows(selection.numbers, new_names, writer)
     except Damaged as error:
         raise Damaged(f"{error}. {HEAL}") from error

@@ -4,6 +4,7 @@ A cut is compared only if its fingerprint is still that of its stored row. If it
 changed since, the row is not wrong, and the next run replaces it anyway.
 """
 
+import json
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -22,8 +23,10 @@ from melmill.compute.worker.checkers import Verifier
 from melmill.config.features import from_mapping
 from melmill.config.job import Job
 from melmill.config.options import RunOptions, VerifyOptions
-from melmill.dataset import keys
+from melmill.config.outputs import Request
+from melmill.dataset.attaching import detach
 from melmill.dataset.folder import Folder
+from melmill.dataset.keys import AUDIO
 from melmill.engine.choice import Executors
 from melmill.inputs import published
 from melmill.inputs.chunks import Chunk, Item
@@ -34,7 +37,9 @@ from melmill.plan.plan import ChangeMarks
 from melmill.plan.planning import plan
 from melmill.plan.revisions import Revisions
 from melmill.plan.rows import ADDRESS, is_published
+from melmill.scan.published_form import SOURCE_CUT, without_recording
 from melmill.scan.scanning import scan_readers
+from melmill.scan.table import Manifest
 
 OTHER_NUMBERS = "the extractor now gives other numbers; `melmill run --replace` computes them"
 CHANGED = "the audio, the resampler or the model has changed since; `melmill run` computes them"
@@ -46,6 +51,7 @@ WHY_NOT = {
 
 @dataclass
 class Recomputed:
+    output: Output
     compared: int = 0
     not_compared: Counter[str] = field(default_factory=Counter)  # The keys say why.
     # Each has its shard, its offset and its cut's id.
@@ -55,37 +61,47 @@ class Recomputed:
         for reason, count in reasons.items():
             self.not_compared[WHY_NOT.get(reason, f"they would now be rejected as {reason}")] += count
 
-    def added_to(self, marks: dict[str, list[int]]) -> dict[str, list[int]]:
+    def mark_wrong_rows(self) -> None:
+        folder = Folder(self.output.place)
+        marks = folder.wrong_rows()
         for shard, offset, _ in self.wrong_rows:
             marks.setdefault(shard, []).append(offset)
-        return marks
+        folder.mark_wrong_rows(marks)
 
 
-def compare_with_audio(executors: Executors, folder: Folder, options: VerifyOptions) -> Recomputed:
+def published_output(folder: Folder, allows_code: bool) -> Output:
+    header = folder.published_header()
+    extractor = from_mapping(header.features, allows_code=allows_code).extractor
+    return Output(extractor.continuing(header.features), header, folder.place)
+
+
+def compare_with_audio(executors: Executors, folder: Folder, options: VerifyOptions) -> list[Recomputed]:
     info = folder.info() or {}
     total = info["totals"]["cuts"]
-    header = folder.published_header()
-    extractor = from_mapping(
-        header.features, allows_code=options.allow_code or options.allow_commands
-    ).extractor
-    output = Output(extractor.continuing(header.features), header, folder.place)
-    if not total or Revisions(output).change_since(header.revision):
-        return Recomputed(not_compared=+Counter({OTHER_NUMBERS: total}))
+    allows_code = options.allow_code or options.allow_commands
+    outputs = [published_output(output, allows_code) for output in folder.outputs(info).values()]
+    if not total:
+        return []
     as_published = RunOptions(
-        output=folder.place.url,
-        field=header.field,
-        channels=info.get("channels"),
-        allow_commands=options.allow_commands,
+        output=folder.place.url, channels=info.get("channels"), allow_commands=options.allow_commands
     )
-    settings = Job(as_published, extractor, ()).scan_settings()
-    settings = replace(settings, reading=replace(settings.reading, root=StoragePath(info["audio_root"])))
+    settings = Job(
+        as_published, (Request(outputs[0].extractor, outputs[0].header.field),), ()
+    ).scan_settings()
+    reading = replace(settings.reading, root=StoragePath(info["audio_root"]))
+    settings = replace(settings, reading=reading, stores_audio=False)
     count = total if options.sources else options.recompute
     chosen = None if count >= total else np.sort(random.sample(range(1, total + 1), count))
     reader = partial(chosen_chunks, folder.place, chosen)
     manifest = scan_readers(executors, settings, [reader], total * published.SECONDS_PER_CUT)
-    planned = plan(manifest, output, ChangeMarks.IGNORED)
+    return [compare_output(executors, manifest, output, total) for output in outputs]
 
-    result = Recomputed(not_compared=+Counter({CHANGED: planned.tally.missing}))
+
+def compare_output(executors: Executors, manifest: Manifest, output: Output, total: int) -> Recomputed:
+    if Revisions(output).change_since(output.header.revision):
+        return Recomputed(output, not_compared=Counter({OTHER_NUMBERS: total}))
+    planned = plan(manifest, output, ChangeMarks.IGNORED)
+    result = Recomputed(output, not_compared=+Counter({CHANGED: planned.tally.missing}))
     result.skip(planned.tally.rejects)
     addresses = planned.executor.map(addresses_to_compare, planned.rows)
     for receipt in Comparison(planned, addresses).run(executors, Verifier):
@@ -96,7 +112,7 @@ def compare_with_audio(executors: Executors, folder: Folder, options: VerifyOpti
 
 
 def chosen_chunks(dataset: StoragePath, lines: np.ndarray | None) -> Iterator[Chunk]:
-    field = published.field_of(dataset)
+    fields = list(Folder(dataset).outputs())
     for chunk in published.chunks_of(dataset):
         if lines is not None:
             first = chunk.numbers[0]
@@ -106,16 +122,24 @@ def chosen_chunks(dataset: StoragePath, lines: np.ndarray | None) -> Iterator[Ch
                 chunk.label, numbers, Compressed.of(b"\n".join(texts[number - first] for number in numbers))
             )
         if chunk.numbers:
-            yield chunk._replace(to_cuts=partial(as_inputs, field))
+            yield chunk._replace(to_cuts=partial(as_inputs, fields))
 
 
-def as_inputs(field: str | None, items: Iterable[Item], lengths: LengthReader) -> Iterator[Item]:
+def as_inputs(fields: list[str | None], items: Iterable[Item], lengths: LengthReader) -> Iterator[Item]:
     for number, cut, text in items:
+        if AUDIO in fields:
+            source = cut.get("custom", {}).get(SOURCE_CUT, "{}")
+            text = cuts.dumps(
+                cuts.audio_only(without_recording(cut)) | json.loads(source) | {"id": cut["id"]}
+            )
+        elif len(fields) == 1:
+            text = detach(text or b"", fields)
+        # Otherwise the features stay, as they tell the scan that the cut was resampled only for them.
+        cut = cuts.loads(text or b"")
         if not lengths.settings.allow_commands and untrusted.has_commands(cut):
             yield Item(number, no_cut(cut["id"], Reject("needs_commands", "")))
         else:
-            detached = keys.detach(text or b"", field)
-            yield Item(number, cuts.loads(detached), detached)
+            yield Item(number, cut, text)
 
 
 def addresses_to_compare(rows: pa.Table) -> pa.Table:

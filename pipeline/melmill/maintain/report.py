@@ -17,13 +17,15 @@ def report(options: ReportOptions) -> dict[str, Any]:
     )
     if not target.name.lower().endswith((".html", ".htm")):
         raise Refused(f"{target}: the report's name must end in .html")
-    cuts = Cuts(folder)
+    outputs = list(map(Cuts, folder.outputs().values()))
+    # Mels come first.
+    outputs.sort(key=lambda one: one.header.field is not None and one.header.encoding != "compact")
     if cut is None:
         suspects = target.parent / f"{target.name.rpartition('.')[0]}-suspicious.csv"
-        suspects.write(cuts.measures.as_csv())
-        target.write(dataset_page(cuts, suspects.name).encode())
+        suspects.write(outputs[0].measures.as_csv())
+        target.write(dataset_page(folder, outputs, suspects.name).encode())
     else:
-        target.write(cut_page(cuts, cut).encode())
+        target.write(cut_page(folder, outputs, cut).encode())
     return {"output": target.url}
 
 

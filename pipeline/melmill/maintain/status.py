@@ -1,6 +1,8 @@
 """`melmill status`."""
 
 from collections import Counter
+from functools import reduce
+from operator import add
 from typing import Any
 
 from melmill.common.errors import Refused
@@ -8,9 +10,12 @@ from melmill.common.storage import StoragePath
 from melmill.common.words import amount, clock, counted, in_hours, reject_lines, stray_rows_note
 from melmill.config.options import StatusOptions
 from melmill.dataset.folder import KEPT, Folder
+from melmill.dataset.header import FEATURES
 from melmill.dataset.index import reading_published
+from melmill.publish.retiring import unlisted_outputs
 
 LISTED_RUNS = 20
+DEFINITION = ("features", "encoding", "num_features", "frame_shift")
 
 
 def rejects_by_reason(folder: Folder) -> dict[str, int]:
@@ -27,34 +32,62 @@ def published_shards(folder: Folder) -> set[str]:
         return {name for batch in batches for name in batch["shard"].unique().to_pylist()}
 
 
+def state_of(output: Folder, info: dict[str, Any]) -> dict[str, Any]:
+    """Describes one output of the dataset that has this dataset.json."""
+    shards = output.shards()
+    header = output.header()
+    totals = output.totals()
+    missing = published_shards(output) - shards.keys() if "totals" in info else set()
+    return {
+        **{key: header and getattr(header, key) for key in DEFINITION},
+        "shards": len(shards),
+        "bytes": sum(shards.values()),
+        "unpublished_bytes": sum(size for name, size in shards.items() if Folder.is_unpublished(name, info)),
+        "kept_bytes": sum(output.shards(KEPT).values()),
+        "damaged_shards": len(output.damaged() & shards.keys()),
+        "superseded_bytes": totals.get("superseded_bytes", 0),
+        "stray_rows": totals.get("stray_rows", 0),
+        "missing_shards": sorted(missing),
+    }
+
+
 def status(options: StatusOptions) -> dict[str, Any]:
     folder = Folder(StoragePath.of(options.dataset))
     info = folder.info()
-    shards = folder.shards()
     if info is None:
         raise Refused(f"{folder.place} is not a melmill dataset: it has no readable dataset.json")
+    folder.refuse_a_field()
     published = "totals" in info
-    unpublished = [size for name, size in shards.items() if folder.is_unpublished(name, info)]
-    missing = sorted(published_shards(folder) - shards.keys()) if published else []
+    outputs = {name or FEATURES: state_of(output, info) for name, output in folder.outputs(info).items()}
+    first = next(iter(outputs.values()))
+    sums = {
+        key: reduce(add, [one[key] for one in outputs.values()]) for key in first if key not in DEFINITION
+    }
+    for output in unlisted_outputs(folder):
+        sums["unpublished_bytes"] += sum(output.shards().values())
+        sums["kept_bytes"] += sum(output.shards(KEPT).values())
     return {
-        "ok": not missing and not folder.damaged() & shards.keys(),
+        "ok": not sums["missing_shards"] and not sums["damaged_shards"],
         "dataset": str(folder.place),
         "published": published,
-        **{key: info[key] for key in ("features", "encoding", "num_features", "frame_shift")},
+        **{key: info.get(key) for key in DEFINITION},
         **info.get("totals", {}),
-        "shards": len(shards),
-        "bytes": sum(shards.values()),
-        "unpublished_bytes": sum(unpublished),
-        "kept_bytes": sum(folder.shards(KEPT).values()),
-        "damaged_shards": len(folder.damaged() & shards.keys()),
-        "missing_shards": missing,
+        **sums,
+        "outputs": outputs,
         "rejects": rejects_by_reason(folder) if published else {},
         "runs": folder.runs(LISTED_RUNS),
     }
 
 
+def kind_of(state: dict[str, Any]) -> str:
+    if not state["features"]:
+        return "nothing stored yet"
+    return f"{state['features']['type']}, {state['num_features']} wide, {state['encoding']} encoding"
+
+
 def describe(state: dict[str, Any]) -> str:
-    kind = f"{state['features']['type']}, {state['num_features']} wide, {state['encoding']} encoding"
+    outputs = state["outputs"]
+    kind = kind_of(state) if len(outputs) == 1 and state["features"] else counted(len(outputs), "output")
     lines = [f"{state['dataset']}: {kind}", "No run has finished."]
     storage = f"{counted(state['shards'], 'shard')}, {amount(state['bytes'])}"
     if state["published"]:
@@ -67,6 +100,8 @@ def describe(state: dict[str, Any]) -> str:
         storage += f"; {amount(state['kept_bytes'])} of unpublished rows in kept/"
     if state["damaged_shards"]:
         storage += f"; {state['damaged_shards']:,} damaged"
+    if len(outputs) > 1 or not state["features"]:
+        lines += [f"  {name}: {kind_of(one)}, {amount(one['bytes'])}" for name, one in outputs.items()]
     lines += [*reject_lines(state["rejects"]), storage]
     if state.get("stray_rows") or state.get("superseded_bytes"):
         lines.append(stray_rows_note(state.get("stray_rows")))

@@ -15,15 +15,15 @@ from melmill.common.words import counted
 from melmill.config.options import VerifyOptions
 from melmill.dataset import catalog, rows
 from melmill.dataset.catalog import Listed
-from melmill.dataset.folder import Folder
+from melmill.dataset.folder import FIELDS, Folder
 from melmill.dataset.lock import claim
 from melmill.dataset.rows import Address
 from melmill.dataset.schema import INDEX, Layout
 from melmill.dataset.shard import is_intact
 from melmill.engine.choice import Executors
-from melmill.engine.partitions import call, collect
+from melmill.engine.partitions import Executor, call, collect
 from melmill.maintain.executors import executor_for, partitions_for
-from melmill.maintain.recomputing import Recomputed, compare_with_audio
+from melmill.maintain.recomputing import compare_with_audio
 from melmill.plan.index_rows import published_addresses
 from melmill.plan.stored import group_by_shard
 from melmill.publish.links import broken_links
@@ -39,6 +39,12 @@ class ShardFindings(NamedTuple):
     known_wrong_rows: int  # These are published, although an earlier `verify` found them wrong.
 
 
+class OutputFindings(NamedTuple):
+    problems: dict[str, str]
+    shards: int
+    rows: int
+
+
 def verify(options: VerifyOptions) -> dict[str, Any]:
     folder = Folder.published(options.dataset)
     with ExitStack() as stack:
@@ -49,48 +55,65 @@ def verify(options: VerifyOptions) -> dict[str, Any]:
         except OSError:
             is_writable = False
         executor = executor_for(executors, folder)
-        layout = folder.published_header().layout
-        listings = catalog.divide(listing := catalog.list_shards(folder), partitions_for(listing))
         problems = dict.fromkeys(
             call(executor, Folder.altered_files, folder), "missing, or not as it was published"
         )
         has_sound_files = not problems
-        by_listing = published_addresses(executor, folder.place, listings)
-        findings = collect(executor, partial(check_shards, folder.place, layout), listings, by_listing)
-        faults = {name: fault for one in findings for name, fault in one.faults.items()}
-        published = {name for one in findings for name in one.published}
-
-        # Damage that is known, and that no published cut depends on, only waits for `compact`.
-        names = {listed.name for listed in listing}
-        known = folder.damaged() & names
-        problems |= {f"shards/{name}": "found damaged before" for name in known & published}
-        problems |= {
-            f"shards/{name}": fault
-            for name, fault in faults.items()
-            if name in published or name not in known
-        }
-        if wrong := sum(one.known_wrong_rows for one in findings):
-            problems[counted(wrong, "row")] = "found before to differ from the audio"
-
+        checked = [
+            check_output(executor, folder, output, is_writable) for output in folder.outputs().values()
+        ]
+        for one in checked:
+            problems |= one.problems
         links = broken_links(executor, folder.place) if has_sound_files else {}
         problems |= {path: f"the cuts take features from it, and it {fault}" for path, fault in links.items()}
-        comparison = Recomputed()
+
+        comparisons = []
         if (options.recompute or options.sources) and has_sound_files:
-            comparison = compare_with_audio(executors, folder, options)
-            problems |= {f"cut {cut_id}": "differs from its audio" for _, _, cut_id in comparison.wrong_rows}
-        if is_writable:
-            folder.mark_damaged(known | faults.keys() & names)
-            folder.mark_wrong_rows(comparison.added_to(folder.wrong_rows()))
+            comparisons = compare_with_audio(executors, folder, options)
+        for comparison in comparisons:
+            fault = "differs from its audio" + (f", in {comparison.output.name}" if len(checked) > 1 else "")
+            problems |= {f"cut {cut_id}": fault for _, _, cut_id in comparison.wrong_rows}
+            if is_writable:
+                comparison.mark_wrong_rows()
+    not_compared = {
+        f"{one.output.name}: {why}" if len(checked) > 1 else why: count
+        for one in comparisons
+        for why, count in one.not_compared.items()
+    }
     return {
         "ok": not problems,
-        "shards": len(names | published),
-        "rows": sum(one.rows for one in findings),
-        "recomputed": comparison.compared,
-        "not_compared": dict(comparison.not_compared),
+        "shards": sum(one.shards for one in checked),
+        "rows": sum(one.rows for one in checked),
+        "recomputed": max((one.compared for one in comparisons), default=0),
+        "not_compared": not_compared,
         "problems": problems,
         "broken_links": len(links),
         "read_only": not is_writable,
     }
+
+
+def check_output(executor: Executor, dataset: Folder, output: Folder, is_writable: bool) -> OutputFindings:
+    prefix = "" if output == dataset else f"{FIELDS}/{output.place.name}/"
+    if not (header := output.header()):
+        return OutputFindings({prefix: "missing"}, 0, 0)
+    listings = catalog.divide(listing := catalog.list_shards(output), partitions_for(listing))
+    by_listing = published_addresses(executor, output.place, listings)
+    findings = collect(executor, partial(check_shards, output.place, header.layout), listings, by_listing)
+    faults = {name: fault for one in findings for name, fault in one.faults.items()}
+    published = {name for one in findings for name in one.published}
+
+    # Damage that is known, and that no published cut depends on, only waits for `compact`.
+    names = {listed.name for listed in listing}
+    known = output.damaged() & names
+    news = {name: fault for name, fault in faults.items() if name in published or name not in known}
+    by_shard = dict.fromkeys(known & published, "found damaged before") | news
+    problems = {f"{prefix}shards/{name}": fault for name, fault in by_shard.items()}
+    if wrong := sum(one.known_wrong_rows for one in findings):
+        rows_in = counted(wrong, "row") + (f" in {prefix}" if prefix else "")
+        problems[rows_in] = "found before to differ from the audio"
+    if is_writable:
+        output.mark_damaged(known | faults.keys() & names)
+    return OutputFindings(problems, len(names | published), sum(one.rows for one in findings))
 
 
 def check_shards(

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from melmill.common.errors import Reject
 from melmill.common.tables import beside, column, from_records, is_set, with_changes, with_columns
-from melmill.plan.fingerprints import identities_of, processing_of
+from melmill.plan.fingerprints import identities_of, processing_of, rates_of
 from melmill.plan.outputs import Output
 from melmill.plan.rows import VERDICT, no_addresses
 from melmill.scan.costs import PER_TRANSFORMED_SECOND
@@ -41,10 +41,11 @@ def rows_for(settings: ScanSettings, output: Output, partition: int, cuts: pa.Ta
     counts = np.maximum(1, -(-column(lengths, "frames") // row_frames))
     owners = np.repeat(np.arange(len(cuts)), counts)
     numbers = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
-    row_seconds = row_frames * output.header.frame_shift
-    left = column(processing, "samples")[owners] / output.header.sampling_rate - numbers * row_seconds
+    sampling_rates = rates_of(output, cuts)
+    row_seconds = output.extractor.row_seconds(sampling_rates)[owners]
+    left = (column(processing, "samples") / sampling_rates)[owners] - numbers * row_seconds
     seconds = np.where(numbers == counts[owners] - 1, left, row_seconds)
-    is_resampled = ~np.isin(column(cuts, "plain_rate"), [0, output.header.sampling_rate])
+    is_resampled = column(cuts, "own_rate") != sampling_rates
     rates = column(cuts, "cost_per_second") + output.extractor.cost + is_resampled * PER_TRANSFORMED_SECOND
     stays_together = (output.extractor.needs_whole_cut | ~column(processing, "is_streamable"))[owners]
     offsets = column(processing, "offset")[owners] + numbers * row_seconds * ~stays_together
@@ -57,6 +58,7 @@ def rows_for(settings: ScanSettings, output: Output, partition: int, cuts: pa.Ta
         position=positions_in(partition, len(owners)),
         cut=owners,
         first_frame=(numbers * row_frames).astype(np.uint32),
+        blamed=pa.nulls(len(owners), pa.large_string()),
         unreachable=pa.nulls(len(owners), pa.large_string()),
         seconds=seconds.astype(np.float32),
         cost=(column(cuts, "cost_per_cut")[owners] + seconds * rates[owners]).astype(np.float32),

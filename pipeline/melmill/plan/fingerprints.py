@@ -41,14 +41,20 @@ PROCESSING = pa.schema(
 )
 
 
+def rates_of(output: Output, cuts: pa.Table) -> np.ndarray:
+    """Returns the sampling rate at which the output takes each cut."""
+    rate = output.header.sampling_rate
+    return np.full(len(cuts), rate) if rate else np.maximum(1, column(cuts, "own_rate").astype(np.int64))
+
+
 def processing_of(settings: ScanSettings, output: Output, cuts: pa.Table) -> pa.Table:
     """Returns the `Processing` of each cut. Plain cuts that need no resampling are done with a few
     array calls.
     """
-    rate = output.header.sampling_rate
-    is_simple = (column(cuts, "plain_rate") == rate) & (not output.extractor.is_seeded)
+    rates = rates_of(output, cuts)
+    is_simple = (column(cuts, "plain_rate") == rates) & (not output.extractor.is_seeded)
     first, samples = (
-        count_all_samples(column(cuts, name) * is_simple, rate) for name in ("start", "duration")
+        count_all_samples(column(cuts, name) * is_simple, rates) for name in ("start", "duration")
     )
     spans = join_texts(b"[[", pa.array(first).cast(TEXT), b", ", pa.array(samples).cast(TEXT), b"]]")
     table = from_records([Processing(transforms=b"[]")], PROCESSING).take(np.zeros(len(cuts), int))
@@ -56,7 +62,7 @@ def processing_of(settings: ScanSettings, output: Output, cuts: pa.Table) -> pa.
 
     others = np.flatnonzero(is_set(cuts, "paths") & ~is_simple)
     needed = cuts.select(["id", "start", "duration", "plain_rate", "plain_duration"])
-    needed = with_columns(needed, json=audio_json_of(cuts)).take(others)
+    needed = with_columns(needed, json=audio_json_of(cuts), rate=rates).take(others)
     rows = [
         process(settings, output, cut) for batch in needed.to_batches(10_000) for cut in batch.to_pylist()
     ]
@@ -64,7 +70,7 @@ def processing_of(settings: ScanSettings, output: Output, cuts: pa.Table) -> pa.
 
 
 def process(settings: ScanSettings, output: Output, cut: dict[str, Any]) -> Processing:
-    rate = output.header.sampling_rate
+    rate = cut["rate"]
     found = Ingredients(settings, rate)
     if cut["plain_rate"]:
         recording = {"sampling_rate": cut["plain_rate"], "duration": cut["plain_duration"]}
@@ -83,11 +89,11 @@ def process(settings: ScanSettings, output: Output, cut: dict[str, Any]) -> Proc
     return Processing(*texts, count_samples(duration, rate), offset, streams)
 
 
-def count_all_samples(seconds: np.ndarray, rate: int) -> np.ndarray:
+def count_all_samples(seconds: np.ndarray, rates: np.ndarray) -> np.ndarray:
     """Does what `count_samples` does, for an array."""
-    counts = np.floor(seconds * rate + 0.5).astype(np.int64)
-    near_a_half = np.flatnonzero(seconds * rate - counts >= 0.499)
-    counts[near_a_half] = [count_samples(one, rate) for one in seconds[near_a_half].tolist()]
+    counts = np.floor(seconds * rates + 0.5).astype(np.int64)
+    near_a_half = np.flatnonzero(seconds * rates - counts >= 0.499)
+    counts[near_a_half] = list(map(count_samples, seconds[near_a_half].tolist(), rates[near_a_half].tolist()))
     return counts
 
 

@@ -9,7 +9,9 @@ import xxhash
 from melmill.common.storage import StoragePath
 from melmill.common.validation import flatten
 from melmill.dataset.header import Header
+from melmill.dataset.schema import PCM, STEP_TYPES
 from melmill.extractors.base import Extractor, as_json
+from melmill.extractors.own_audio import OwnAudio
 
 # These options are always hashed. Any other option is hashed only if it differs from its default.
 KALDI_OPTIONS = """
@@ -23,6 +25,7 @@ ALWAYS_HASHED = {
     "whisper": ["num_bins", "pad_to_30s"],
     "mel": ["sampling_rate", "fft_size", "fft_step", "num_bins", "low_freq", "high_freq", "filters"],
 }
+OWN_AUDIO = "the measures of the audio"  # No field can have this name.
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,39 @@ class Output:
     extractor: Extractor
     header: Header
     place: StoragePath  # This folder has the output's shards and index.
+
+    @staticmethod
+    def of(
+        extractor: Extractor, place: StoragePath, field: str | None, encoding: str | None = None
+    ) -> "Output":
+        """`encoding` is the user's choice, if there is one."""
+        frames = extractor.frame_format
+        if encoding and frames.encoding == PCM:
+            encoding = PCM if encoding == "compact" else f"{PCM}-{encoding}"
+        encoding = encoding or frames.encoding
+        header = Header(
+            features=extractor.options(),
+            encoding=encoding,
+            step=frames.step if encoding in STEP_TYPES else 1.0,
+            num_features=frames.width,
+            sampling_rate=frames.sampling_rate,
+            frame_shift=frames.frame_shift,
+            lhotse_type=frames.lhotse_type,
+            padding=frames.padding,
+            field=field,
+        )
+        return Output(extractor, header, place)
+
+    @property
+    def name(self) -> str:
+        return self.header.name if self.is_published else OWN_AUDIO
+
+    @property
+    def is_published(self) -> bool:
+        """Whether readers get this output. The one that is not published only caches measures of
+        the audio.
+        """
+        return not isinstance(self.extractor, OwnAudio)
 
     @property
     def definition_hash(self) -> str:

@@ -42,7 +42,9 @@ def plan(manifest: Manifest, output: Output, marks: ChangeMarks = ChangeMarks.MU
 
 def match_with_stored(planned: Plan) -> Plan:
     planned = find_addresses(keep_unreachable(planned), planned.stored, is_wanted)
-    return planned.mapped(partial(settle, planned.output.place), planned.manifest.partitions)
+    return planned.mapped(
+        partial(settle, planned.manifest.settings.reading.dataset), planned.manifest.partitions
+    )
 
 
 def with_new_shards(planned: Plan, rejects: Mapping[int, Reject]) -> Plan:

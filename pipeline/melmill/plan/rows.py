@@ -5,6 +5,7 @@ A row is what a shard stores of one cut. A long cut has several rows, which lie 
     position, cut, id_hash, first_frame   which row it is; `cut` is an index in the partition of cuts
     IDENTITY, former_content              what decides its numbers
     VERDICT, unreachable, warning         whether its cut is rejected or filtered out, and why
+    blamed                                which of several outputs has rejected its cut, if only some have
     ADDRESS                               where it is stored, or nulls
     is_new                                whether it was missing before the run computed anything
     seconds, cost, offset_seconds, boundary   what it takes to compute

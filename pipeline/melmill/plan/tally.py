@@ -35,6 +35,7 @@ class Tally:
     reused_rows: int = 0  # These are in shards/ already.
     old_rows: int = 0  # These are reused, and an earlier release stored them.
     rejects: Counter[str] = field(default_factory=Counter)
+    blamed: Counter[str] = field(default_factory=Counter)  # This counts rejects by the output at fault.
     unreachable: Counter[str] = field(default_factory=Counter)  # These stay published without their audio.
     filtered: Counter[str] = field(default_factory=Counter)
     warnings: Counter[str] = field(default_factory=Counter)
@@ -58,7 +59,9 @@ def count_rows(cuts: pa.Table, rows: pa.Table) -> Tally:
     missing = is_missing(rows)
     computed = wanted & column(rows, "is_new")
     stored = rows.select(["in_kept", "samples_hash"]).drop_null()
-    verdicts = beside(rows.select([*VERDICT, "unreachable", "warning"]).filter(firsts), cuts.select(["id"]))
+    verdicts = beside(
+        rows.select([*VERDICT, "blamed", "unreachable", "warning"]).filter(firsts), cuts.select(["id"])
+    )
     unreachable = pc.if_else(wanted[firsts], verdicts["unreachable"], None)
     causes = pc.coalesce(verdicts["reason"], verdicts["filtered_by"], unreachable)
     sources = pc.coalesce(verdicts["source"], cuts["source"], "")
@@ -76,6 +79,7 @@ def count_rows(cuts: pa.Table, rows: pa.Table) -> Tally:
         reused_rows=int((~column(stored, "in_kept")).sum()),
         old_rows=int(old_releases.lacks_samples_hash(stored).sum()),
         rejects=count_values(verdicts["reason"]),
+        blamed=count_values(verdicts["blamed"]),
         unreachable=count_values(unreachable),
         filtered=count_values(verdicts["filtered_by"]),
         warnings=count_values(verdicts["warning"].filter(wanted[firsts])),

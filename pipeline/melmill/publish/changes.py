@@ -1,5 +1,6 @@
 """Compares a plan with the publication that it would replace."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -21,13 +22,19 @@ class Changes(NamedTuple):
     removed: int = 0  # These will not be published.
     renamed: int = 0  # These will be published under other ids.
     in_manifest: int = 0  # These are in the manifest, whatever becomes of them.
-    lost: int = 0  # The audio of these cannot be reached, and nothing says which stored rows are theirs.
+    lost: int = 0  # These would not stay published, only because their audio cannot be reached.
 
 
-def changes_in(plan: Plan) -> Changes:
+def changes_in(plans: Sequence[Plan]) -> Changes:
+    """Takes plans that agree. Any output that has been published tells which cuts were."""
+    for plan in plans:
+        if ranges := index_ranges(plan.output.place, plan.executor.cpus):
+            return changes_since(ranges, plan)
+    return Changes()
+
+
+def changes_since(ranges: list[range], plan: Plan) -> Changes:
     executor = plan.executor
-    if not (ranges := index_ranges(plan.output.place, executor.cpus)):
-        return Changes()
     route = plan.join_route("id_hash")
     planned = executor.exchange(planned_ids, route, plan.rows)
     select = partial(read_index_range, plan.output.place, ["id_hash", "first_frame"])
@@ -37,7 +44,8 @@ def changes_in(plan: Plan) -> Changes:
 
 def planned_ids(rows: pa.Table) -> pa.Table:
     """Returns a row for each cut, and one more for the former id of each renamed cut."""
-    is_lost = is_unreachable(rows) & (column(rows, "content") == 0)
+    # A stored row is lost too if a new output cannot be computed for its cut.
+    is_lost = is_unreachable(rows) & ((column(rows, "content") == 0) | is_set(rows, "shard"))
     own = pa.table({"id_hash": rows["id_hash"], "is_wanted": is_wanted(rows), "is_lost": is_lost})
     reused = rows.select(["id_hash", "stored_id_hash"]).filter(is_published(rows) & is_first(rows))
     former = reused["stored_id_hash"].filter(column(reused, "stored_id_hash") != column(reused, "id_hash"))
@@ -60,7 +68,7 @@ def compare_ids(planned_tables: Tables, published_tables: Tables) -> Changes:
 
 def shares_ids_or_audio(plan: Plan) -> bool:
     """Returns whether the manifest has anything in common with the publication."""
-    if plan.tally.reused_rows or changes_in(plan).in_manifest:
+    if plan.tally.reused_rows or changes_in([plan]).in_manifest:
         return True
     route = plan.join_route("key")
     planned = plan.executor.exchange(id_and_file_keys, route, plan.rows)

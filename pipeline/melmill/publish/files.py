@@ -1,11 +1,11 @@
-"""The one task that joins the rendered partitions into files. Each file stands alone, and appears whole."""
+"""The one task that joins the rendered partitions into files. Each file appears whole."""
 
 import gzip
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,78 +15,125 @@ from melmill.common.errors import using_temporary_folder
 from melmill.common.storage import StoragePath
 from melmill.dataset import catalog, cmvn, ids
 from melmill.dataset.catalog import CatalogPartition
-from melmill.dataset.header import Header
+from melmill.dataset.folder import FIELDS, Folder
+from melmill.dataset.header import FORMAT, Header
 from melmill.dataset.lock import Claim
 from melmill.dataset.schema import FILTERED, IDS, INDEX, METADATA, REJECTS
+from melmill.dataset.snapshots import delete_saved_indexes, save_indexes
 from melmill.publish.rendering import Rendered
 from melmill.version import VERSION
 
+INFO = "dataset.json"
 LISTS = ("rejects.parquet", "filtered.parquet")
-# The files appear in this order, and dataset.json follows them.
-NAMES = ("catalog.parquet", *LISTS, "cmvn.txt", "cmvn.pt", "ids.parquet", "index.parquet", "cuts.jsonl.gz")
+# The files of each output appear in this order. cuts.jsonl.gz follows them all, and dataset.json is the last.
+OUTPUT_FILES = ("catalog.parquet", "cmvn.txt", "cmvn.pt", "ids.parquet", "index.parquet")
 INDEX_GROUP_ROWS = 50_000
 INDEX_OPTIONS = {"compression": "zstd", "use_dictionary": ["shard"], "write_page_checksum": True}
+Staged = dict[str, str]  # This has the local path of each finished file, by its path in the dataset.
+
+
+class OutputContents(NamedTuple):
+    header: Header
+    is_inner: bool  # The output lies in fields/, and not in the dataset's own folder.
+    totals: dict[str, Any]
+    sums: np.ndarray
+
+    def path(self, name: str) -> str:
+        return f"{FIELDS}/{self.header.field}/{name}" if self.is_inner else name
 
 
 @dataclass(frozen=True)
 class Contents:
-    header: Header
+    outputs: list[OutputContents]
     info: dict[str, Any]  # This goes into dataset.json, and has `digest` and `totals`.
-    sums: np.ndarray
     keeps_lists: bool = False  # The lists of the rejected and the filtered cuts stay as they are.
+
+    def notes(self, output: OutputContents) -> dict[bytes, str]:
+        publication = {"digest": self.info["digest"], "cuts": self.info["totals"]["cuts"]}
+        return {METADATA: json.dumps(output.header.to_mapping()), ids.PUBLICATION: json.dumps(publication)}
+
+    def info_of(self, output: OutputContents) -> dict[str, Any]:
+        totals = self.info["totals"] | output.totals
+        return output.header.to_mapping() | self.info | {"totals": totals, "version": VERSION}
+
+    def dataset_info(self) -> dict[str, Any]:
+        first = self.outputs[0]
+        fields = {"fields": [output.header.field for output in self.outputs if output.is_inner]}
+        if not first.is_inner:
+            return self.info_of(first) | fields
+        totals = self.info["totals"] | dict.fromkeys(first.totals, 0)
+        return FORMAT | {"features": None} | self.info | {"totals": totals, "version": VERSION} | fields
 
 
 def write_files(
-    claim: Claim,
+    claim: Claim, contents: Contents, rendered: Iterable[Rendered], *tables: Iterable[Any]
+) -> None:
+    """Stages every file before any appears, so a full disk leaves the earlier publication whole.
+
+    `tables` has two lists for each output: its catalog's partitions, and its index in the order of the ids.
+    """
+    dataset = Folder(claim.dataset)
+    names = [*LISTS]
+    for output in contents.outputs:
+        names += map(output.path, (*OUTPUT_FILES, INFO) if output.is_inner else OUTPUT_FILES)
+    names.append("cuts.jsonl.gz")
+    with ExitStack() as stack:
+        if dataset.place.remote:
+            stack.enter_context(using_temporary_folder())
+        staged = {
+            name: stack.enter_context((dataset.place / name).parent.scratch()) for name in (*names, INFO)
+        }
+        write_partitions(staged, contents, rendered)
+        for output, partitions, by_id in zip(contents.outputs, tables[::2], tables[1::2], strict=True):
+            write_output(staged, contents, output, partitions, by_id)
+        for name in LISTS if contents.keeps_lists else ():
+            if (dataset.place / name).exists():
+                write(staged[name], (dataset.place / name).read())
+        digests = {name: StoragePath(staged[name]).digest() for name in names}
+        write_json(staged[INFO], contents.dataset_info() | {"files": digests})
+
+        claim.check()
+        earlier = dataset.outputs()
+        if list(earlier) != [output.header.field for output in contents.outputs] or len(earlier) > 1:
+            save_indexes(dataset)
+        for name, path in staged.items():
+            (dataset.place / name).take(path)
+        for folder in dataset, *dataset.field_folders():
+            delete_saved_indexes(folder)
+
+
+def write_output(
+    staged: Staged,
     contents: Contents,
-    catalog_partitions: Iterable[CatalogPartition],
-    rendered: Iterable[Rendered],
+    output: OutputContents,
+    partitions: Iterable[CatalogPartition],
     by_id: Iterable[pa.Table],
 ) -> None:
-    """Stages every file before any appears, so a full disk leaves the earlier publication whole."""
-    dataset = claim.dataset
-    totals = contents.info["totals"]
-    notes = {
-        METADATA: json.dumps(contents.header.to_mapping()),
-        ids.PUBLICATION: json.dumps({"digest": contents.info["digest"], "cuts": totals["cuts"]}),
-    }
+    catalog.write_cache(staged[output.path("catalog.parquet")], partitions)
+    options = INDEX_OPTIONS | {"write_statistics": ["id_hash"]}
+    with parquet(staged[output.path("ids.parquet")], IDS, contents.notes(output), **options) as writer:
+        for table in filter(len, by_id):
+            writer.write_table(table, ids.GROUP_ROWS)
+    write(staged[output.path("cmvn.txt")], cmvn.kaldi_form(output.sums, output.totals["frames"]))
+    write(staged[output.path("cmvn.pt")], cmvn.lhotse_form(output.sums, output.totals["frames"]))
+    if output.is_inner:
+        write_json(staged[output.path(INFO)], contents.info_of(output) | {"is_inner": True})
+
+
+def write_partitions(staged: Staged, contents: Contents, rendered: Iterable[Rendered]) -> None:
     with ExitStack() as stack:
-        if dataset.remote:
-            stack.enter_context(using_temporary_folder())
-        staged = {name: stack.enter_context(dataset.scratch()) for name in (*NAMES, "dataset.json")}
-        catalog.write_cache(
-            staged["catalog.parquet"],
-            ([shard for _, shard in partition.shards] for partition in catalog_partitions),
-        )
-        write_partitions(staged, rendered, notes)
-        with parquet(
-            staged["ids.parquet"], IDS, notes, write_statistics=["id_hash"], **INDEX_OPTIONS
-        ) as writer:
-            for table in filter(len, by_id):
-                writer.write_table(table, ids.GROUP_ROWS)
-        write(staged["cmvn.txt"], cmvn.kaldi_form(contents.sums, totals["frames"]))
-        write(staged["cmvn.pt"], cmvn.lhotse_form(contents.sums, totals["frames"]))
-        for name in LISTS if contents.keeps_lists else ():
-            if (dataset / name).exists():
-                write(staged[name], (dataset / name).read())
-        digests = {name: StoragePath(staged[name]).digest() for name in NAMES}
-        info = contents.header.to_mapping() | contents.info | {"version": VERSION, "files": digests}
-        write(staged["dataset.json"], json.dumps(info, indent=1).encode() + b"\n")
-        claim.check()
-        for name, path in staged.items():
-            (dataset / name).take(path)
-
-
-def write_partitions(staged: dict[str, str], rendered: Iterable[Rendered], notes: dict[bytes, str]) -> None:
-    with (
-        open(staged["cuts.jsonl.gz"], "wb") as cuts,
-        parquet(staged["index.parquet"], INDEX, notes, **INDEX_OPTIONS) as index,
-        parquet(staged["rejects.parquet"], REJECTS, {METADATA: VERSION}) as rejects,
-        parquet(staged["filtered.parquet"], FILTERED, {METADATA: VERSION}) as filtered,
-    ):
+        cuts = stack.enter_context(open(staged["cuts.jsonl.gz"], "wb"))
+        opening = [
+            parquet(staged[output.path("index.parquet")], INDEX, contents.notes(output), **INDEX_OPTIONS)
+            for output in contents.outputs
+        ]
+        opening += [
+            parquet(staged[name], kind, {METADATA: VERSION}) for name, kind in zip(LISTS, (REJECTS, FILTERED))
+        ]
+        writers = list(map(stack.enter_context, opening))
         for partition in rendered:
             cuts.writelines(partition.cuts)
-            for writer, table in zip((index, rejects, filtered), partition[1:]):
+            for writer, table in zip(writers, (*partition.indexes, partition.rejects, partition.filtered)):
                 if len(table):
                     writer.write_table(table, INDEX_GROUP_ROWS)
         if not cuts.tell():
@@ -99,6 +146,10 @@ def parquet(
 ) -> Iterator[pq.ParquetWriter]:
     with open(path, "wb") as file, pq.ParquetWriter(file, schema.with_metadata(notes), **options) as writer:
         yield writer
+
+
+def write_json(path: str, content: dict[str, Any]) -> None:
+    write(path, json.dumps(content, indent=1).encode() + b"\n")
 
 
 def write(path: str, content: bytes) -> None:

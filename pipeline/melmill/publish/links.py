@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 
 from melmill.common import cuts
 from melmill.common.errors import MelmillError, Refused
+from melmill.common.sources import LINK
 from melmill.common.storage import StoragePath
 from melmill.dataset import keys
+from melmill.dataset.attaching import detach
 from melmill.dataset.folder import Folder
 from melmill.dataset.frames import Whereabouts
 from melmill.engine.partitions import Executor, collect
@@ -47,9 +49,11 @@ def broken_in_partition(scanned: pa.Table, rows: pa.Table) -> Broken:
 
 
 def broken_in_chunk(dataset: StoragePath, chunk: Chunk) -> Broken:
-    if chunk.lines.unpack().count(b'"storage_key"') <= len(chunk.numbers):  # Each cut has only its own key.
+    text = chunk.lines.unpack()
+    own_keys = len(chunk.numbers) * len(Folder(dataset).outputs())
+    if text.count(b'"storage_key"') + text.count(f'"{LINK}stored/'.encode()) <= own_keys:
         return {}
-    return check(cuts.loads(keys.detach(one.text, one.field)) for one in published.cuts_in(dataset, chunk))
+    return check(cuts.loads(detach(one.text, one.keys)) for one in published.cuts_in(dataset, chunk))
 
 
 def check(linked_cuts: Iterable[cuts.Cut]) -> Broken:
@@ -62,9 +66,8 @@ def check(linked_cuts: Iterable[cuts.Cut]) -> Broken:
 
 def links_in(cut: cuts.Cut) -> Iterator[tuple[str, keys.Key]]:
     for field in keys.stored_by_melmill(cut):
-        storage = keys.storage_of(cut, field)
         try:
-            yield storage["storage_path"], keys.parse_key(storage["storage_key"])
+            yield keys.location_of(cut, field)
         except (KeyError, ValueError, AttributeError):
             raise Refused(
                 f"cut {cut['id']}: the storage_key of its {field or 'features'} is damaged"

@@ -1,7 +1,7 @@
-"""Publishes a plan in which no row is missing."""
+"""Publishes a run's plans, in which no row is missing."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from melmill.common.storage import StoragePath
 from melmill.common.tables import Tables, beside, column, combine_hashes, concatenated, key_of
+from melmill.dataset.catalog import CatalogPartition, write_cache
 from melmill.dataset.folder import Folder
 from melmill.dataset.header import Header
 from melmill.dataset.lock import Claim
@@ -19,8 +21,9 @@ from melmill.plan.plan import Plan
 from melmill.plan.rows import FINGERPRINT, VERDICT, is_published
 from melmill.plan.stored import address_keys
 from melmill.publish.changes import Changes, changes_in
-from melmill.publish.files import Contents, write_files
+from melmill.publish.files import Contents, OutputContents, write_files
 from melmill.publish.rendering import Rendered, render
+from melmill.publish.retiring import retire_unlisted
 from melmill.publish.tidying import (
     Leftovers,
     TidySettings,
@@ -37,27 +40,44 @@ LOW_64 = (1 << 64) - 1
 log = logging.getLogger("melmill")
 
 
-def publish(plan: Plan, claim: Claim, settings: TidySettings) -> Changes:
-    """Puts the published rows into shards/, writes the files, and then takes the other rows out."""
-    executor = plan.executor
+class Tabulated(NamedTuple):
+    """The partitions from which one output is published."""
+
+    header: Header
+    place: StoragePath
+    rows: list[Handle]
+    catalog: list[Handle]
+    published: Sequence[Handles]  # For each partition of the catalog, these are its published rows.
+
+
+def publish(
+    plans: Sequence[Plan], measuring: Sequence[Plan], claim: Claim, run: int, copies: bool
+) -> Changes:
+    """Puts the published rows into shards/, writes the files, and then takes the other rows out.
+
+    The `plans` must agree. Without `copies`, no shard is rewritten.
+    """
+    executor = plans[0].executor
     folder = Folder(claim.dataset)
-    digest = digest_of(settings, plan)
-    if (folder.info() or {}).get("digest") == digest and not call(executor, Folder.altered_files, folder):
-        return Changes()
+    digest = digest_of(copies, [*plans, *measuring])
     claim.check()
-    changes = changes_in(plan)
-    leftovers = Leftovers()
-    published = published_by_shard(plan)
-    if not is_tidy(settings, plan, published):
-        plan, leftovers = tidy(settings, plan, published)
-        published = published_by_shard(plan)
-        digest = digest_of(settings, plan)
-        log.info("copied the rows of %d shards", len(leftovers.to_delete))
-    tally = plan.tally
+    if (folder.info() or {}).get("digest") == digest and not call(executor, Folder.altered_files, folder):
+        retire_unlisted(folder)
+        return Changes()
+    changes = changes_in(plans)
+    tidied, tables, leftovers = zip(
+        *(tidy_output(TidySettings(plan.output.place, run, copies), plan) for plan in plans)
+    )
+    for plan in measuring:
+        call(executor, save_catalog, plan.output.place, Handles(plan.stored.partitions))
+    if any(new is not old for new, old in zip(tidied, plans)):
+        digest = digest_of(copies, [*tidied, *measuring])
+    manifest = plans[0].manifest
+    tally = plans[0].tally
     info = {
-        "run": settings.run,
-        "audio_root": str(plan.manifest.settings.reading.root),
-        "channels": plan.manifest.settings.channels,
+        "run": run,
+        "audio_root": str(manifest.settings.reading.root),
+        "channels": manifest.settings.channels,
         "digest": digest,
         "totals": {
             "cuts": tally.wanted,
@@ -65,18 +85,42 @@ def publish(plan: Plan, claim: Claim, settings: TidySettings) -> Changes:
             "audio_hours": tally.wanted_seconds / 3600,
         },
     }
-    tables = Tabulated(plan.manifest.partitions, plan.rows, plan.stored.partitions, published)
-    write_publication(executor, claim, plan.output.header, tables, info)
+    write_publication(executor, claim, manifest.partitions, tables, info)
     log.info("wrote the publication")
-    clear(plan.output.place, leftovers)
+    for plan, own in zip(plans, leftovers):
+        clear(plan.output.place, own)
+    retire_unlisted(folder)
     return changes
 
 
-def digest_of(settings: TidySettings, plan: Plan) -> str:
+def tidy_output(settings: TidySettings, plan: Plan) -> tuple[Plan, Tabulated, Leftovers]:
+    leftovers = Leftovers()
+    published = published_by_shard(plan)
+    if not is_tidy(settings, plan, published):
+        plan, leftovers = tidy(settings, plan, published)
+        published = published_by_shard(plan)
+        log.info("%s: copied the rows of %d shards", plan.output.name, len(leftovers.to_delete))
+    output = plan.output
+    return (
+        plan,
+        Tabulated(output.header, output.place, plan.rows, plan.stored.partitions, published),
+        leftovers,
+    )
+
+
+def save_catalog(place: StoragePath, partitions: Iterable[CatalogPartition]) -> None:
+    with place.scratch() as path:
+        write_cache(path, partitions)
+        (place / "catalog.parquet").take(path)
+
+
+def digest_of(copies: bool, plans: Sequence[Plan]) -> str:
     """Returns a hash of all that the published files depend on."""
-    shards = sorted((one.name, one.folder, one.size, one.is_damaged) for one in plan.stored.shards)
-    rows = sum(collect(plan.executor, digest_rows, plan.manifest.partitions, plan.rows)) & LOW_64
-    everything = [VERSION, str(plan.output.place), settings.copies, plan.output.header, shards, rows]
+    everything: list[Any] = [VERSION, copies]
+    for plan in plans:
+        shards = sorted((one.name, one.folder, one.size, one.is_damaged) for one in plan.stored.shards)
+        rows = sum(collect(plan.executor, digest_rows, plan.manifest.partitions, plan.rows)) & LOW_64
+        everything += [str(plan.output.place), plan.output.header, shards, rows]
     return xxhash.xxh3_128_hexdigest(ascii(everything).encode())
 
 
@@ -95,39 +139,37 @@ def digest_rows(cuts: pa.Table, rows: pa.Table) -> int:
     )
 
 
-class Tabulated(NamedTuple):
-    """The partitions from which a publication is written."""
-
-    cuts: list[Handle]
-    rows: list[Handle]
-    catalog: list[Handle]
-    published: Sequence[Handles]  # For each partition of the catalog, these are its published rows.
-
-
 def write_publication(
     executor: Executor,
     claim: Claim,
-    header: Header,
-    tables: Tabulated,
+    cuts: list[Handle],
+    outputs: Sequence[Tabulated],
     info: dict[str, Any],
     keeps_lists: bool = False,
 ) -> None:
     """Writes the files. `info` goes into dataset.json, with the totals of the shards added to its own."""
-    folder = Folder(claim.dataset)
-    totals = reduce(
-        Totals.plus,
-        collect(executor, partial(totals_of, folder.place, header.layout), tables.catalog, tables.published),
-    )._asdict()
+    contents = Contents(
+        [contents_of(executor, claim.dataset, output) for output in outputs], info, keeps_lists
+    )
+    places = [(output.header, str(output.place)) for output in outputs]
+    rendered = executor.map(partial(render, places), cuts, *(output.rows for output in outputs))
+    tables = []
+    for number, output in enumerate(outputs):
+        by_id = executor.exchange(partial(id_rows, number), by_hash("id_hash", len(rendered)), rendered)
+        tables += [Handles(output.catalog), Handles(executor.map(sort_ids, by_id))]
+    call(executor, write_files, claim, contents, Handles(rendered), *tables)
+
+
+def contents_of(executor: Executor, dataset: StoragePath, output: Tabulated) -> OutputContents:
+    count = partial(totals_of, output.place, output.header.layout)
+    totals = reduce(Totals.plus, collect(executor, count, output.catalog, output.published))._asdict()
+    require_undamaged(Folder(output.place), totals.pop("damaged"))
     sums = totals.pop("sums")
-    require_undamaged(folder, totals.pop("damaged"))
-    rendered = executor.map(partial(render, header, folder.place), tables.cuts, tables.rows)
-    by_id = executor.map(sort_ids, executor.exchange(id_rows, by_hash("id_hash", len(rendered)), rendered))
-    contents = Contents(header, info | {"totals": info["totals"] | totals}, sums, keeps_lists)
-    call(executor, write_files, claim, contents, Handles(tables.catalog), Handles(rendered), Handles(by_id))
+    return OutputContents(output.header, output.place != dataset, totals, sums)
 
 
-def id_rows(rendered: Rendered) -> pa.Table:
-    return rendered.index.select(IDS.names)
+def id_rows(output: int, rendered: Rendered) -> pa.Table:
+    return rendered.indexes[output].select(IDS.names)
 
 
 def sort_ids(tables: Tables) -> pa.Table:

@@ -1,6 +1,7 @@
 """Makes one partition's share of cuts.jsonl.gz, of the index, and of the lists of what is left out."""
 
 import gzip
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from melmill.common.storage import StoragePath
-from melmill.common.tables import beside, column, is_set, with_columns
-from melmill.dataset import keys
+from melmill.common.tables import beside, column, concatenated, is_set, with_columns
+from melmill.dataset.attaching import FeatureAttacher, attach_fields
 from melmill.dataset.header import Header
+from melmill.dataset.keys import AUDIO
 from melmill.dataset.schema import ADDRESS_NUMBERS, FILTERED, INDEX, REJECTS, to_hex
 from melmill.plan.rows import (
     fingerprints_of,
@@ -31,37 +32,62 @@ FEATURE_FIELDS = ("json", "start", "duration", "channel", "recording_id")
 
 class Rendered(NamedTuple):
     cuts: list[bytes]  # These are gzip members, which make one file when they are joined.
-    index: pa.Table
+    indexes: list[pa.Table]  # There is one for each output.
     rejects: pa.Table
     filtered: pa.Table
 
 
 @collector_paused()
-def render(header: Header, dataset: StoragePath, cuts: pa.Table, rows: pa.Table) -> Rendered:
-    published = rows.filter(is_published(rows))
-    bounds = [*np.flatnonzero(is_first(published))[::CUTS_AT_A_TIME].tolist(), len(published)]
-    texts = (lines_of(header, dataset, cuts, published[start:stop]) for start, stop in pairwise(bounds))
-    owners = with_columns(cuts.select(["id", "duration"]), text=cuts["transcript"]).take(published["cut"])
+def render(outputs: Sequence[tuple[Header, str]], cuts: pa.Table, *tables: pa.Table) -> Rendered:
+    """Takes the header and the folder of each output, and their rows, whose verdicts agree."""
+    published = [rows.filter(is_published(rows)) for rows in tables]
+    spans = (
+        pairwise([*np.flatnonzero(is_first(one))[::CUTS_AT_A_TIME].tolist(), len(one)]) for one in published
+    )
+    texts = (
+        lines_of(outputs, cuts, [rows[start:stop] for rows, (start, stop) in zip(published, bounds)])
+        for bounds in zip(*spans, strict=True)
+    )
+    described = with_columns(cuts.select(["id", "duration"]), text=cuts["transcript"])
     return Rendered(
         [gzip.compress(text, 2, mtime=0) for text in texts],
-        beside(published, owners).select(INDEX.names).cast(INDEX),
-        left_out(cuts, rows, "reason", REJECTS),
-        left_out(cuts, rows, "filtered_by", FILTERED),
+        [beside(rows, described.take(rows["cut"])).select(INDEX.names).cast(INDEX) for rows in published],
+        left_out(cuts, blamed_rows([header.name for header, _ in outputs], tables), "reason", REJECTS),
+        left_out(cuts, tables[0], "filtered_by", FILTERED),
     )
 
 
-def lines_of(header: Header, dataset: StoragePath, cuts: pa.Table, rows: pa.Table) -> bytes:
+def addresses_by_cut(rows: pa.Table) -> list[list[tuple]]:
     addresses = list(zip(*(column(rows, name).tolist() for name in ("shard", *ADDRESS_NUMBERS))))
-    firsts = np.flatnonzero(is_first(rows))
-    own_addresses = [addresses[start:stop] for start, stop in pairwise([*firsts.tolist(), len(rows)])]
+    firsts = np.flatnonzero(is_first(rows)).tolist()
+    return [addresses[start:stop] for start, stop in pairwise([*firsts, len(rows)])]
+
+
+def lines_of(outputs: Sequence[tuple[Header, str]], cuts: pa.Table, tables: list[pa.Table]) -> bytes:
+    headers = {header.field: header for header, _ in outputs}
+    addresses = dict(zip(headers, map(addresses_by_cut, tables)))
     owners = with_columns(cuts, recording_id=pc.coalesce(cuts["recording_id"], cuts["id"]))
-    owners = owners.select(FEATURE_FIELDS).take(column(rows, "cut")[firsts])
-    fields = [column(owners, name).tolist() for name in FEATURE_FIELDS]
-    if header.field:
-        lines = map(partial(keys.attach_field, header, str(dataset)), own_addresses, fields[0])
-    else:
-        lines = map(keys.FeatureAttacher(header, str(dataset)), own_addresses, *fields)
+    if AUDIO in headers:
+        owners = with_columns(cuts, recording_id=cuts["id"], start=np.zeros(len(cuts), int))
+    owners = owners.select(FEATURE_FIELDS).take(column(tables[0], "cut")[is_first(tables[0])])
+    lines, *others = (column(owners, name).tolist() for name in FEATURE_FIELDS)
+    if fields := [(header, folder) for header, folder in outputs if header.field]:
+        lines = list(map(partial(attach_fields, fields), lines, *(addresses[one.field] for one, _ in fields)))
+    if None in headers:
+        attach = FeatureAttacher(*outputs[0], headers.get(AUDIO, headers[None]).sampling_rate)
+        lines = list(map(attach, addresses[None], lines, *others))
     return b"\n".join([*lines, b""])
+
+
+def blamed_rows(names: list[str], tables: Sequence[pa.Table]) -> pa.Table:
+    """Returns each rejected cut's rows of the output that is to blame, or else of the first output."""
+    found = []
+    for name, rows in zip(names, tables):
+        rejected = rows.filter(is_set(rows, "reason"))
+        if len(rejected):
+            rejected = rejected.filter(pc.equal(rejected["blamed"].fill_null(names[0]), name))
+        found.append(rejected)
+    return concatenated(found).sort_by("cut")
 
 
 def left_out(cuts: pa.Table, rows: pa.Table, verdict: str, schema: pa.Schema) -> pa.Table:
@@ -75,6 +101,7 @@ def left_out(cuts: pa.Table, rows: pa.Table, verdict: str, schema: pa.Schema) ->
         rows,
         id=owners["id"],
         step=rows["filtered_by"],
+        output=rows["blamed"],
         source=pc.coalesce(rows["source"], owners["source"]),
         manifest=where(owners),
         fingerprint=to_hex(np.where(is_unreachable(rows)[:, None], unreachable_fingerprints(rows), exact)),

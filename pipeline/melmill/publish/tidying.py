@@ -12,6 +12,7 @@ row is where the publication says, and after a kill the next run finishes the jo
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -38,7 +39,7 @@ THREADS = 2  # While one copy waits for the disk or the store, another is being 
 
 @dataclass(frozen=True)
 class TidySettings:
-    dataset: StoragePath
+    dataset: StoragePath  # This is the output's folder.
     run: int
     copies: bool = True  # Without copies, a shard with any published row is published as it is.
 
@@ -49,6 +50,12 @@ class Leftovers:
 
     to_move: list[str] = field(default_factory=list)  # These move from shards/ to kept/.
     to_delete: list[Listed] = field(default_factory=list)  # All their rows have been copied.
+
+
+class State(Enum):
+    IN_PLACE = auto()
+    LACKS_COLUMNS = auto()  # The shard has the right rows, and an earlier release wrote it.
+    MISPLACED = auto()
 
 
 class Tidied(NamedTuple):
@@ -71,7 +78,9 @@ def published_by_shard(plan: Plan) -> list[Handles]:
 
 
 def is_tidy(settings: TidySettings, plan: Plan, published: list[Handles]) -> bool:
-    return all(collect(plan.executor, partial(is_in_place, settings), plan.stored.partitions, published))
+    """Shards that lack some of today's columns may stay, as long as all the shards in shards/ do."""
+    states = collect(plan.executor, partial(states_in, settings), plan.stored.partitions, published)
+    return set().union(*states) in (set(), {State.IN_PLACE}, {State.LACKS_COLUMNS})
 
 
 def tidy(settings: TidySettings, plan: Plan, published: list[Handles]) -> tuple[Plan, Leftovers]:
@@ -153,16 +162,27 @@ def folder_for(settings: TidySettings, shard: Shard, sorting: Sorting) -> str | 
     """Returns the folder in which a shard belongs as it is, or None if its rows must be copied."""
     if not len(sorting.published):
         return KEPT
-    is_exact = len(sorting.published) == len(shard.entries) and not sorting.new_names
-    return SHARDS if (is_exact and shard.entries["has_all_columns"].all()) or not settings.copies else None
+    is_complete = is_exact(shard, sorting) and shard.entries["has_all_columns"].all()
+    return SHARDS if is_complete or not settings.copies else None
 
 
-def is_in_place(settings: TidySettings, partition: CatalogPartition, published_tables: Tables) -> bool:
+def is_exact(shard: Shard, sorting: Sorting) -> bool:
+    return len(sorting.published) == len(shard.entries) and not sorting.new_names
+
+
+def states_in(settings: TidySettings, partition: CatalogPartition, published_tables: Tables) -> set[State]:
     published = group_by_shard(concatenated(published_tables))
-    return all(listed.folder == KEPT for listed in partition.unusable) and all(
-        listed.folder == folder_for(settings, shard, sort_rows(shard, published.get(shard.name)))
-        for listed, shard in partition.shards
-    )
+    states = {State.MISPLACED for listed in partition.unusable if listed.folder != KEPT}
+    for listed, shard in partition.shards:
+        sorting = sort_rows(shard, published.get(shard.name))
+        folder = folder_for(settings, shard, sorting)
+        if (listed.folder, folder) == (SHARDS, None) and is_exact(shard, sorting):
+            states.add(State.LACKS_COLUMNS)
+        elif listed.folder != folder:
+            states.add(State.MISPLACED)
+        elif folder == SHARDS:
+            states.add(State.IN_PLACE)
+    return states
 
 
 def tidy_partition(

@@ -31,7 +31,8 @@ def run(inputs: Any = (), output: Any = None, **options: Any) -> Summary:
         inputs: A path, a pattern or a URL, a list of those, or a Lhotse `CutSet`.
         output: The dataset's folder or URL.
         **options: The flags of `melmill run`, with `_` for `-`. `features` may also be a mapping or a Lhotse
-            extractor, `set` a mapping, and `steps` a list as in a config.
+            extractor. `fields` maps names to any of those, `set` is a mapping, and `steps` a list as in a
+            config.
 
     Returns:
         A `Summary`. Rejected cuts are counted there, and raise nothing.

@@ -1,6 +1,7 @@
 """Stops a run that would replace a good publication with next to nothing."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from melmill.common.errors import REASONS, UNREACHABLE_REASONS, Failed, Refused, Reject
 from melmill.common.words import counted
@@ -19,38 +20,48 @@ MID_RUN_SHARE = 0.1
 
 
 class Guard:
-    def __init__(self, job: Job, expected: Plan, earlier_cuts: int) -> None:
-        """`expected` is the plan before anything is computed. The dataset publishes `earlier_cuts` now."""
+    def __init__(self, job: Job, planned: Sequence[Plan], earlier_cuts: int) -> None:
+        """`planned` are the plans before anything is computed. The dataset publishes `earlier_cuts` now."""
         self.job = job
-        self.expected = expected
+        self.tallies = {plan.output.name: plan.tally for plan in planned}
         self.earlier_cuts = earlier_cuts
-        self.allowed_rejects = job.allowed_rejects(expected.tally.wanted + expected.tally.rejected)
 
-    def check_before_computing(self) -> None:
+    def check_before_computing(self, plans: Sequence[Plan], measuring: Sequence[Plan]) -> None:
         options = self.job.options
-        plan = self.expected
-        if self.earlier_cuts and plan.tally.wanted and not options.replace and not shares_ids_or_audio(plan):
+        tally = plans[0].tally
+        if (
+            self.earlier_cuts
+            and tally.wanted
+            and not options.replace
+            and not any(map(shares_ids_or_audio, plans))
+        ):
             raise Refused(
                 f"the inputs share neither an id nor any audio with what {self.job.dataset} holds. "
                 "Name another dataset with -o, or pass --replace to publish these in its place."
             )
-        require_cuts(plan.tally)
+        require_cuts(tally)
         if not options.dry_run:
-            self.check_rejects(plan)
-            require_links(plan)
-            require_measures(plan)
+            self.check_before_publishing(plans, measuring)
+            require_links(plans[0])
 
-    def check_rejects(self, plan: Plan) -> None:
-        tally = plan.tally
+    def check_before_publishing(self, plans: Sequence[Plan], measuring: Sequence[Plan]) -> None:
+        self.check_rejects(plans)
+        require_measures(plans, measuring)
+
+    def allowed_rejects(self, tally: Tally) -> float:
+        return self.job.allowed_rejects(tally.wanted + tally.rejected)
+
+    def check_rejects(self, plans: Sequence[Plan]) -> None:
+        tally = plans[0].tally
         require_cuts(tally)
         faults = tally.rejects + tally.unreachable
         successes = tally.wanted - tally.unreachable.total()
-        if self.is_hopeless(faults.total(), successes):
+        if self.is_hopeless(tally, faults.total(), successes):
             reason = faults.most_common(1)[0][0]
             cut_id, source, message = tally.examples[reason]
             raise stop(faults.total(), successes, Reject(reason, message, source), f"cut {cut_id}: ")
         reasons = [reason for reason in UNREACHABLE_REASONS if reason in tally.rejects]
-        if reasons and (lost := changes_in(plan).lost) > self.allowed_rejects:
+        if reasons and (lost := changes_in(plans).lost) > self.allowed_rejects(tally):
             cut_id, source, message = tally.examples[reasons[0]]
             raise Failed(
                 f"the audio of {counted(lost, 'published cut')} cannot be reached, "
@@ -60,17 +71,19 @@ class Guard:
 
     def check_progress(self, work: Work) -> None:
         """Waits for many rejects, as a bad stretch at the start of a good corpus must not end the run."""
-        tally = self.expected.tally
-        failures = work.failures.values()
-        rejected = tally.rejected + len(failures)
-        successes = tally.wanted - tally.missing + work.stored
-        is_enough = rejected >= max(MID_RUN_REJECTS, MID_RUN_SHARE * (tally.wanted + tally.rejected))
-        if failures and is_enough and self.is_hopeless(rejected, successes):
-            reason = Counter(reject.reason for reject in failures).most_common(1)[0][0]
-            raise stop(rejected, successes, next(reject for reject in failures if reject.reason == reason))
+        for name in work.failures.keys() & self.tallies.keys():
+            tally = self.tallies[name]
+            failures = work.failures[name].values()
+            rejected = tally.rejected + len(failures)
+            successes = tally.wanted - tally.missing + work.stored[name]
+            is_enough = rejected >= max(MID_RUN_REJECTS, MID_RUN_SHARE * (tally.wanted + tally.rejected))
+            if is_enough and self.is_hopeless(tally, rejected, successes):
+                reason = Counter(reject.reason for reject in failures).most_common(1)[0][0]
+                example = next(reject for reject in failures if reject.reason == reason)
+                raise stop(rejected, successes, example, f"{name}: " if len(self.tallies) > 1 else "")
 
-    def is_hopeless(self, rejected: int, successes: int) -> bool:
-        if rejected <= self.allowed_rejects or rejected < NEARLY_ALL * (rejected + successes):
+    def is_hopeless(self, tally: Tally, rejected: int, successes: int) -> bool:
+        if rejected <= self.allowed_rejects(tally) or rejected < NEARLY_ALL * (rejected + successes):
             return False
         return rejected >= FEW_REJECTS or self.earlier_cuts > successes
 

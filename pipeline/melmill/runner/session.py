@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -18,6 +18,7 @@ from melmill.compute.worker.jobs import CpuJob
 from melmill.config.files import JOB_FOLDER
 from melmill.config.job import Job
 from melmill.dataset.folder import Folder
+from melmill.dataset.header import FORMAT
 from melmill.dataset.lock import Claim, claim
 from melmill.engine.choice import Executors
 from melmill.engine.shared_paths import require_shared
@@ -27,14 +28,17 @@ from melmill.plan.causes import why_missing
 from melmill.plan.plan import Plan
 from melmill.plan.revisions import Revisions
 from melmill.publish.changes import Changes
+from melmill.runner.admission import continuing, outputs_of, require_same_outputs
 from melmill.runner.log import RunLog
 from melmill.runner.summarizing import summary_of
 from melmill.runner.summary import Summary
 from melmill.scan.saving_lengths import save_lengths
-from melmill.scan.scanning import audio_check
+from melmill.scan.scanning import audio_check, scan
+from melmill.scan.table import Manifest
 from melmill.version import VERSION
 
 LONG_RUN_SECONDS = 20
+SECONDS_PER_STORED_CUT = 5e-6  # Planning takes about this long for each cut and output that the dataset has.
 log = logging.getLogger("melmill")
 
 
@@ -45,14 +49,11 @@ class RunSession(ExitStack):
         super().__init__()
         forget_listings()
         self.began = time.monotonic()
-        self.job = job
+        self.job = continuing(job)
         self.folder = Folder(job.dataset)
         self.inputs = find.expand(cast(tuple, job.options.inputs))
-        if earlier := self.folder.header():
-            job = replace(job, extractor=job.extractor.continuing(earlier.features))
-        self.output = job.output
-        self.pool_request = job.compute_settings.pool_request(job.extractor)
-        self.executors = Executors(job.options.executor, job.options.address, self.pool_request.device)
+        self.outputs = outputs_of(self.job)
+        self.executors = Executors(job.options.executor, job.options.address, job.options.device)
         self.claim: Claim | None = None
         self.log = RunLog()
         self.entry: dict[str, Any] = {}
@@ -63,7 +64,7 @@ class RunSession(ExitStack):
         options = self.job.options
         refuse_unsafe_output(self.folder.place, [*self.inputs, *files_behind(self.job.cuts)])
         self.admit()
-        if not options.dry_run and (self.folder.info() or self.folder.has_shards()):
+        if not options.dry_run and (self.folder.info() or self.folder.has_any_shards()):
             self.lock()
         self.enter_context(self.log)
         self.push(self.note_failure)  # This comes after the workers have ended, so it finds all their files.
@@ -71,18 +72,28 @@ class RunSession(ExitStack):
         self.enter_context(self.executors)
         self.executors.keep_helpers(CpuJob, starts_now=not options.dry_run and not self.earlier_cuts)
         if options.device == "cuda" and not options.dry_run:
-            self.executors.require_gpus(self.pool_request)
+            on_gpus = next(extractor for extractor in self.job.extractors if extractor.gpu_cost is not None)
+            self.executors.require_gpus(self.job.compute_settings.pool_request(on_gpus))
+
+    def scan(self) -> Manifest:
+        """Scans the inputs, which settles the sampling rate of a waveform for which nothing else has."""
+        job = self.job
+        later_seconds = self.earlier_cuts * len(self.outputs) * SECONDS_PER_STORED_CUT
+        may_scan_twice = job.extractors[0].for_corpus(0) != job.extractors[0] and not job.requests[0].field
+        cuts = list(job.cuts) if may_scan_twice and isinstance(job.cuts, Iterator) else job.cuts
+        manifest = scan(self.executors, job.scan_settings(), self.inputs, cuts, later_seconds)
+        self.job = job.with_extractors(lambda one: one.extractor.for_corpus(manifest.impression.highest_rate))
+        self.outputs = outputs_of(self.job)
+        settings = self.job.scan_settings()
+        if may_scan_twice and settings.sampling_rate != manifest.settings.sampling_rate:
+            return scan(self.executors, settings, self.inputs, cuts, later_seconds)
+        return manifest
 
     def admit(self) -> None:
         self.folder.check_ours()
-        self.earlier_cuts = (self.folder.info() or {}).get("totals", {}).get("cuts", 0)
-        earlier = None if self.job.options.replace else self.folder.header()
-        if earlier and (changes := self.output.differences(earlier)) and self.folder.has_shards():
-            listed = "".join(f"  {change}\n" for change in changes)
-            raise Refused(
-                f"{self.folder.place} holds other features:\n{listed}"
-                "Name another dataset with -o, or pass --replace to compute these in their place."
-            )
+        self.earlier_cuts = self.folder.totals().get("cuts", 0)
+        if not self.job.options.replace:
+            require_same_outputs(self.folder, self.outputs)
 
     def lock(self) -> Claim:
         self.claim = self.enter_context(claim(self.folder.place))
@@ -90,21 +101,21 @@ class RunSession(ExitStack):
         self.claim.sweep()
         return self.claim
 
-    def begin(self, plan: Plan, revisions: Revisions) -> Claim:
+    def begin(self, plans: Sequence[Plan], revisions: Sequence[Revisions]) -> Claim:
         """Marks the folder as ours, gives the run its number, and saves what the run has learned so far."""
+        manifest = plans[0].manifest
         # The user should not learn of a wrong guess about the inputs only hours later.
-        if plan.tally.missing_cost > LONG_RUN_SECONDS:
-            Progress(self.job.options.quiet).say("\n".join(summary_of(self.job, plan).understood()))
-        if plan.tally.missing:
-            plan.output.extractor.prepare()
-        revisions.probe_result  # noqa: B018  (An extractor that cannot run fails here, before anything is made.)
+        if sum(plan.tally.missing_cost for plan in plans) > LONG_RUN_SECONDS:
+            Progress(self.job.options.quiet).say("\n".join(summary_of(self.job, plans).understood()))
+        for plan, own in zip(plans, revisions):
+            if plan.tally.missing:
+                plan.output.extractor.prepare()
+            own.probe_result  # noqa: B018  (An extractor that cannot run fails here, before anything is made.)
         if not (own_claim := self.claim):
             own_claim = self.lock()
             if self.folder.info():
                 raise Refused(f"another melmill command made {self.folder.place} meanwhile: run again")
-        info = self.folder.info()
-        if info is None or ("totals" not in info and not self.folder.has_shards()):
-            self.folder.save("dataset.json", self.output.header.to_mapping())
+        self.mark_as_ours()
         self.entry = {
             "run": self.folder.next_run(),
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -112,11 +123,21 @@ class RunSession(ExitStack):
         self.note("unfinished")
         self.log.place = self.folder.place / f"runs/{self.number:06d}.log"
         self.log.save()
-        revisions.record(plan.output.header.revision)
-        require_shared(plan.executor, audio_check(plan.manifest, self.record))
-        if plan.manifest.lengths:
-            save_lengths(plan.executor, self.folder.place, plan.manifest.lengths)
+        for plan, own in zip(plans, revisions):
+            own.record(plan.output.header.revision)
+        require_shared(manifest.executor, audio_check(manifest, self.record))
+        if manifest.lengths:
+            save_lengths(manifest.executor, self.folder.place, manifest.lengths)
         return own_claim
+
+    def mark_as_ours(self) -> None:
+        """Writes dataset.json without totals, unless it describes a publication or some shards already."""
+        info = self.folder.info()
+        if info is None or ("totals" not in info and not self.folder.has_any_shards()):
+            inner = [output.name for output in self.outputs if output.place != self.folder.place]
+            is_bare = len(inner) == len(self.outputs)
+            header = FORMAT | {"features": None} if is_bare else self.outputs[0].header.to_mapping()
+            self.folder.save("dataset.json", header | {"fields": inner})
 
     @property
     def number(self) -> int:
@@ -141,21 +162,26 @@ class RunSession(ExitStack):
         if self.claim:
             self.claim.sweep()
 
-    def summary(self, first: Plan, final: Plan, changes: Changes, work: Work) -> Summary:
+    def summary(self, first: Sequence[Plan], final: Sequence[Plan], changes: Changes, work: Work) -> Summary:
+        summary = summary_of(self.job, final)
+        for plan in first:
+            own = summary.outputs[plan.output.name]
+            own |= {"why": why_missing(plan), "device": work.devices.get(plan.output.name)}
+        most_missing = max(first, key=lambda plan: plan.tally.missing)
         return replace(
-            summary_of(self.job, final),
-            why=why_missing(first),
+            summary,
+            why=summary.outputs[most_missing.output.name]["why"],
             removed=changes.removed,
             renamed=changes.renamed,
             stage_seconds=dict(work.stage_seconds),
             backends=sorted(work.backends),
             executor=work.executor,
-            device=work.device,
+            device=max(work.devices.values(), key="cuda".__eq__, default=None),
             seconds=time.monotonic() - self.began,
         )
 
     def finish(self, summary: Summary) -> Summary:
-        summary.stray_rows = (self.folder.info() or {})["totals"]["stray_rows"]
+        summary.stray_rows = sum(folder.totals()["stray_rows"] for folder in self.folder.outputs().values())
         log.info(summary)
         self.sweep()
         self.note("published", **asdict(summary))

@@ -1,19 +1,37 @@
-"""Makes the `Summary` of a plan."""
+"""Makes the `Summary` of a run's plans."""
+
+from collections.abc import Sequence
+from typing import Any
 
 from melmill.common.words import printable
 from melmill.config.job import Job
 from melmill.plan.plan import Plan
+from melmill.plan.verdicts import overall
 from melmill.runner.summary import Summary
 
 # A stored value takes about this many bytes, on speech.
-VALUE_BYTES = {"compact": 1.1, "float16": 2.0, "float32": 4.0, "int16": 1.6, "int32": 4.0}
+VALUE_BYTES = {"compact": 1.1, "float16": 2.0, "float32": 4.0, "int16": 1.6, "int32": 4.0, "pcm": 1.3}
 
 
-def summary_of(job: Job, plan: Plan) -> Summary:
+def counts_of(plan: Plan) -> dict[str, Any]:
+    """Returns one output's entry in `Summary.outputs`."""
     tally = plan.tally
     header = plan.output.header
-    impression = plan.manifest.impression
     frames = tally.computed_seconds / header.frame_shift if header.frame_shift else tally.computed
+    value_bytes = VALUE_BYTES[header.encoding.removeprefix("pcm-")]
+    return {
+        "computed": tally.computed,
+        "reused": tally.wanted - tally.computed,
+        "rejected": tally.rejected - tally.blamed.total() + tally.blamed[header.name],
+        "computed_hours": tally.computed_seconds / 3600,
+        "expected_bytes": round(frames * header.num_features * value_bytes),
+    }
+
+
+def summary_of(job: Job, plans: Sequence[Plan]) -> Summary:
+    tally = overall(plans).tally
+    outputs = {plan.output.name: counts_of(plan) for plan in plans}
+    impression = plans[0].manifest.impression
     unreachable = [(reason, tally.examples[reason]) for reason, _ in tally.unreachable.most_common(1)]
     return Summary(
         dataset=str(job.dataset),
@@ -24,7 +42,8 @@ def summary_of(job: Job, plan: Plan) -> Summary:
         filtered=tally.filtered.total(),
         audio_hours=tally.wanted_seconds / 3600,
         computed_hours=tally.computed_seconds / 3600,
-        expected_bytes=round(frames * header.num_features * VALUE_BYTES[header.encoding]),
+        expected_bytes=sum(output["expected_bytes"] for output in outputs.values()),
+        outputs=outputs,
         dry_run=job.options.dry_run,
         rejects=dict(tally.rejects.most_common()),
         unreachable=tally.unreachable.total(),

@@ -1,6 +1,8 @@
 """What a run did, or would do."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from melmill.common.words import amount, clock, counted, in_hours, reject_lines, stray_rows_note
 
@@ -16,6 +18,7 @@ class Summary:
     """What `melmill.run` returns. Its attributes are the keys that `melmill run --json` prints.
 
     `cuts` is always `computed + reused + rejected`. In a dry run, `computed` counts what would be computed.
+    A cut counts as computed if any of its outputs is, and `outputs` counts each of them apart.
     `str(summary)` is the text that the command prints.
 
     Example:
@@ -53,6 +56,9 @@ class Summary:
     with_text: int = 0  # This many of the computed and reused cuts have a transcript.
     example: dict[str, str] | None = None  # This has one cut's `cut_id`, `source` and `text`.
     stray_rows: int = 0  # With `leave_shards`, so many rows in shards/ are unpublished or under old ids.
+    # Each output has its `computed`, `reused`, `rejected`, `computed_hours`, `expected_bytes`, `why` and
+    # `device`.
+    outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def __str__(self) -> str:
         counts = f"{self.computed:,} {'to compute' if self.dry_run else 'computed'}"
@@ -60,9 +66,7 @@ class Summary:
         if self.filtered:
             counts += f"; {self.filtered:,} more filtered out"
         lines = [f"{counted(self.cuts, 'cut')}, {in_hours(self.audio_hours)} of audio: {counts}"]
-        if self.dry_run:
-            for cause, part in self.why.items():
-                lines.append(f"  {cause}: {counted(int(part['cuts']), 'cut')}, {in_hours(part['hours'])}")
+        lines += self.output_lines()
         lines += reject_lines(self.rejects)
         if self.unreachable:
             lines.append(
@@ -80,6 +84,17 @@ class Summary:
         if self.renamed:
             lines.append(f"  renamed {counted(self.renamed, 'cut')} published before")
         return "\n".join([*lines, *self.understood(), *self.ending()])
+
+    def output_lines(self) -> Iterator[str]:
+        has_several = len(self.outputs) > 1
+        for name, own in self.outputs.items():
+            if has_several:
+                verb = "to compute" if self.dry_run else "computed"
+                others = f"{own['reused']:,} reused, {own['rejected']:,} rejected"
+                yield f"  {name}: {own['computed']:,} {verb}, {others}"
+            for cause, part in own["why"].items() if self.dry_run else ():
+                indent = "    " if has_several else "  "
+                yield f"{indent}{cause}: {counted(int(part['cuts']), 'cut')}, {in_hours(part['hours'])}"
 
     def understood(self) -> list[str]:
         text = f"  {self.with_text:,} of {counted(self.computed + self.reused, 'cut')} have text"

@@ -38,6 +38,7 @@ class Impression:
     fields: set[str] = field(default_factory=set)  # These are gathered only if a step reads any field.
     example: Example | None = None
     has_several_channels: bool = False
+    highest_rate: int = 0
 
     def __add__(self, other: "Impression") -> "Impression":
         examples = [one for one in (self.example, other.example) if one]
@@ -46,6 +47,7 @@ class Impression:
             fields=self.fields | other.fields,
             example=max(examples, key=lambda one: bool(one.text), default=None),
             has_several_channels=self.has_several_channels or other.has_several_channels,
+            highest_rate=max(self.highest_rate, other.highest_rate),
         )
 
     def check_fields(self, settings: ScanSettings) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import xxhash
 
 from melmill.audio.programs import files_in_command
+from melmill.audio.stored import key_in
 from melmill.common import cuts
 from melmill.common.cuts import Cut
 from melmill.common.errors import Refused, Reject
@@ -111,6 +112,9 @@ class Ingredients:
             self.sources.append(f"command {without_secrets(source.target)}")
         elif source.kind == "bytes":
             self.sources.append(f"memory {xxhash.xxh3_128_hexdigest(source.target.encode())}")
+        # The checksums stay the same when a run or a move takes the rows elsewhere.
+        elif source.kind == "stored":
+            self.sources.append(f"stored {[address.checksum for address in key_in(source).addresses]}")
         elif source.kind == "cut":
             self.transforms.append(["cut", *source.details])
             self.add_cut(cuts.cut_in_link(source), depth + 1)

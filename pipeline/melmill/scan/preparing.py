@@ -24,7 +24,7 @@ from melmill.steps.trim_to_supervisions import TrimToSupervisions
 
 TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
 TIMES = {"MixedCut": (), REJECTED: (), SKIPPED: (), "PaddingCut": ("duration",)}
-CHANNELS_ADVICE = "pass --channels mix, --channels split, or --channels with one of them"
+CHANNELS_ADVICE = "pass --channels mean, --channels mix, --channels split, or --channels with one of them"
 
 
 class Prepared(NamedTuple):
@@ -79,7 +79,7 @@ class Preparer:
         self.moves = Moves(settings.moved_audio)
         self.rate = settings.sampling_rate
         self.rewrites_paths = settings.makes_paths_absolute or bool(settings.moved_audio)
-        self.changes_cuts = bool(self.steps) or self.rewrites_paths
+        self.changes_cuts = bool(self.steps) or self.rewrites_paths or settings.stores_audio
 
     def prepare(self, item: Item) -> Iterator[Prepared | Dropped | Unusable]:
         check_fields(cut := item.value)
@@ -145,6 +145,8 @@ class Preparer:
             to_load, published = self.mono(bare) if cut["type"] == "MonoCut" else self.composite(bare)
             if self.settings.keeps_features and cut["type"] == "MonoCut":
                 published = cut if "recording" in published else published_form.without_recording(cut)
+            if self.settings.stores_audio:
+                published = published_form.for_stored_audio(published, to_load)
         except Reject as reject:
             return Unusable(cut["id"], reject)
         text = cuts.dumps(published)
@@ -171,7 +173,7 @@ class Preparer:
     def composite(self, cut: Cut) -> tuple[Cut, Cut]:
         """Does what `mono` does, for a mix, padding, or a cut of several channels."""
         supervisions = cut.get("supervisions") or []
-        channels = cut.get("channel")
+        channels: Any = cut.get("channel")
         if cut["type"] != "MultiCut":
             with blaming_the_cut("read the cut"):
                 whole = cuts.to_lhotse(cut)
@@ -181,12 +183,24 @@ class Preparer:
             if not has_recording:
                 raise Reject("no_audio", "the cut has no recording")
             channels = list(range(count or 1))
-        if channels != [0] and self.settings.channels != "mix":
+        if channels != [0] and self.settings.channels not in ("mix", "mean"):
             is_chosen = self.settings.channels and cut["type"] == "MultiCut"
-            advice = CHANNELS_ADVICE if cut["type"] == "MultiCut" else "pass --channels mix"
+            advice = (
+                CHANNELS_ADVICE if cut["type"] == "MultiCut" else "pass --channels mean or --channels mix"
+            )
             reason = "wrong_channel" if is_chosen else "multi_channel"
             raise Reject(reason, f"the cut has channels {channels}: {advice}")
+        if self.settings.channels == "mean" and len(channels) > 1:
+            cut = with_volume(cut, 1 / len(channels))
         return cut, published_form.as_mono_cut(cut, supervisions, self.rate)
+
+
+def with_volume(cut: Cut, factor: float) -> Cut:
+    """Adds Lhotse's `Volume` to the transforms of a mix, or of any other cut's recording."""
+    holder = cut.get("recording", cut)
+    transforms = [*(holder.get("transforms") or ()), {"name": "Volume", "kwargs": {"factor": factor}}]
+    changed = holder | {"transforms": transforms}
+    return changed if holder is cut else cut | {"recording": changed}
 
 
 def without_our_resampling(cut: Cut) -> Cut:

@@ -6,7 +6,10 @@ from typing import Any
 from melmill.common import arrays, cuts
 from melmill.common.cuts import Cut
 from melmill.common.resampling import linked_recording, recording_of_cut
+from melmill.common.secret_urls import public_copy
 from melmill.common.sources import BYTES, IN_A_FILE, Source
+
+SOURCE_CUT = "source_cut"
 
 
 def is_recording(value: Any) -> bool:
@@ -64,6 +67,28 @@ def rewritten(source: Source, new_path: Callable[[str], str]) -> Source:
 def without_recording(cut: Cut) -> Cut:
     own = [supervision | {"recording_id": cut["id"]} for supervision in cut.get("supervisions") or ()]
     return {key: value for key, value in cut.items() if key != "recording"} | {"supervisions": own}
+
+
+def for_stored_audio(cut: Cut, to_load: Cut) -> Cut:
+    """Returns a cut that starts at 0, and has no recording until its stored waveform is attached as that.
+
+    The custom field `source_cut` says where the audio came from. It is text, so that Lhotse leaves it alone.
+    """
+    custom = dict(cut.get("custom") or {})
+    for name, value in list(custom.items()) if cut["start"] else ():
+        if is_temporal_array(value):
+            custom[name] = value | {"start": value["start"] - cut["start"]}
+        elif is_recording(value) and not custom.get(f"{name}_unaligned"):
+            link_recording(custom, name, cut)
+    if "recording" in cut:
+        source = to_load if to_load["type"] == "MonoCut" else cut
+        custom[SOURCE_CUT] = cuts.dumps(public_copy(cuts.audio_only(source))).decode()
+    moved: Cut = without_recording(cut) | {"start": 0, "channel": 0} | ({"custom": custom} if custom else {})
+    moved["supervisions"] = [supervision | {"channel": 0} for supervision in moved["supervisions"]]
+    if features := cut.get("features"):
+        start = features["start"] - cut["start"]
+        moved["features"] = features | {"start": start, "channels": 0, "recording_id": cut["id"]}
+    return moved
 
 
 def as_mono_cut(cut: Cut, supervisions: list[dict[str, Any]], rate: int) -> Cut:

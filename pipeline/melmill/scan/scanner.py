@@ -12,7 +12,7 @@ from melmill.audio.cells import close_cursor
 from melmill.common import cuts
 from melmill.common.cuts import Cut
 from melmill.common.errors import MelmillError, Refused, Reject
-from melmill.common.tables import beside, from_records, with_columns
+from melmill.common.tables import beside, column, from_records, with_columns
 from melmill.common.words import printable
 from melmill.dataset.schema import hash_id
 from melmill.inputs import lines, shapes
@@ -99,6 +99,7 @@ class Scanner:
     def table(self) -> pa.Table:
         audio = audio_table(self.settings, self.audio, has_stamps=not self.settings.reading.trust_stored)
         table = beside(from_records(self.rows, CUT_SCHEMA), audio.take(np.array(self.audio_numbers, int)))
+        self.impression.highest_rate = int(column(table, "own_rate").max(initial=0))
         self.impression.example = Example.among(table)
         return table
 
@@ -159,7 +160,13 @@ class Scanner:
         json_will_do = to_load is published and duration <= LONG_SECONDS if keeps_json else plain
         audio_json = None if json_will_do else cuts.dumps(cuts.audio_only(to_load))
         recording = (plain.recording.sampling_rate, plain.recording.duration) if plain else ()
-        self.rows.append(cut_columns(published, line, text, audio_json, *recording, keeps_json=keeps_json))
+        rate = recording[0] if recording else cuts.rate_of(to_load)
+        columns = cut_columns(published, line, text, audio_json, rate, *recording, keeps_json=keeps_json)
+        if self.settings.stores_audio and "recording" in to_load:
+            columns = columns._replace(
+                start=to_load["start"], recording_id=printable(to_load["recording"]["id"])
+            )
+        self.rows.append(columns)
         self.audio_numbers.append(len(self.audio) if number is None else number)
         if audio:
             self.audio.append(audio)

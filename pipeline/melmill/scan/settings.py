@@ -13,8 +13,9 @@ class ScanSettings:
     channels: str | None
     moved_audio: tuple[str, ...]
     resampler: str  # This names the library with which Lhotse resamples here.
-    # These three say in which form the cuts are published.
+    # These four say in which form the cuts are published.
     sampling_rate: int
-    keeps_features: bool  # The features that a cut has stay, as the run only adds a field.
+    keeps_features: bool  # The features that a cut has stay, as the run only adds fields.
+    stores_audio: bool  # The cut's recording will read from the stored waveform.
     makes_paths_absolute: bool
     keeps_json: bool  # A dry run publishes nothing, so it saves the memory.

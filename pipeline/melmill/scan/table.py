@@ -38,7 +38,8 @@ class CutColumns(NamedTuple):
     line: int
     json: bytes | None = None  # This is the cut as it is published, before any features are attached.
     json_hash: int = 0
-    # Publishing needs these five, and so need not parse the JSON again.
+    # Publishing needs these five, and so need not parse the JSON again. The start is that in the source's
+    # audio.
     transcript: str | None = None
     recording_id: str | None = None
     channel: int = 0
@@ -46,6 +47,7 @@ class CutColumns(NamedTuple):
     duration: float = 0.0
     has_text: bool = False
     audio_json: bytes | None = None  # This is the cut from which the audio loads, unless `json` will do.
+    own_rate: int = 0  # This is the sampling rate of the audio, before any output resamples it.
     # These two are 0 unless the audio is one channel of one file, without transforms.
     plain_rate: int = 0
     plain_duration: float = 0.0
@@ -81,7 +83,7 @@ TYPES = {
     **dict.fromkeys(("start", "duration", "plain_duration"), pa.float64()),
     **dict.fromkeys(("cost_per_cut", "cost_per_second"), pa.float32()),
     **dict.fromkeys(("has_text", "is_piped"), pa.bool_()),
-    **dict.fromkeys(("line", "plain_rate"), pa.uint32()),
+    **dict.fromkeys(("line", "own_rate", "plain_rate"), pa.uint32()),
     "former_paths": pa.large_binary(),
     "channel": pa.int64(),
     "boundary": pa.uint8(),
@@ -106,7 +108,7 @@ class Manifest:
 
 
 def cut_columns(cut: Cut, line: int, json: bytes, *audio: Any, keeps_json: bool = True) -> CutColumns:
-    """Describes a cut in its published form. `audio` are the last three columns."""
+    """Describes a cut in its published form. `audio` are the last four columns."""
     name = printable(cut["id"])
     words = printable(transcript(cut))
     recording = cut.get("recording")

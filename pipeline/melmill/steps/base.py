@@ -73,8 +73,12 @@ class StoredStep(Step):
     So changing it computes nothing.
     """
 
-    def check_dataset(self, header: Header) -> None:
-        """Raises `Refused` if the step cannot judge rows with this header."""
+    # If this is set, the measures are those of the cut's own audio, and not of what the first output takes.
+    judges_own_audio: ClassVar[bool] = False
+
+    def for_output(self, header: Header) -> "StoredStep":
+        """Returns the step as it must be for rows with this header, or raises `Refused`."""
+        return self
 
     def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:
         """Yields the index of each cut to drop, and why.

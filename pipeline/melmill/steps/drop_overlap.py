@@ -27,15 +27,8 @@ class DropOverlap(StoredStep):
     def resolved(self) -> "DropOverlap":
         return DropOverlap(tuple(Folder.published(dataset).place.url for dataset in self.datasets))
 
-    def check_dataset(self, header: Header) -> None:
-        for url in self.datasets:
-            if Folder.published(url).published_header().sampling_rate != header.sampling_rate:
-                raise Refused(f"drop_overlap: {url} has audio at another rate, so none of it would match")
-            if old_releases.lacks_measures(published_measures(StoragePath(url))).any():
-                raise Refused(
-                    f"drop_overlap: {old_releases.UNMEASURED} in {url}. "
-                    "Run `melmill run` on that dataset once more, which adds them."
-                )
+    def for_output(self, header: Header) -> "DropOverlap":
+        return DropOverlap(tuple(output_at(url, header.sampling_rate) for url in self.datasets))
 
     def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:
         for url in self.datasets:
@@ -43,3 +36,17 @@ class DropOverlap(StoredStep):
             found = look_up(column(cuts, "audio_hash"), column(others, "audio_hash"))
             for row in np.flatnonzero(found >= 0).tolist():
                 yield row, f"{url} has the same audio, as {others['id'][found[row]]}"
+
+
+def output_at(dataset: str, rate: int) -> str:
+    """Returns the folder of a dataset's first output that has hashed its audio at this rate."""
+    outputs = Folder.published(dataset).outputs().values()
+    place = next((one.place for one in outputs if one.published_header().sampling_rate == rate), None)
+    if not place:
+        raise Refused(f"drop_overlap: {dataset} has audio at another rate, so none of it would match")
+    if old_releases.lacks_measures(published_measures(place)).any():
+        raise Refused(
+            f"drop_overlap: {old_releases.UNMEASURED} in {dataset}. "
+            "Run `melmill run` on that dataset once more, which adds them."
+        )
+    return place.url

@@ -14,6 +14,7 @@ from melmill.steps.conditions import ORDERINGS, parse_all
 @dataclass(frozen=True)
 class FilterAudio(StoredStep):
     name = "filter_audio"
+    judges_own_audio = True
 
     keep: tuple[str, ...] = ()
 

@@ -54,15 +54,18 @@ class TrimToSupervisions(Step):
                     yield Unusable(supervision.id, reject)
 
     def trimmed(self, cut: Any, supervisions: list[Any]) -> list[Any]:
-        if hasattr(cut, "tracks"):  # A mix's supervisions lie in its tracks.
-            ids = {supervision.id for supervision in supervisions}
-            cut = cut.filter_supervisions(lambda supervision: supervision.id in ids)
-        else:
-            cut = replace(cut, supervisions=supervisions)
+        cut = with_supervisions(cut, supervisions)
         with blaming_the_cut("trim to it"):
             trimmed = cut.trim_to_supervisions(**asdict(self))
         # Where supervisions overlap, Lhotse draws a random id. A rerun needs the same one.
         return [one.with_id(supervision.id) for one, supervision in zip(trimmed, cut.supervisions)]
+
+
+def with_supervisions(cut: Any, supervisions: list[Any]) -> Any:
+    if hasattr(cut, "tracks"):  # A mix's supervisions lie in its tracks.
+        ids = {supervision.id for supervision in supervisions}
+        return cut.filter_supervisions(lambda supervision: supervision.id in ids)
+    return replace(cut, supervisions=supervisions)
 
 
 def fault_of(supervision: Any, cut: Any) -> Reject | None:

@@ -1,18 +1,32 @@
 """What `melmill.open` returns."""
 
+import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from melmill.common.storage import StoragePath
+from melmill.common.validation import unknown
+from melmill.dataset.folder import without_features
 from melmill.dataset.frames import read_frames
 from melmill.dataset.ids import IdIndex
 from melmill.dataset.index import Index
+from melmill.dataset.snapshots import INDEX_FILE, read_indexes
 
 # From this many cuts on, each is looked up on disk, and the index is not held in memory.
 MANY_CUTS = 2_000_000
+
+
+class OpenOutput(NamedTuple):
+    place: StoragePath
+    index: Index | IdIndex  # type: ignore[assignment]
+
+
+def open_output(place: StoragePath, index_name: str) -> OpenOutput:
+    on_disk = IdIndex.open(place, MANY_CUTS) if index_name == INDEX_FILE else None
+    return OpenOutput(place, on_disk or Index.load(place, "id", "id_hash", name=index_name))
 
 
 class Dataset(Mapping[str, np.ndarray]):
@@ -33,17 +47,60 @@ class Dataset(Mapping[str, np.ndarray]):
     def __init__(self, dataset: str | os.PathLike[str], *, allow_commands: bool = False) -> None:
         self._allows_commands = allow_commands
         self._place = StoragePath.typed(dataset)
-        self._index = IdIndex.open(self._place, MANY_CUTS) or Index.load(self._place, "id", "id_hash")
+        self._outputs = read_indexes(self._place, open_output)
+        # These are the keys in `_outputs` of what `dataset[id]` gives. There is none in a dataset of fields
+        # alone.
+        self._main = [field for field, output in self._outputs.items() if output.place == self._place]
+
+    @property
+    def _output(self) -> OpenOutput:
+        if not self._main:
+            raise without_features(self._place, self.fields)
+        return self._outputs[self._main[0]]
+
+    @property
+    def _index(self) -> Index | IdIndex:
+        """Any output's index, as they all have the same cuts."""
+        return next(iter(self._outputs.values())).index
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The names of the fields that the dataset stores."""
+        return tuple(filter(None, self._outputs))
+
+    def field(self, name: str) -> "Dataset":
+        """Returns a `Dataset` that gives a field in place of the main features.
+
+        Args:
+            name: One of `fields`.
+
+        Example:
+            >>> audio = melmill.open("tts").field("audio")
+            >>> audio.read("cut-7", 0, 8000).shape, audio.sampling_rate
+            ((8000, 1), 24000)
+        """
+        if name not in self.fields:
+            raise unknown(
+                "field", name, self.fields, "" if self.fields else f"{self._place} stores no fields"
+            )
+        view = copy.copy(self)
+        view._main = [name]
+        return view
+
+    @property
+    def sampling_rate(self) -> int:
+        """The sampling rate of the audio that the frames were computed from."""
+        return self._output.index.header.sampling_rate
 
     @property
     def num_features(self) -> int:
         """The number of values in a frame."""
-        return self._index.header.num_features
+        return self._output.index.header.num_features
 
     @property
     def frame_shift(self) -> float:
         """The seconds from one frame to the next. It is 0 if each cut has one vector."""
-        return self._index.header.frame_shift
+        return self._output.index.header.frame_shift
 
     def __len__(self) -> int:
         return len(self._index)
@@ -75,13 +132,14 @@ class Dataset(Mapping[str, np.ndarray]):
             >>> melmill.open("fbank").read("cut-7", 10, 30, pad_to=50).shape
             (50, 80)
         """
-        addresses = self._index.locate(cut_id) if isinstance(cut_id, str) else []
+        place, index = self._output
+        addresses = index.locate(cut_id) if isinstance(cut_id, str) else []
         if not addresses:
             raise KeyError(cut_id)
-        header = self._index.header
+        header = index.header
         if pad_to is None:
-            return read_frames(self._place, header.layout, addresses, start, stop)
-        return header.padding.pad(read_frames(self._place, header.layout, addresses), pad_to, start, stop)
+            return read_frames(place, header.layout, addresses, start, stop)
+        return header.padding.pad(read_frames(place, header.layout, addresses), pad_to, start, stop)
 
     def cuts(self) -> Any:
         """Returns a lazy Lhotse `CutSet`, whose features load from this copy of the dataset.
@@ -114,7 +172,7 @@ class Dataset(Mapping[str, np.ndarray]):
             seed: The seed of that order, which must be the same on all ranks.
             rank: This process's rank. By default, `torch.distributed` tells it.
             world_size: The number of processes among which the cuts are divided.
-            fields: The names of further fields of the cuts or their supervisions.
+            fields: The names of stored fields, or of any other fields of the cuts or their supervisions.
             even_ranks: Whether to repeat a few cuts, so that all ranks get the same number.
 
         Example:
@@ -122,26 +180,27 @@ class Dataset(Mapping[str, np.ndarray]):
             >>> sorted(item)
             ['features', 'id', 'speaker', 'text']
         """
-        from melmill.training.fields import read_table
         from melmill.training.ranks import Ranks
+        from melmill.training.selection import select
         from melmill.training.stream import Stream
 
-        index = Index(*read_table(self._place, fields, self._allows_commands))
-        return Stream(self._place, index, shuffle, seed, Ranks(rank, world_size), even_ranks)
+        selection = select(self._place, self._main, fields, self._allows_commands)
+        return Stream(selection, shuffle, seed, Ranks(rank, world_size), even_ranks)
 
     def to_ray(self, *, fields: Sequence[str] = ()) -> Any:
         """Returns a Ray Dataset, with the columns `id`, `features`, `text` and the `fields`.
 
         Args:
-            fields: The names of further fields of the cuts or their supervisions.
+            fields: The names of stored fields, or of any other fields of the cuts or their supervisions.
 
         Example:
             >>> sorted(melmill.open("fbank").to_ray().take(1)[0])
             ['features', 'id', 'text']
         """
         from melmill.training.ray_dataset import ray_dataset
+        from melmill.training.selection import select
 
-        return ray_dataset(self._place, fields, self._allows_commands)
+        return ray_dataset(select(self._place, self._main, fields, self._allows_commands))
 
 
 def open(dataset: str | os.PathLike[str], *, allow_commands: bool = False) -> Dataset:

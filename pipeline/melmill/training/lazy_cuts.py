@@ -9,7 +9,8 @@ import melmill.lhotse  # noqa: F401
 from melmill.common import untrusted
 from melmill.common.lhotse_internals import cut_from_dict
 from melmill.common.storage import StoragePath
-from melmill.dataset.keys import storage_of
+from melmill.dataset.folder import Folder
+from melmill.dataset.keys import relocate
 from melmill.inputs.chunks import Item
 from melmill.inputs.published import published_cuts
 from melmill.lhotse.reader import DatasetPath
@@ -26,12 +27,12 @@ class LazyCuts:
         return self.count
 
     def __iter__(self) -> Iterator[Any]:
-        path = DatasetPath(self.dataset.url)
+        folders = {field: output.place.url for field, output in Folder(self.dataset).outputs().items()}
         for one in published_cuts(self.dataset):
             cut = Item(one.line, one.cut, one.text).exact()
             if not self.allows_commands and untrusted.may_run_code(one.text):
                 cut = untrusted.without_commands(cut)
-            storage_of(cut, one.field)["storage_path"] = path
+            relocate(cut, folders, DatasetPath)
             yield cut_from_dict(cut)
 
 

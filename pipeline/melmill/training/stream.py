@@ -7,21 +7,18 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from melmill.common.storage import StoragePath
-from melmill.dataset.frames import read_frames
-from melmill.dataset.index import Index
-from melmill.training.fields import load_fields
+from melmill.dataset.header import FEATURES
 from melmill.training.ranks import Ranks
+from melmill.training.selection import Selection
 
 
 class Stream(IterableDataset):
     """Over all ranks and their workers, every cut comes in each epoch."""
 
     def __init__(
-        self, place: StoragePath, index: Index, shuffle: bool, seed: int, ranks: Ranks, even_ranks: bool
+        self, selection: Selection, shuffle: bool, seed: int, ranks: Ranks, even_ranks: bool
     ) -> None:
-        self._place = place
-        self._index = index
+        self._selection = selection
         self._shuffle = shuffle
         self._seed = seed
         self._ranks = ranks
@@ -35,14 +32,14 @@ class Stream(IterableDataset):
     def _places(self) -> range:
         """Returns this rank's places in the epoch's order. Those past its end wrap around."""
         rank, world_size = self._ranks.share()
-        count = len(self._index)
+        count = len(self._selection)
         return range(rank, count + (-count % world_size if self._even_ranks else 0), world_size)
 
     def __len__(self) -> int:
         return len(self._places())
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        order = np.arange(len(self._index))
+        order = np.arange(len(self._selection))
         if self._shuffle:
             np.random.default_rng([self._seed, int(self._epoch)]).shuffle(order)
         places = self._places()
@@ -51,7 +48,5 @@ class Stream(IterableDataset):
         return (self._item(int(order[place % len(order)])) for place in places)
 
     def _item(self, cut: int) -> dict[str, Any]:
-        index = self._index
-        features = torch.from_numpy(read_frames(self._place, index.header.layout, index.addresses(cut)))
-        fields = load_fields(index.value("fields", cut))
-        return {"id": index.value("id", cut), "features": features, "text": index.value("text", cut)} | fields
+        item = self._selection.item(cut)
+        return item | {FEATURES: torch.from_numpy(item[FEATURES])} if FEATURES in item else item

@@ -93,9 +93,9 @@ class Comparer:
             flipped_frames = (stored != fresh).sum(axis=0)
             return bool(max(flipped_frames[0], flipped_frames.mean()) > 1 + FLIPPED_SHARE * len(fresh))
         allowed = self.settings.output.extractor.tolerance(fresh)
-        if self.layout.encoding == "compact":
+        if self.layout.holds_steps:
             allowed = allowed + self.layout.step / 2
-        elif self.layout.encoding == "float16":
+        elif self.layout.dtype == np.float16:
             allowed = allowed + FLOAT16_ERROR * np.abs(fresh)
         excess = (np.abs(stored - fresh) - allowed).mean(axis=1)
         if (excess <= 0).all():

@@ -14,6 +14,7 @@ from melmill.extractors.base import Features, Signal, Wait
 
 # A CPU's batch should stay in its cache. A GPU's should fill the card.
 BATCH_SECONDS = {"cpu": 60.0, "cuda": 1200.0}
+ANY_RATE = 48000  # This sizes the batches of an extractor that takes each cut at its own rate.
 LOADING_SECONDS = 1800  # Loading may have to download a large model.
 SLOWEST = 20  # A batch counts as hung only after this many times its expected duration.
 
@@ -28,7 +29,7 @@ class Extraction:
         extractor = settings.output.extractor
         is_on_gpu = settings.placement.device == "cuda"
         self.pulse = pulse
-        self.rate = settings.output.header.sampling_rate
+        self.rate = settings.output.header.sampling_rate or ANY_RATE
         self.cost = (extractor.gpu_cost or 0.0) if is_on_gpu else extractor.cost
         self.batch_samples = (settings.batch_seconds or BATCH_SECONDS[settings.placement.device]) * self.rate
         self.shares_a_card = is_on_gpu and settings.placement.memory_share < 1
@@ -68,7 +69,7 @@ class Extraction:
         self, decoded_rows: Iterable[DecodedRow], step: float, precautions: Precautions, receipt: Receipt
     ) -> Iterator[Computed]:
         """Yields the features of the rows in batches, and enters the cuts that fail in the receipt."""
-        receipt.backend = self.computer.name
+        receipt.backends.add(self.computer.name)
         running = None
         for batch in self.batches(decoded_rows, precautions, receipt):
             cut = batch[0].cut if precautions.one_at_a_time else NO_ITEM

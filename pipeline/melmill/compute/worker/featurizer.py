@@ -1,14 +1,18 @@
 """From signals to a shard: compute, check, write."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from importlib.metadata import version
 
 import numpy as np
 
 from melmill.common.errors import Reject, failing_on_io
 from melmill.compute.worker.extraction import Computed, Extraction
+from melmill.compute.worker.positions import output_of
 from melmill.compute.worker.receipts import Receipt
 from melmill.compute.worker.settings import Precautions, StoreSettings
-from melmill.compute.worker.unit_decoder import ShardAudio
+from melmill.compute.worker.unit_decoder import DecodedRow, ShardAudio
 from melmill.dataset.shard import ShardWriter
 from melmill.engine.helper.pulse import Pulse
 from melmill.version import VERSION
@@ -19,26 +23,57 @@ LIBRARIES = ("numpy", "pyarrow", "soundfile", "av", "lhotse", "torch")
 
 
 class Featurizer:
+    """Makes one shard for each output of the rows that it is given."""
+
+    def __init__(self, outputs: Sequence[StoreSettings], pulse: Pulse) -> None:
+        self.stores = [Store(settings, pulse) for settings in outputs]
+
+    def __call__(self, audio: ShardAudio, precautions: Precautions) -> Receipt:
+        receipt = audio.receipt
+        with ExitStack() as stack:
+            writers = [stack.enter_context(store.open_shard()) for store in self.stores]
+            for number, decoded_rows in self.by_output(audio.rows):
+                store = self.stores[number]
+                for computed in store.extraction.compute(decoded_rows, store.step, precautions, receipt):
+                    store.write(computed, writers[number], receipt)
+            for writer in writers:
+                with receipt.timing("write"), failing_on_io(f"write to {writer.folder}"):
+                    writer.finish()
+        return receipt
+
+    def by_output(self, decoded_rows: Iterable[DecodedRow]) -> Iterator[tuple[int, Iterable[DecodedRow]]]:
+        """Sorts the rows as they are decoded, and yields those of an output whenever they fill a batch."""
+        if len(self.stores) == 1:
+            yield 0, decoded_rows
+            return
+        waiting: dict[int, list[DecodedRow]] = defaultdict(list)
+        samples: Counter[int] = Counter()
+        for decoded in decoded_rows:
+            number = output_of(decoded.cut)
+            samples[number] += len(decoded.signal.samples)
+            if samples[number] > self.stores[number].extraction.batch_samples:
+                yield number, waiting.pop(number, [])
+                samples[number] = len(decoded.signal.samples)
+            waiting[number].append(decoded)
+        yield from waiting.items()
+
+
+class Store:
+    """Computes and writes the rows of one output."""
+
     def __init__(self, settings: StoreSettings, pulse: Pulse) -> None:
         self.settings = settings
         self.header = settings.output.header
         self.extraction = Extraction(settings, pulse)
-        self.step = self.header.step if self.header.encoding == "compact" else 0.0
+        self.step = self.header.step if self.header.layout.holds_steps else 0.0
         versions = {"melmill": VERSION} | {name: version(name) for name in LIBRARIES}
         backend = self.extraction.computer.name
         self.notes = {"backend": backend, "resampler": settings.resampler, "versions": versions}
 
-    def __call__(self, audio: ShardAudio, precautions: Precautions) -> Receipt:
-        receipt = audio.receipt
+    def open_shard(self) -> ShardWriter:
         shards = self.settings.output.place / "shards"
         with failing_on_io(f"write to {shards}"):
-            writer = ShardWriter(shards, f"{self.settings.run:06d}", self.header, self.notes)
-        with writer:
-            for computed in self.extraction.compute(audio.rows, self.step, precautions, receipt):
-                self.write(computed, writer, receipt)
-            with receipt.timing("write"), failing_on_io(f"write to {shards}"):
-                writer.finish()
-        return receipt
+            return ShardWriter(shards, f"{self.settings.run:06d}", self.header, self.notes)
 
     def write(self, computed: Computed, writer: ShardWriter, receipt: Receipt) -> None:
         values, frames, rejects = computed.features
@@ -47,7 +82,8 @@ class Featurizer:
                 values = quantized(values, self.step)
             values = values.astype(self.header.layout.dtype, copy=False)
             sums, least = moments(values, frames)
-            fits = least != OVERFLOW if self.step else np.isfinite(sums).all(axis=(1, 2))
+            is_compact = self.header.encoding == "compact"
+            fits = least != OVERFLOW if is_compact else np.isfinite(sums).all(axis=(1, 2))
             means = sums[:, 0] * self.header.step / np.array(frames)[:, None]
             bandwidths = self.settings.output.extractor.bandwidths(means).tolist()
         with receipt.timing("write"), failing_on_io(f"write to {writer.folder}"):
@@ -62,7 +98,9 @@ class Featurizer:
                     writer.add(
                         decoded.columns | {"bandwidth": bandwidths[number]}, values[start:end], sums[number]
                     )
-                    receipt.cuts += decoded.columns["first_frame"] == 0
+                    if decoded.columns["first_frame"] == 0:
+                        receipt.cuts += 1
+                        receipt.stored[output_of(decoded.cut)] += 1
                 else:
                     message = f"a value is not finite, or does not fit the {self.header.encoding} encoding"
                     receipt.rejects[decoded.cut] = Reject("overflow", message)

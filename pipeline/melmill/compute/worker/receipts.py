@@ -14,9 +14,11 @@ from melmill.common.errors import Reject
 class Receipt:
     cuts: int = 0  # This counts the cuts that were stored or checked.
     audio_seconds: float = 0.0  # This much audio is done with, whether it was stored or rejected.
-    rejects: dict[int, Reject] = field(default_factory=dict)  # The keys are the positions of cuts.
+    # The keys are a unit's `cut`s: see positions.py.
+    rejects: dict[int, Reject] = field(default_factory=dict)
     stage_seconds: Counter[str] = field(default_factory=Counter)
-    backend: str = ""
+    backends: set[str] = field(default_factory=set)
+    stored: Counter[int] = field(default_factory=Counter)  # This counts cuts by the number of the output.
     needs_whole_card: bool = False  # Some cuts were left out, as they did not fit in a share of a GPU.
     remarks: list[str] = field(default_factory=list)  # Libraries printed these, and they go to the log.
     # Each has its shard, its offset and its cut's id.

@@ -1,5 +1,6 @@
 """What the driver tells every worker."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from melmill.common.errors import Reject
@@ -12,7 +13,7 @@ from melmill.plan.outputs import Output
 
 @dataclass(frozen=True)
 class DecodeSettings:
-    extractor: Extractor
+    extractors: Sequence[Extractor]  # There is one for each output that the pool computes.
     root: StoragePath  # Relative audio paths start here.
     resampler: str
     shard_seconds: float

@@ -3,8 +3,9 @@
 import importlib
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,19 +15,21 @@ import xxhash
 from melmill.audio import loader
 from melmill.audio.open_sources import OpenSources
 from melmill.common import cuts
+from melmill.common.cuts import Cut
 from melmill.common.errors import Failed, Reject
 from melmill.common.lhotse_internals import resampler_in_use
 from melmill.common.resampling import at_rate
 from melmill.common.sources import Source
 from melmill.common.tables import column
 from melmill.common.words import printable
+from melmill.compute.worker.positions import output_of
 from melmill.compute.worker.receipts import Receipt
 from melmill.compute.worker.settings import DecodeSettings
 from melmill.dataset.schema import to_hex
 from melmill.dataset.shard import MAX_SHARD_ROWS
 from melmill.engine.helper.process import printed
 from melmill.engine.helper.pulse import Activity, Pulse
-from melmill.extractors.base import Signal
+from melmill.extractors.base import Extractor, Signal
 from melmill.plan.rows import fingerprints_of, origins_of
 from melmill_kernels.cpu.measure import as_16_bits, levels
 
@@ -37,7 +40,7 @@ class DecodedRow(NamedTuple):
     """One row's audio."""
 
     row: int  # This is the row's index in the unit.
-    cut: int  # This is the position of its cut.
+    cut: int  # This has the position of its cut, and the number of its output: see positions.py.
     columns: dict[str, Any]
     signal: Signal
 
@@ -50,25 +53,60 @@ class ShardAudio(NamedTuple):
     receipt: Receipt
 
 
+class SharedSamples:
+    """A cut's audio at one rate. The outputs that ask for the same span share one read, and its measures."""
+
+    def __init__(self, cut: Cut, sources: OpenSources) -> None:
+        self.cut = cut
+        self.rate = cuts.rate_of(cut)
+        self.audio = loader.open_cut(cut, sources)
+        self.span: tuple[int, int] | None = None
+        self.samples = np.empty(0, np.int16)
+        self.measures: dict[str, Any] = {}
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        if (start, stop) != self.span:
+            self.samples = detached(self.audio.read(start, stop))
+            self.span = start, stop
+            self.measures = {}
+        return self.samples
+
+    def measure(self) -> dict[str, Any]:
+        """Returns the columns that describe the samples of the last read."""
+        if not self.measures:
+            stats = levels(self.samples, self.rate)._asdict()
+            if not math.isfinite(stats["rms"]) and not np.isfinite(self.samples).all():
+                raise Reject("not_finite", "the audio holds NaN or infinity")
+            audio_hash = hash_of(as_16_bits(self.samples))
+            samples_hash = audio_hash if self.samples.dtype == np.int16 else hash_of(self.samples)
+            self.measures = stats | {"audio_hash": audio_hash, "samples_hash": samples_hash}
+        return self.measures
+
+
+class OpenCut(NamedTuple):
+    """The cut that one output is at."""
+
+    position: int
+    samples: SharedSamples
+    signal_at: Callable[[int], Signal]
+
+
 class UnitDecoder:
     def __init__(
         self, settings: DecodeSettings, unit: pa.Table, failed_sources: Mapping[Source, Reject], pulse: Pulse
     ) -> None:
         self.settings = settings
-        self.extractor = settings.extractor
-        self.rate = settings.extractor.frame_format.sampling_rate
         self.unit = unit
         self.failed_sources = failed_sources
         self.pulse = pulse
         self.columns = unit.select(["cut", "first_frame", "id_hash", "seconds", "change_mark"]).to_pydict()
-        texts = dict(zip(self.columns["cut"], column(unit, "json")))
-        self.cuts = {at: at_rate(cuts.audio_only(cuts.loads(text)), self.rate) for at, text in texts.items()}
+        self.cuts = cuts_at_their_rates(settings.extractors, unit)
         self.sources = {
             position: list(loader.sources_of(cut, settings.root)) for position, cut in self.cuts.items()
         }
         self.fingerprints = to_hex(fingerprints_of(unit))
         self.origins = origins_of(unit)
-        self.open_cut: tuple[int, Callable[[int], Signal]] | None = None
+        self.open_cuts: dict[int, OpenCut] = {}  # The keys are the numbers of the outputs.
         if not all(map(loader.is_plain, self.cuts.values())):
             # The import comes before the watchdog's clock starts.
             needs_lhotse = any(map(loader.needs_lhotse, self.cuts.values()))
@@ -124,36 +162,40 @@ class UnitDecoder:
         position = self.columns["cut"][row]
         first_frame = self.columns["first_frame"][row]
         cut = self.cuts[position]
-        if not self.open_cut or self.open_cut[0] != position:
-            samples = loader.open_cut(cut, sources)
+        opened = self.open_cuts.get(output := output_of(position))
+        if not opened or opened.position != position:
+            shared = next((one.samples for one in self.open_cuts.values() if one.samples.cut is cut), None)
+            samples = shared or SharedSamples(cut, sources)
             seed = self.columns["id_hash"][row] & LOW_32
-
-            def read(start: int, stop: int) -> np.ndarray:
-                self.samples = detached(samples.read(start, stop))
-                return self.samples
-
-            self.open_cut = position, self.extractor.signals(read, samples.length, seed)
-        signal = self.open_cut[1](first_frame)
-        stats = levels(self.samples, self.rate)._asdict()
-        if not math.isfinite(stats["rms"]) and not np.isfinite(self.samples).all():
-            raise Reject("not_finite", "the audio holds NaN or infinity")
-        audio_hash = hash_of(as_16_bits(self.samples))
+            signals = self.settings.extractors[output].signals(samples.read, samples.audio.length, seed)
+            opened = self.open_cuts[output] = OpenCut(position, samples, signals)
+        signal = opened.signal_at(first_frame)
         columns = {
             "id": printable(cut["id"]),
             "fingerprint": self.fingerprints[row],
             "recording_id": printable(cut["recording"]["id"]) if "recording" in cut else None,
             "start": cut.get("start", 0),
             "duration": cuts.duration_of(cut),
-            "sampling_rate": self.rate,
+            "sampling_rate": opened.samples.rate,
             "first_frame": first_frame,
             "origin": self.origins[row].tobytes(),
             "change_mark": self.columns["change_mark"][row],
             "seed": self.columns["id_hash"][row],
-            "audio_hash": audio_hash,
-            "samples_hash": audio_hash if self.samples.dtype == np.int16 else hash_of(self.samples),
-            **stats,
+            **opened.samples.measure(),
         }
         return DecodedRow(row, position, columns, signal)
+
+
+def cuts_at_their_rates(extractors: Sequence[Extractor], unit: pa.Table) -> dict[int, Cut]:
+    """Returns the cut for each value of `cut`. The outputs that have the same rate get the same object."""
+    rates = [extractor.frame_format.sampling_rate for extractor in extractors]
+
+    @cache
+    def parsed(text: bytes, rate: int) -> Cut:
+        return at_rate(parsed(text, 0), rate) if rate else cuts.audio_only(cuts.loads(text))
+
+    texts = zip(unit["cut"].to_pylist(), column(unit, "json"))
+    return {position: parsed(text, rates[output_of(position)]) for position, text in texts}
 
 
 def hash_of(samples: np.ndarray) -> int:

@@ -6,14 +6,17 @@ from typing import Any
 import pyarrow as pa
 import ray.data
 
+from melmill.engine.ray.blocks import from_block, to_block
 from melmill.engine.ray.settings import adopt, driver_settings
 
 
-def map_blocks(blocks: list[pa.Table], function: Callable[[pa.Table], dict[str, Any]]) -> ray.data.Dataset:
+def map_values(values: list[Any], function: Callable[[Any], dict[str, Any]]) -> ray.data.Dataset:
+    """Returns a dataset with one block for each value, whose columns the function makes of it."""
     settings = driver_settings()
 
     def read_features(block: pa.Table) -> Iterator[dict[str, Any]]:
         adopt(settings)
-        yield function(block)
+        yield function(from_block(block))
 
-    return ray.data.from_blocks(blocks).map_batches(read_features, batch_size=None, batch_format="pyarrow")
+    blocks = ray.data.from_blocks(list(map(to_block, values)))
+    return blocks.map_batches(read_features, batch_size=None, batch_format="pyarrow")

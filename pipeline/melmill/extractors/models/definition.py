@@ -10,7 +10,7 @@ import numpy as np
 
 from melmill.common.errors import Refused, Reject, explain
 from melmill.extractors import hub
-from melmill.extractors.base import DERIVED, Extractor, FrameFormat, Read, require
+from melmill.extractors.base import DERIVED, Extractor, FrameFormat, Framing, Read, require
 from melmill.extractors.front_end import FrontEnd
 from melmill.extractors.models import files
 from melmill.extractors.models.families import FAMILIES
@@ -143,6 +143,11 @@ class ModelDefinition(Extractor):
         if self.centroids or family.vocabulary:
             encoding = "int16" if 0 < family.vocabulary <= 2**15 else "int32"
         return FrameFormat(family.sampling_rate, shift, width, 0.0, "melmill-unmixable", encoding)
+
+    @property
+    def framing(self) -> Framing | None:
+        rate, hop, first = self.family.sampling_rate, self.family.hop, self.family.first_samples
+        return None if self.gives_a_vector else Framing.without_window(rate, hop, hop - first)
 
     @property
     def cost(self) -> float:

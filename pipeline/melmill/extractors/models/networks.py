@@ -10,6 +10,13 @@ from melmill.extractors.models.families.base import CodecFamily, EncoderFamily
 from melmill.extractors.models.geometry import Geometry
 
 
+def convolutions_that_see_padding(network: Any) -> list[nn.Module]:
+    # A causal convolution looks only backwards, so it sees the padding only if it has a stride.
+    wrappers = [module for module in network.modules() if hasattr(module, "pad_mode")]
+    strided = [one for one in wrappers if one.conv.stride[0] > 1 or not getattr(one, "causal", True)]
+    return strided or [module for module in network.encoder.modules() if isinstance(module, nn.Conv1d)]
+
+
 class Codec:
     def __init__(self, network: Any, family: CodecFamily, geometry: Geometry, codebooks: int) -> None:
         self.encode = partial(family.encode, network)
@@ -17,11 +24,8 @@ class Codec:
         self.codebooks = codebooks
         self.lengths = Lengths()
         network.decoder = None
-        # A causal convolution looks only backwards, so it sees the padding only if it has a stride.
-        wrappers = [module for module in network.modules() if hasattr(module, "pad_mode")]
-        strided = [one for one in wrappers if one.conv.stride[0] > 1 or not getattr(one, "causal", True)]
-        plain = [module for module in network.encoder.modules() if isinstance(module, nn.Conv1d)]
-        self.lengths.guard_convolutions(strided or plain)
+        if family.can_pad:
+            self.lengths.guard_convolutions(convolutions_that_see_padding(network))
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         codes = self.encode(self.lengths.pad(inputs, self.geometry.hop)[:, None], self.codebooks)

@@ -70,9 +70,9 @@ class ModelComputer(Computer):
 
     @torch.inference_mode()
     def make_batcher(self, seconds: int) -> Batcher:
-        if not seconds:
-            return Batcher(0, pads=False)
         geometry = self.geometry
+        if not seconds or not FAMILIES[geometry.model_type].can_pad:
+            return Batcher(seconds * geometry.sampling_rate, pads=False)
         least = geometry.first_samples + geometry.least_frames * geometry.hop
         lengths = [least + round(hops * geometry.hop) for hops in (13.4, 9.1, 8.7)]
         noise = np.random.default_rng(0).normal

@@ -21,11 +21,12 @@ from melmill.maintain.status import LISTED_RUNS, rejects_by_reason
 PICTURES_PER_KIND = 4
 EXAMPLES = 3
 THUMBNAIL_FRAMES = 3000
+SAMPLES_PER_FRAME = 200  # A waveform's thumbnail covers about as much time as a spectrogram's.
 STAGES = ("read", "decode", "kernel", "write")
 
 
 class Cuts:
-    """The published cuts, by their numbers."""
+    """One output of the published cuts, by their numbers."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -45,13 +46,24 @@ class Cuts:
         All pictures share one scale, so a quiet cut looks dark. A long cut is pooled row by row.
         """
         addresses = self.index.addresses(cut)[: 1 if frames else None]
-        frames = frames and min(frames, addresses[0].frames)
+        frames = frames and min(
+            frames * (SAMPLES_PER_FRAME if self.header.hop == 1 else 1), addresses[0].frames
+        )
         stride = max(1, (frames or sum(address.frames for address in addresses)) // width)
         rows = (read_frames(self.folder.place, self.header.layout, [one], 0, frames) for one in addresses)
         pooled = np.concatenate([np.maximum.reduceat(row, np.arange(0, len(row), stride)) for row in rows])
+        if self.header.num_features == 1:
+            return pictures.curve(pooled[:, 0], width)
         low = (self.mean - 2 * self.deviation).min()
         high = (self.mean + 2.5 * self.deviation).max()
         return pictures.spectrogram(pooled, low, high, width)
+
+    def in_words(self, is_named: bool) -> str:
+        header = self.header
+        often = f"every {1000 * header.frame_shift:.3g} ms" if header.frame_shift else "one for each cut"
+        kind = f"{header.features['type']}, {header.num_features} wide, {often}"
+        text = f"{kind}; {header.sampling_rate:,} Hz; {header.encoding} encoding"
+        return f"{header.name}: {text}; {amount(self.folder.totals()['bytes'])}" if is_named else text
 
     def audio_stats(self, cut: int) -> str:
         return f"{self.durations[cut]:,.1f} s, {self.measures.in_words(cut)}"
@@ -63,14 +75,17 @@ class Cuts:
         return tag("figure", self.picture(cut, 300, THUMBNAIL_FRAMES), caption)
 
 
-def dataset_page(cuts: Cuts, list_name: str) -> str:
-    """Returns the HTML about a dataset.
+def dataset_page(folder: Folder, outputs: list[Cuts], list_name: str) -> str:
+    """Returns the HTML about a dataset. Its pictures show the first of the `outputs`.
 
     `list_name` names the file beside it that has all the suspicious cuts.
     """
-    folder = cuts.folder
-    totals = (folder.info() or {})["totals"]
-    header = cuts.header
+    cuts = outputs[0]
+    totals = folder.totals()
+    totals |= {
+        key: sum(one.folder.totals()[key] for one in outputs)
+        for key in ("shards", "bytes", "superseded_bytes")
+    }
     tiles = {
         "of audio": in_hours(totals["audio_hours"]),
         "cuts": f"{totals['cuts']:,}",
@@ -78,10 +93,8 @@ def dataset_page(cuts: Cuts, list_name: str) -> str:
         f"in {counted(totals['shards'], 'shard')}": amount(totals["bytes"]),
         "superseded": amount(totals["superseded_bytes"]),
     }
-    often = f"every {1000 * header.frame_shift:g} ms" if header.frame_shift else "one for each cut"
-    kind = f"{header.features['type']}, {header.num_features} wide, {often}"
     parts = [
-        tag("p", f"{kind}; {header.sampling_rate:,} Hz; {header.encoding} encoding", class_="faint"),
+        *(tag("p", one.in_words(len(outputs) > 1), class_="faint") for one in outputs),
         tag(
             "div",
             *(tag("div", tag("b", value), tag("span", name)) for name, value in tiles.items()),
@@ -146,10 +159,14 @@ def timing(runs: list[dict[str, Any]]) -> list[Html]:
     ]
 
 
-def cut_page(cuts: Cuts, cut_id: str) -> str:
-    folder = cuts.folder
+def cut_page(folder: Folder, outputs: list[Cuts], cut_id: str) -> str:
+    cuts = outputs[0]
     if (cut := cuts.index.find(cut_id)) is None:
         raise Refused(f"{folder.place} has no cut {cut_id!r}; if it was rejected, rejects.parquet says why")
     caption = tag("figcaption", f"{cuts.audio_stats(cut)}. Time runs to the right, and bins upwards.")
     picture = tag("figure", cuts.picture(cut, 2000), caption, class_="large")
-    return page(cut_id, picture, tag("p", clipped(cuts.index.value("text", cut), 100_000)))
+    others = [
+        tag("figure", one.picture(cut, 2000), tag("figcaption", one.header.name), class_="large")
+        for one in outputs[1:]
+    ]
+    return page(cut_id, picture, *others, tag("p", clipped(cuts.index.value("text", cut), 100_000)))

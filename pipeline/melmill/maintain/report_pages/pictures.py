@@ -15,6 +15,7 @@ LEFT = 56
 BOTTOM = 36
 MARGIN = 12
 BARS = 40
+CURVE_HEIGHT = 80
 SHADES = np.array([(8, 8, 30), (75, 20, 110), (180, 55, 85), (245, 140, 30), (252, 250, 170)])
 Scale = Callable[[np.ndarray], np.ndarray]
 
@@ -106,3 +107,9 @@ def spectrogram(features: np.ndarray, low: float, high: float, width: int) -> Ht
     for kind, data in chunks.items():
         png += len(data).to_bytes(4) + kind + data + zlib.crc32(kind + data).to_bytes(4)
     return tag("img", src=f"data:image/png;base64,{base64.b64encode(png).decode()}", alt="spectrogram")
+
+
+def curve(values: np.ndarray, width: int) -> Html:
+    """Draws an output that has one value in each frame, as a picture that is filled up to that value."""
+    levels = np.linspace(min(0, values.min()), values.max(), CURVE_HEIGHT + 1)[:-1]
+    return spectrogram((values[:, None] > levels).astype(np.float32), 0, 1.3, width)

@@ -13,6 +13,8 @@ class Family:
     model_types: ClassVar[tuple[str, ...]]
     takes_mels: ClassVar[bool] = False  # Our kernel computes the model's input.
     has_fixed_input: ClassVar[bool] = False  # Every cut is padded to the longest that the model takes.
+    # Cuts of different lengths may share a batch, if a trial finds that exact.
+    can_pad: ClassVar[bool] = True
 
     def geometry(self, config: Config, processor: dict[str, Any]) -> Geometry:
         raise NotImplementedError
@@ -20,6 +22,9 @@ class Family:
 
 class CodecFamily(Family):
     """Models that give tokens."""
+
+    def sampling_rate(self, config: Config) -> int:
+        return config.sampling_rate
 
     def hop(self, config: Config) -> int:
         raise NotImplementedError
@@ -36,7 +41,7 @@ class CodecFamily(Family):
             raise Refused("this codec takes two channels, and melmill gives it one")
         return Geometry(
             model_type=config.model_type,
-            sampling_rate=config.sampling_rate,
+            sampling_rate=self.sampling_rate(config),
             hop=self.hop(config),
             width=self.codebooks(config),
             vocabulary=config.codebook_size,
