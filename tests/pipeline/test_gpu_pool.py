@@ -100,9 +100,9 @@ def test_a_shard_s_samples_cross_the_object_store_without_a_copy(cluster_card):
 
 def test_a_model_s_units_fill_the_card_however_many_workers_decode(tmp_path):
     options = resolve({"inputs": "x", "output": "y", "features": tiny_models.save("hubert", tmp_path)})
-    size = unit_size(options.extractor, 2.0, Pools(PoolSize(1, 64, 64), PoolSize(1, 2, 2)))
+    size = unit_size(options.extractors, 2.0, Pools(PoolSize(1, 64, 64), PoolSize(1, 2, 2)))
     cuts = 3000  # They make ten hours.
-    rows = {"file": np.arange(cuts), "seconds": np.full(cuts, 12.0)}
+    rows = {"file": np.arange(cuts), "input_order": np.arange(cuts), "seconds": np.full(cuts, 12.0)}
     rows |= dict.fromkeys(("member", "offset_seconds", "boundary"), np.zeros(cuts, int))
     units = divide(size, 12.0 * cuts, 0, [pa.table(rows)])
     assert 12 * sorted(map(len, units))[1] >= 5 * BATCH_SECONDS["cuda"]

@@ -26,6 +26,7 @@ def minutes_of_audio(count):
     return pa.table(
         {
             "file": numbers,
+            "input_order": numbers,
             "member": zeros,
             "offset_seconds": zeros,
             "boundary": zeros,

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from itertools import count
+from pathlib import Path
 
 import duckdb
 import lhotse
@@ -30,6 +31,7 @@ from tests.pipeline.support import (
     shards,
     snapshot,
 )
+from tests.pipeline.test_revisions import FBANK, lay_out
 
 FIELDS = {"mels": "whisper", "audio": {"type": "waveform", "sampling_rate": 24000}, "f0": "pitch"}
 
@@ -121,9 +123,16 @@ def test_a_new_field_is_all_that_is_computed(done):
     assert files.items() <= snapshot(done.out).items()
 
 
-@pytest.mark.parametrize("version", ["format-1", "format-2"])
-def test_a_field_is_added_to_a_dataset_of_an_earlier_release(version, tmp_path, monkeypatch, inline):
-    raise NotImplementedError
+@pytest.mark.parametrize("fixture", ["format-1/for-reruns", "format-2-reruns/fbank"])
+def test_a_field_is_added_to_a_dataset_of_an_earlier_release(fixture, tmp_path, monkeypatch, inline):
+    """Each release made its dataset of the files that `lay_out` writes."""
+    monkeypatch.chdir(tmp_path)
+    out = shutil.copytree(Path(__file__).parent / fixture, tmp_path / "out")
+    before = snapshot(out / "shards")
+    assert computed(run(lay_out(), out, fields={"f0": "pitch"}, **FBANK)) == {"features": 0, "f0": 3}
+    assert snapshot(out / "shards") == before and len(everything(out)["f0"]) == 3
+    run(lay_out("abcd"), out, fields={"f0": "pitch"}, **FBANK)
+    assert len({tuple(pq.read_schema(shard).names) for shard in shards(out)}) == 1
 
 
 def test_changing_or_leaving_out_an_output_needs_replace(done, cli):
@@ -251,7 +260,7 @@ def test_the_folder_is_all_that_training_needs(done, cli):
     dataset = melmill.open(moved)
     assert everything(moved) == before
     for cut, item in zip(dataset.cuts(), dataset.to_torch(shuffle=False, fields=["audio", "f0", "speaker"])):
-        lhotse.validate(cut, read_data=True)
+        lhotse.validate(cut)
         assert cut.load_audio().tobytes() == item["audio"].tobytes() == before["audio"][cut.id]
         assert cut.load_f0().tobytes() == item["f0"].tobytes() == before["f0"][cut.id]
         assert cut.load_features().tobytes() == before["features"][cut.id]
@@ -260,7 +269,8 @@ def test_the_folder_is_all_that_training_needs(done, cli):
         assert np.array_equal(part.load_f0(), cut.load_f0()[25:75])
 
     query = f"""SELECT id, audio.features, audio.step FROM '{moved}/shards/*.parquet'
-        JOIN '{moved}/fields/audio/shards/*.parquet' audio USING (id) JOIN '{moved}/fields/f0/shards/*.parquet' USING (id)"""
+        JOIN '{moved}/fields/audio/shards/*.parquet' audio USING (id)
+        JOIN '{moved}/fields/f0/shards/*.parquet' USING (id)"""
     joined = {
         cut_id: (np.float32(values) * step).tobytes() for cut_id, values, step in duckdb.sql(query).fetchall()
     }

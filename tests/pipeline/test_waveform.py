@@ -38,7 +38,7 @@ def test_16_bit_speech_is_exact_and_small(corpus, name):
     assert np.array_equal(melmill.open(corpus.out)[cut_id][:, 0], samples)
     assert next(iter(melmill.open(corpus.out).cuts())).recording.sampling_rate == rate
     soundfile.write(flac := io.BytesIO(), samples, rate, format="FLAC")
-    assert pq.read_table(corpus.out / "index.parquet")["size"][0].as_py() <= 1.3 * flac.tell()
+    assert pq.read_table(corpus.out / "index.parquet")["size"][0].as_py() <= 1.3 * len(flac.getvalue())
 
 
 @pytest.mark.parametrize(("encoding", "error"), [(None, 2**-16), ("float32", 0), ("float16", 2e-3)])

@@ -112,12 +112,12 @@ class OpenSources:
             self.open.pop(source).content.close()
 
     def tidy(self) -> None:
-        """Closes the sources that were not read since the last call."""
-        for source in self.open.keys() - self.used:
+        """Closes the sources that were not read since the last call, unless none was."""
+        for source in self.open.keys() - self.used if self.used else ():
             self.drop(source)
         self.used.clear()
 
     def close(self) -> None:
-        self.used.clear()
-        self.tidy()
+        for source in list(self.open):
+            self.drop(source)
         self.fetcher.close()

@@ -126,7 +126,7 @@ def read_frames(
     parts = []
     first = 0
     for address in addresses:
-        if first < stop and start < first + address.frames:
+        if max(first, start) < min(stop, first + address.frames):
             parts.append(reader_of(dataset).read(layout, address, slice(max(0, start - first), stop - first)))
         first += address.frames
     if len(parts) != 1:
