@@ -46,7 +46,7 @@ def test_a_batch_gives_what_the_model_gives_for_each_cut_alone(tiny_models, devi
     computer = Model(source=str(tmp_path)).resolved().load(Placement(device))
     assert computer.batcher.pads == (kind not in EQUAL_LENGTHS_ONLY)
     signals = [babble(length, length) for length in (11_521, 9_600, 13_000, 9_600, 8_321)]
-    values, frames, _ = computer(list(map(Excerpt, signals)))()
+    values, frames, *_ = computer(list(map(Excerpt, signals)))()
     alone = tiny_models.Alone(tmp_path)
     for actual, signal in zip(np.split(values, np.cumsum(frames)[:-1]), signals):
         tiny_models.assert_same(actual, alone(signal))

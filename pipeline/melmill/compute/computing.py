@@ -73,12 +73,12 @@ class Computation:
     watch: Callable[[Work], None]  # This is called after each receipt, and may stop the run.
     work: Work = field(default_factory=Work)
 
-    def compute(self, planned: Sequence[Plan]) -> list[Plan]:
+    def compute(self, planned: Sequence[Plan], names_outputs: bool) -> list[Plan]:
         """Returns plans in which every cut is stored, rejected or filtered out."""
         plans = list(planned)
         for numbers in self.settings.pools_for([plan.output.extractor for plan in plans]):
             if numbers := [number for number in numbers if plans[number].tally.missing]:
-                done = self.compute_in_one_pool([plans[number] for number in numbers], len(plans) > 1)
+                done = self.compute_in_one_pool([plans[number] for number in numbers], names_outputs)
                 for number, plan in zip(numbers, done):
                     plans[number] = plan
                 plans = share_audio_faults(plans)

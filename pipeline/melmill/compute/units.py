@@ -17,7 +17,7 @@ from melmill.scan.table import Boundary, audio_json_of
 
 SMALLEST_UNIT_SECONDS = 30
 SHARED_FROM_SECONDS = 600  # A recording with less audio than this is left to one worker.
-COLUMNS = ("id_hash", "first_frame", "seconds", "offset_seconds", "boundary", *IDENTITY)
+COLUMNS = ("id_hash", "first_frame", "seconds", "offset_seconds", "boundary", "context", *IDENTITY)
 
 
 class UnitSize(NamedTuple):

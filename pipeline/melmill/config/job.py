@@ -14,16 +14,17 @@ from melmill.compute.sizing import ComputeSettings
 from melmill.config.declaring import flags_of, settings_from
 from melmill.config.files import find_config, read_config
 from melmill.config.options import RunOptions
-from melmill.config.outputs import Request, requests_of
+from melmill.config.outputs import Request, parse_set, requests_of
 from melmill.config.steps import steps_of
 from melmill.dataset.keys import AUDIO
 from melmill.engine.pools import Bounds
 from melmill.extractors.base import Extractor
 from melmill.inputs.settings import Columns, ReadSettings
 from melmill.scan.settings import ScanSettings
-from melmill.steps.base import Step
+from melmill.steps.base import LabelStep, Step
 
 KEYS = list(flags_of(RunOptions))
+LABEL_KEYS = {"segment", "score", "transcribe", "align"}
 OUTPUT_KEYS = {"features", "field", "fields"}
 # In the values of these options, letter case and spaces do not count.
 WORDS = ("workers", "gpu_workers", "channels", "max_rejects")
@@ -43,6 +44,11 @@ class Job:
     @property
     def extractors(self) -> list[Extractor]:
         return [request.extractor for request in self.requests]
+
+    @property
+    def all_extractors(self) -> list[Extractor]:
+        """The extractors of the outputs, and those of the labels."""
+        return [*self.extractors, *(step.extractor for step in self.steps if isinstance(step, LabelStep))]
 
     def with_extractors(self, change: Callable[[Request], Extractor]) -> "Job":
         return replace(self, requests=tuple(one._replace(extractor=change(one)) for one in self.requests))
@@ -72,7 +78,9 @@ class Job:
             keeps_features=bool(first.field),
             stores_audio=any(request.field == AUDIO for request in self.requests),
             makes_paths_absolute=bool(options.audio_root),
-            keeps_json=options.trust_stored or not options.dry_run,
+            keeps_json=options.trust_stored
+            or not options.dry_run
+            or len(self.all_extractors) > len(self.requests),
         )
 
     def allowed_rejects(self, cuts: int) -> float:
@@ -83,7 +91,7 @@ class Job:
         """Yields a note for each option that the other options leave without effect."""
         options = self.options
         has_gpu_options = options.gpu_workers or options.gpu_fraction != RunOptions.gpu_fraction
-        if has_gpu_options and set(map(self.compute_settings.device_for, self.extractors)) == {"cpu"}:
+        if has_gpu_options and set(map(self.compute_settings.device_for, self.all_extractors)) == {"cpu"}:
             yield "--gpu-workers and --gpu-fraction have no effect without --device cuda"
         if options.chunk_size and options.backend != "kaldifeat":
             yield "--chunk-size has no effect without --backend kaldifeat"
@@ -106,7 +114,8 @@ def resolve(given: Mapping[str, Any]) -> Job:
     saved = {}
     if "config" in given:
         saved = read_config(place := find_config(convert(given["config"], str, "config")))
-        overridden = ("features", "set", "field", "fields", "encoding") if given.keys() & OUTPUT_KEYS else ()
+        overridden = {"set", "encoding", *OUTPUT_KEYS} if given.keys() & OUTPUT_KEYS else set()
+        overridden |= {"set"} if given.keys() & LABEL_KEYS else set()
         try:  # This finds the faults that lie in the file, so that the message can name it.
             build({key: value for key, value in saved.items() if key not in overridden}, {}, allows_code)
         except Refused as error:
@@ -137,13 +146,15 @@ def build(saved: dict[str, Any], flags: dict[str, Any], allows_code: bool) -> Jo
     given = saved | flags
     for key in given.keys() - KEYS:
         raise unknown("option", key, KEYS, "see `melmill run --help`")
-    requests = requests_of(saved, flags, allows_code)
+    changes = parse_set(saved.get("set", {})) | parse_set(flags.get("set", {}))
+    steps = steps_of(saved, flags, changes, allows_code)
+    requests = requests_of(saved, flags, changes, allows_code)
     own = {key: value for key, value in given.items() if key in option_types(RunOptions)}
     own |= {key: plain(own[key]).replace(" ", "") for key in WORDS if key in own}
     if isinstance(own.get("moved_audio"), Mapping):
         own["moved_audio"] = [f"{old}={new}" for old, new in own["moved_audio"].items()]
     chunk_size = next((request.chunk_size for request in requests if request.chunk_size), None)
-    return Job(updated(RunOptions(chunk_size=chunk_size), own), tuple(requests), steps_of(given))
+    return Job(updated(RunOptions(chunk_size=chunk_size), own), tuple(requests), steps)
 
 
 def check(job: Job) -> None:
@@ -154,9 +165,14 @@ def check(job: Job) -> None:
     root = StoragePath.of(options.audio_root or ".")
     if not root.remote and not root.is_folder() and not options.trust_stored:
         raise Refused(f"audio_root {root} is not a folder")
-    if options.device == "cuda" and all(extractor.gpu_cost is None for extractor in job.extractors):
+    if options.device == "cuda" and all(extractor.gpu_cost is None for extractor in job.all_extractors):
         raise Refused(f"--device cuda: {job.extractors[0].why_no_gpu}")
     if options.backend != "auto" and not any(extractor.has_backends for extractor in job.extractors):
         raise Refused(f"--backend is for melmill's own front ends, and not for {job.extractors[0].name}")
+    labels = [step for step in job.steps if isinstance(step, LabelStep)]
+    for name in {one.name for one in job.requests} & {
+        name for step in labels for name in (step.label, *step.claims)
+    }:
+        raise Refused(f"a label and a field are both named {name}: give the field another name")
     for extractor in job.extractors:
         extractor.check(job.compute_settings.placement(options.device, extractor))

@@ -11,6 +11,10 @@ from typing import Annotated, Any, Literal
 
 from melmill.config.declaring import at_least, like, option, step_flag, switch, tuning, up_to
 from melmill.dataset import measures
+from melmill.labels.align import Align
+from melmill.labels.score import Score
+from melmill.labels.segment import Segment
+from melmill.labels.transcribe import Transcribe
 from melmill.steps.cut_into_windows import CutIntoWindows
 from melmill.steps.drop_duplicates import DropDuplicates
 from melmill.steps.drop_overlap import DropOverlap
@@ -62,7 +66,7 @@ class FeatureOptions:
     )
     set: Mapping[str, Any] | Sequence[str] = option(
         "KEY=VALUE",
-        "change an option of the features, such as mel_opts.num_bins=40, or of a field, such as codes.codebooks=8",
+        "change an option: mel_opts.num_bins=40, a field's codes.codebooks=8, or a step's segment.max=20",
         (),
         is_raw=True,
         repeats=True,
@@ -79,7 +83,7 @@ class FeatureOptions:
     )
     # This maps names to extractors, and has no flag.
     fields: Mapping[str, Any] | None = option(None, "", is_raw=True)
-    allow_code: bool = switch("run the python: extractor that a config or a file names")
+    allow_code: bool = switch("run the python: code that a config or a file names")
     replace: bool = switch(
         "allow other outputs, definitions or encodings than the dataset has, or another corpus"
     )
@@ -110,6 +114,7 @@ class AudioOptions:
 class StepOptions:
     """Steps, applied in this order."""
 
+    segment: bool = step_flag(Segment, None, None, "divide recordings into cuts of speech, with Silero VAD")
     trim_to_supervisions: bool = step_flag(TrimToSupervisions, None, None, "make one cut of each supervision")
     trim_to_supervision_groups: float = step_flag(
         TrimToSupervisionGroups,
@@ -131,6 +136,15 @@ class StepOptions:
     filter: Sequence[str] = step_flag(
         Filter, "keep", "CONDITION", "keep the cuts for which it holds, such as 'dnsmos >= 3'", True
     )
+    score: Any = step_flag(
+        Score,
+        "kind",
+        "KIND",
+        "label cuts with dnsmos, audio or python:MODULE:FUNCTION; conditions can use labels",
+        True,
+    )
+    transcribe: Path = step_flag(Transcribe, "model", "MODEL", "transcribe cuts with Whisper or a CTC model")
+    align: Path = step_flag(Align, "model", "MODEL", "find the times of the words with a CTC model")
     resample: int = step_flag(Resample, "sampling_rate", "RATE", "resample before the speed copies are made")
     normalize_loudness: float = step_flag(
         NormalizeLoudness, "target", "LUFS", "scale each cut to this loudness"

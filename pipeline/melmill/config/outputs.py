@@ -74,7 +74,9 @@ def fields_in(given: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def requests_of(saved: Mapping[str, Any], flags: Mapping[str, Any], allows_code: bool) -> list[Request]:
+def requests_of(
+    saved: Mapping[str, Any], flags: Mapping[str, Any], changes: dict[str, Any], allows_code: bool
+) -> list[Request]:
     """Returns the outputs, with the main features first. The `flags` override what a config has `saved`."""
     given = {**saved, **flags}
     typed = fields_in(flags)
@@ -82,7 +84,6 @@ def requests_of(saved: Mapping[str, Any], flags: Mapping[str, Any], allows_code:
     if None in typed.values():
         fields = {name: extractor for name, extractor in fields.items() if extractor is not None}
     fields |= typed
-    changes = parse_set(saved.get("set", {})) | parse_set(flags.get("set", {}))
     own_changes = {name: take_changes(changes, name) for name in fields}
     bare = [name for name, extractor in fields.items() if extractor is None]
     chosen = given.get("features", RunOptions.features)
@@ -112,9 +113,9 @@ def requests_of(saved: Mapping[str, Any], flags: Mapping[str, Any], allows_code:
     return requests
 
 
-def take_changes(changes: dict[str, Any], field: str) -> dict[str, Any]:
-    """Takes the keys that begin with a field's name out of the changes."""
-    prefix = f"{plain(field)}."
+def take_changes(changes: dict[str, Any], name: str) -> dict[str, Any]:
+    """Takes the keys that begin with the name of a field or a step out of the changes."""
+    prefix = f"{plain(name)}."
     return {key.removeprefix(prefix): changes.pop(key) for key in list(changes) if key.startswith(prefix)}
 
 

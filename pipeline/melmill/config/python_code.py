@@ -16,10 +16,10 @@ import numpy as np
 from melmill.common.cuts import spell
 from melmill.common.errors import Refused
 from melmill.common.validation import convert, flatten, plain, unknown, updated
-from melmill.config.source_digest import source_digest
 from melmill.extractors.base import Extractor, FrameFormat, as_json
 from melmill.extractors.from_lhotse import EDGE_FRAMES, FromLhotse, extract
 from melmill.extractors.python import Python, users_code
+from melmill.extractors.source_digest import source_digest
 
 DEFAULT_RATE = 16000
 RATE_KEYS = ("sampling_rate", "sample_rate", "frame_opts.samp_freq", "frame_opts.sampling_rate")

@@ -14,7 +14,7 @@ from melmill.common.errors import Damaged
 from melmill.common.storage import StoragePath
 from melmill.dataset import old_releases, rows, schema
 from melmill.dataset.header import Header
-from melmill.dataset.schema import AUDIO_STATS, COLUMNS, METADATA
+from melmill.dataset.schema import AUDIO_STATS, COLUMNS, LABEL, METADATA
 from melmill.dataset.shard import EVIDENCE_NAMES, Shard, ShardWriter
 
 PROVENANCE = ("backend", "resampler", "versions")
@@ -32,7 +32,7 @@ class OpenShard:
         self.content = memoryview(content)
         self.header = Header.from_mapping(notes)
         self.provenance = {key: notes.get(key) for key in PROVENANCE}
-        self.columns = old_releases.read_columns(file, list(COLUMNS))
+        self.columns = old_releases.read_columns(file, [*COLUMNS, *([LABEL] if self.header.labels else [])])
 
     def body(self, entry: np.void) -> memoryview:
         offset, size = entry["page"].item()

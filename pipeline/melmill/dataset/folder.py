@@ -21,6 +21,7 @@ RUN = re.compile(r"(\d{6,})\.json")
 SHARDS = "shards"
 KEPT = "kept"  # This folder has the rows that are not published, until `compact` drops them.
 FIELDS = "fields"
+LABELS = "labels"
 FIELD_NAME = r"[A-Za-z]\w{0,99}"
 MEASURES = "measures"  # This folder caches the measures of audio that every output resamples.
 HARMLESS = {".lock", "locks", ".DS_Store", "lost+found"}
@@ -87,17 +88,27 @@ class Folder:
 
     def field_folders(self) -> list["Folder"]:
         """Returns the folders of all fields, including those that are no longer published, or not yet."""
-        listing = (self.place / FIELDS).children()
+        return self.folders_in(FIELDS)
+
+    def label_folders(self) -> list["Folder"]:
+        """Returns the folders of the outputs that only steps read."""
+        measures = Folder(self.place / MEASURES)
+        return [*self.folders_in(LABELS), *([measures] if measures.place.exists() else [])]
+
+    def folders_in(self, parent: str) -> list["Folder"]:
+        listing = (self.place / parent).children().items()
         return [
-            self.field(name) for name, info in listing.items() if is_field_name(name) and not info.is_file
+            Folder(self.place / parent / name)
+            for name, info in listing
+            if is_field_name(name) and not info.is_file
         ]
 
     def inner_folders(self) -> list["Folder"]:
-        return [*self.field_folders(), Folder(self.place / MEASURES)]
+        return [*self.field_folders(), *self.label_folders()]
 
     def refuse_a_field(self) -> None:
         if (self.info() or {}).get("is_inner"):
-            raise Refused(f"{self.place} is one field of a dataset: name {self.place.parent.parent}")
+            raise Refused(f"{self.place} is one field of a dataset: name the folder of the whole dataset")
 
     def shards(self, folder: str = SHARDS) -> dict[str, int]:
         """Returns the size of each shard, oldest first. Other files there are not ours to read or delete."""
@@ -126,7 +137,7 @@ class Folder:
         return bool(self.shards() or self.shards(KEPT))
 
     def has_any_shards(self) -> bool:
-        return self.has_shards() or any(folder.has_shards() for folder in self.field_folders())
+        return self.has_shards() or any(folder.has_shards() for folder in self.inner_folders())
 
     @staticmethod
     def is_unpublished(shard: str, info: dict[str, Any]) -> bool:
@@ -160,7 +171,7 @@ class Folder:
 
     def next_run(self) -> int:
         names = self.run_files()
-        for folder in self, *self.field_folders():
+        for folder in self, *self.inner_folders():
             names += [*folder.shards(), *folder.shards(KEPT)]
         return 1 + max([(self.info() or {}).get("run", 0), *map(run_number, names)])
 
@@ -179,7 +190,7 @@ class Folder:
     def sweep(self) -> None:
         """Removes the scratch files of runs that were killed. Call it under the lock."""
         if not self.place.remote or self.place.url.startswith(NOT_ATOMIC):
-            owners = [folder.place for folder in (self, *self.inner_folders()) if folder.place.is_folder()]
+            owners = [folder.place for folder in (self, *self.inner_folders())]
             for folder in (
                 *owners,
                 self.place / "runs",

@@ -27,6 +27,7 @@ class Header:
     padding: Padding
     # If this is set, the rows are attached as a custom field and not as the features.
     field: str | None = None
+    labels: dict[str, str] | None = None  # A label has the type of each of its values here, by name.
     revision: str = ""  # This is set once the same definition has come to give other numbers.
 
     @property

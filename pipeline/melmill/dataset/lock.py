@@ -20,12 +20,12 @@ import xxhash
 
 from melmill.common.errors import Failed, Refused
 from melmill.common.storage import StoragePath
-from melmill.dataset.folder import FIELDS, KEPT, SHARDS, Folder
+from melmill.dataset.folder import FIELDS, KEPT, LABELS, MEASURES, SHARDS, Folder
 
 RENEWAL_SECONDS = 3.0
 LEASE_SECONDS = 20.0
 LEASE = re.compile(r"([0-9a-f]{8}-)?[0-9a-f]{32}")  # Other files in locks/ are not ours.
-WRITTEN_THROUGH = (SHARDS, KEPT, "runs", "locks", ".lock", FIELDS)
+WRITTEN_THROUGH = (SHARDS, KEPT, "runs", "locks", ".lock", FIELDS, LABELS, MEASURES)
 
 
 @dataclass(frozen=True)

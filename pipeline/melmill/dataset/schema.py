@@ -1,5 +1,6 @@
 """What a dataset's rows hold, and how feature values are stored."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +72,19 @@ INDEX = pa.schema(
 REJECTS = pa.schema(
     dict.fromkeys(("id", "reason", "message", "source", "manifest", "fingerprint", "output"), pa.string())
 )
-FILTERED = pa.schema(dict.fromkeys(("id", "step", "message", "manifest", "fingerprint"), pa.string()))
+FILTERED = pa.schema(
+    dict.fromkeys(("id", "step", "message", "manifest", "fingerprint", "text"), pa.string())
+    | {"duration": pa.float64()}
+)
+# In a label's shards, this column has the values. In filtered.parquet, it has all of a cut's labels.
+LABEL = "label"
+SPAN = {"start": pa.float64(), "end": pa.float64()}
+LABEL_TYPES = {
+    "number": pa.float64(),
+    "text": pa.string(),
+    "spans": pa.list_(pa.struct(SPAN)),
+    "scored spans": pa.list_(pa.struct(SPAN | {"score": pa.float64()})),
+}
 IDS = pa.schema([INDEX.field(name) for name in ("id_hash", "id", "first_frame", "shard", *ADDRESS_NUMBERS)])
 PCM = "pcm"  # The encodings of a waveform are `pcm`, `pcm-float16` and `pcm-float32`.
 STEP_TYPES = {"compact": "int16", PCM: "int32"}
@@ -106,9 +119,14 @@ class Layout(NamedTuple):
         return self.encoding.startswith(PCM)
 
 
-def shard_schema(layout: Layout) -> pa.Schema:
+def label_type(labels: Mapping[str, str]) -> pa.DataType:
+    return pa.struct({name: LABEL_TYPES[kind] for name, kind in labels.items()})
+
+
+def shard_schema(layout: Layout, labels: Mapping[str, str] | None) -> pa.Schema:
     values = pa.list_(pa.field("element", pa.from_numpy_dtype(layout.dtype), nullable=False))
-    return pa.schema([pa.field("features", values, nullable=False), *COLUMNS.items()])
+    label = [(LABEL, label_type(labels))] if labels else []
+    return pa.schema([pa.field("features", values, nullable=False), *COLUMNS.items(), *label])
 
 
 def hash_id(cut_id: str) -> int:

@@ -56,7 +56,7 @@ class ShardWriter:
         self.folder = folder
         self.prefix = prefix
         self.layout = header.layout
-        self.schema = schema.shard_schema(self.layout)
+        self.schema = schema.shard_schema(self.layout, header.labels)
         self.metadata = {METADATA.decode(): json.dumps(header.to_mapping() | notes)}
         self.sums = np.zeros((2, self.layout.dim))
         self.pages: list[bytes | memoryview] = []  # each row's head, then its values
@@ -118,7 +118,7 @@ class ShardWriter:
         places = np.empty(len(self.rows), PAGE)
         places["offset"] = start + sizes.cumsum()[::2]
         places["size"] = sizes[1::2]
-        table = pa.Table.from_pylist(self.rows, pa.schema(COLUMNS))
+        table = pa.Table.from_pylist(self.rows, self.schema.remove(0))
         empty = pa.array([[]] * len(table), self.schema[0].type)
         self.writer.write_table(table.add_column(0, self.schema[0], empty))
         evidence = np.array([tuple(row[name] for name in EVIDENCE_NAMES) for row in self.rows], EVIDENCE)

@@ -31,6 +31,7 @@ class FrameFormat(NamedTuple):
     lhotse_type: str  # Lhotse mixes the features with the extractor of this name.
     encoding: str = "compact"  # The user may name another encoding.
     padding: Padding = Padding()
+    labels: dict[str, str] | None = None  # A label has the type of each of its values here, by name.
 
 
 class Framing(NamedTuple):
@@ -77,6 +78,7 @@ class Features(NamedTuple):
     values: np.ndarray  # This is `[frames, width]`, with the frames of all the signals end to end.
     frames: list[int]  # This has each signal's number of frames.
     rejects: Mapping[int, Reject] = {}  # The keys are the indices of the signals that gave no frames.
+    labels: Mapping[int, dict[str, Any]] = {}  # A label's values, by the index of the signal.
 
 
 Wait = Callable[[], Features]
@@ -86,11 +88,13 @@ def join_features(parts: Sequence[Features]) -> Features:
     """Returns the features of several batches as those of one."""
     frames: list[int] = []
     rejects: dict[int, Reject] = {}
+    labels: dict[int, dict[str, Any]] = {}
     for part in parts:
+        labels |= {len(frames) + number: label for number, label in part.labels.items()}
         rejects |= {len(frames) + number: reject for number, reject in part.rejects.items()}
         frames += part.frames
     filled = [part.values for part in parts if len(part.values)]
-    return Features(np.concatenate(filled or [parts[0].values]), frames, rejects)
+    return Features(np.concatenate(filled or [parts[0].values]), frames, rejects, labels)
 
 
 class Computer:
@@ -155,7 +159,9 @@ class Extractor:
     has_backends: ClassVar[bool] = True
     # This explains a `gpu_cost` of None.
     why_no_gpu: ClassVar[str] = "this extractor's config has no `device`"
-    # The probe signal must be long enough to show effects of context, such as a sliding attention window.
+    reads_cut: ClassVar[bool] = False  # The result also depends on the `context` of the cut.
+    # With 0, there is no probe. The probe signal must be long enough to show effects of context, such as a
+    # sliding attention window.
     probe_seconds: ClassVar[float] = 20.0
 
     @classmethod
@@ -261,6 +267,14 @@ class Extractor:
         """Returns a function that gives the input for one row of a cut, from the number of that row's first
         frame.
         """
+        raise NotImplementedError
+
+    def context(self, cut: dict[str, Any]) -> bytes:
+        """Returns what the extractor reads of a cut besides its audio. That is part of the fingerprint."""
+        raise NotImplementedError
+
+    def with_context(self, signal: Signal, context: bytes, cut: dict[str, Any]) -> Signal:
+        """Returns a row's input with its `context`. `cut` has only what it takes to load the audio."""
         raise NotImplementedError
 
     def check(self, placement: Placement) -> None:

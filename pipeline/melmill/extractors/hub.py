@@ -11,6 +11,10 @@ from typing import Any
 from melmill.common.errors import Refused, explain
 
 
+class NotCached(Refused):
+    """The Hub cannot be reached, and the cache lacks a file."""
+
+
 def require_transformers(user: str) -> None:
     if not find_spec("transformers"):
         raise Refused(f"{user} needs transformers: install melmill's `models` extra")
@@ -52,8 +56,16 @@ def find_file(name: str, files: Sequence[str], revision: str | None = None) -> P
         except Exception as error:
             raise Refused(f"{name} is no folder, and the Hub does not give it: {explain(error)}") from None
     if unreached:
-        raise Refused(f"{name} is no folder, its {files[0]} is not cached, and the Hub cannot be reached")
+        raise NotCached(f"{name} is no folder, its {files[0]} is not cached, and the Hub cannot be reached")
     return None
+
+
+def find_optional_file(name: str, file: str, revision: str | None) -> Path | None:
+    """Returns a file that a model may lack. Without a network, one that is not cached counts as absent."""
+    try:
+        return find_file(name, [file], revision)
+    except NotCached:
+        return None
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def check_backend(computer: Computer, spec: Spec, largest_error: float, compact_
     signals = noise_batch(spec)
     reference = Reference(spec, signals, largest_error)
     for samples, step in product([signals, list(map(as_float, signals))], {0.0, compact_step}):
-        values, _, rejects = computer(list(map(spec.whole, samples)), step)()
+        values, _, rejects, _ = computer(list(map(spec.whole, samples)), step)()
         if rejects:
             raise TooLittleMemory(f"{computer.name} runs out of memory on a test signal")
         reference.require(values * (step or 1), computer.name, step / 2)

@@ -90,7 +90,7 @@ def run_probe(extractor: Extractor, computer: Computer) -> ProbeResult | None:
 
 def probe_here(extractor: Extractor) -> ProbeResult | None:
     """Runs the probe in this process, on the CPU."""
-    return run_probe(extractor, extractor.load(Placement()))
+    return run_probe(extractor, extractor.load(Placement())) if extractor.probe_seconds else None
 
 
 def distance(extractor: Extractor, first: np.ndarray, second: np.ndarray) -> float:

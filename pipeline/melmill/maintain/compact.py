@@ -3,6 +3,7 @@
 So a kill at any moment loses nothing.
 """
 
+import math
 import uuid
 from collections.abc import Iterable
 from dataclasses import replace
@@ -24,23 +25,26 @@ from melmill.dataset.attaching import detach
 from melmill.dataset.catalog import Listed, list_shards
 from melmill.dataset.folder import KEPT, SHARDS, Folder
 from melmill.dataset.header import Header
+from melmill.dataset.index import reading_published
 from melmill.dataset.lock import claim
+from melmill.dataset.schema import INDEX
 from melmill.dataset.shard import read_notes
 from melmill.engine.choice import Executors
-from melmill.engine.partitions import Executor, Handle, Handles, collect, count_partitions
+from melmill.engine.partitions import Executor, Handle, Handles, call, collect, count_partitions
 from melmill.inputs import published
 from melmill.inputs.chunks import Chunk
 from melmill.maintain.executors import executor_for, partitions_for
 from melmill.maintain.keeping import Keeper
 from melmill.maintain.merging import HEAL, Compacted, MergeSettings, Remains, compact_partition
-from melmill.plan.index_rows import by_shard
+from melmill.plan.index_rows import by_shard, index_ranges
 from melmill.plan.rows import VERDICT
 from melmill.plan.stored import load_stored
+from melmill.publish.files import write_label_files
 from melmill.publish.publishing import Tabulated, write_publication
 from melmill.publish.retiring import unlisted_outputs
 from melmill.scan.table import CUT_SCHEMA, by_position, cut_columns, positions_in
 
-NOTES = ("run", "audio_root", "channels")
+NOTES = ("run", "audio_root", "channels", "input_hours", "steps", "label_types", "label_folders")
 TOTALS = ("rejected", "audio_hours")
 KEYS = pa.field("storage_keys", pa.list_(pa.string()))
 
@@ -78,6 +82,12 @@ def compact(options: CompactOptions) -> dict[str, Any]:
             delete_others(Folder(result.tables.place), result.before, result.remains)
         for output in unlisted_outputs(folder):
             delete_kept(output)
+        for output in folder.label_folders():
+            keeper = Keeper(
+                folder.place, output.place, False, info["run"], options.drop_missing, scan_id, is_label=True
+            )
+            is_used = output.place.name in (info.get("label_folders") or ())
+            compact_label(executor, MergeSettings(output.place, run, math.inf, keeper), is_used)
         started = datetime.now(UTC).isoformat(timespec="seconds")
         folder.save(f"runs/{run:06d}.json", {"run": run, "started": started, "outcome": "compacted"})
         after = [size for output in outputs.values() for size in output.shards().values()]
@@ -123,6 +133,47 @@ def compact_output(
     published = [Handles([one]) for one in moved]
     tables = Tabulated(replace(header, field=field), folder.place, rows, catalog, published)
     return CompactedOutput(tables, listing, remains)
+
+
+def compact_label(executor: Executor, settings: MergeSettings, is_used: bool) -> None:
+    """Compacts an output that only steps read. Its own index tells which rows they have read."""
+    folder = Folder(settings.dataset)
+    listing = list_shards(folder)
+    if not is_used:
+        for listed in listing:
+            if listed.folder == KEPT or not Folder.is_unpublished(
+                listed.name, {"run": settings.keeper.published_run}
+            ):
+                (folder.place / listed.folder / listed.name).delete()
+        for name in "dataset.json", "index.parquet", "catalog.parquet":
+            (folder.place / name).delete()
+    elif ranges := index_ranges(folder.place, executor.cpus):
+        stored = load_stored(executor, folder.place, listing, partitions_for(listing))
+        by_catalog = executor.exchange(partial(indexed_rows, folder.place), by_shard(stored.listings), ranges)
+        compacted = executor.map(partial(compact_partition, settings), stored.partitions, by_catalog)
+        catalog, moved, summaries = (
+            executor.map(partial(member, name), compacted) for name in Compacted._fields
+        )
+        index = executor.map(as_index, moved)
+        call(
+            executor,
+            write_label_files,
+            folder.place,
+            header_of(folder).to_mapping(),
+            Handles(catalog),
+            Handles(index),
+        )
+        delete_others(folder, listing, executor.values(summaries))
+
+
+def indexed_rows(place: StoragePath, groups: range) -> pa.Table:
+    with reading_published(place / "index.parquet") as file:
+        rows = file.read_row_groups(groups, use_threads=False)
+    return with_columns(rows, recording_id=pa.nulls(len(rows), pa.string()))
+
+
+def as_index(rows: pa.Table) -> pa.Table:
+    return rows.select(INDEX.names).cast(INDEX)
 
 
 def member(name: str, compacted: Compacted) -> Any:

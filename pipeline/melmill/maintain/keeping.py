@@ -3,6 +3,7 @@
     a row stays if                          because
     its audio is missing or unreadable      it may be all that is left of that audio (unless --drop-missing)
     a step on the audio has filtered it     the next run would compute it only to drop it again
+    it is a label of a cut that is left out a looser condition would need it again
     another output has rejected its cut     the same
     an unfinished run has computed it       the next run publishes it
     its shard cannot be read                nobody knows what it holds (unless `verify` found it damaged)
@@ -36,6 +37,7 @@ class Keeper:
     published_run: int
     drops_missing: bool
     scan_id: str
+    is_label: bool = False
 
     def unfinished_shards(self, partition: CatalogPartition, published: pa.Table) -> list[str]:
         """Returns the shards of an unfinished run, which stay whole."""
@@ -64,9 +66,11 @@ class Keeper:
         listed = from_hex(filtered["fingerprint"].to_pylist())[:, 0]
         if self.is_first_output:
             return np.isin(column(rows, "fingerprint_high"), listed[listed != 0])
-        return is_latest_of(filtered.filter(listed != 0), rows)
+        return is_latest_of(filtered.filter((listed != 0) | self.is_label), rows)
 
     def is_rejected_by_another(self, rows: pa.Table) -> np.ndarray:
+        if self.is_label:
+            return is_latest_of(self.read_list("rejects.parquet", ["id"]), rows)
         header = Folder(self.output).header()
         if len(Folder(self.dataset).outputs()) == 1 or not header:
             return np.zeros(len(rows), bool)

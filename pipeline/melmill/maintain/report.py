@@ -6,6 +6,7 @@ from melmill.common.errors import Refused
 from melmill.common.storage import StoragePath
 from melmill.config.options import ReportOptions
 from melmill.dataset.folder import Folder
+from melmill.maintain.report_pages.labels import Labels
 from melmill.maintain.report_pages.pages import Cuts, cut_page, dataset_page
 
 
@@ -23,7 +24,10 @@ def report(options: ReportOptions) -> dict[str, Any]:
     if cut is None:
         suspects = target.parent / f"{target.name.rpartition('.')[0]}-suspicious.csv"
         suspects.write(outputs[0].measures.as_csv())
-        target.write(dataset_page(folder, outputs, suspects.name).encode())
+        labels = Labels(folder)
+        if labels.types:
+            (target.parent / suspects.name.replace("-suspicious.csv", "-labels.csv")).write(labels.as_csv())
+        target.write(dataset_page(folder, outputs, labels, suspects.name).encode())
     else:
         target.write(cut_page(folder, outputs, cut).encode())
     return {"output": target.url}

@@ -15,7 +15,7 @@ from melmill.common.words import counted
 from melmill.config.options import VerifyOptions
 from melmill.dataset import catalog, rows
 from melmill.dataset.catalog import Listed
-from melmill.dataset.folder import FIELDS, Folder
+from melmill.dataset.folder import Folder
 from melmill.dataset.lock import claim
 from melmill.dataset.rows import Address
 from melmill.dataset.schema import INDEX, Layout
@@ -62,7 +62,12 @@ def verify(options: VerifyOptions) -> dict[str, Any]:
         checked = [
             check_output(executor, folder, output, is_writable) for output in folder.outputs().values()
         ]
-        for one in checked:
+        labels = [
+            check_output(executor, folder, one, is_writable)
+            for one in folder.label_folders()
+            if one.has_shards()
+        ]
+        for one in *checked, *labels:
             problems |= one.problems
         links = broken_links(executor, folder.place) if has_sound_files else {}
         problems |= {path: f"the cuts take features from it, and it {fault}" for path, fault in links.items()}
@@ -93,7 +98,9 @@ def verify(options: VerifyOptions) -> dict[str, Any]:
 
 
 def check_output(executor: Executor, dataset: Folder, output: Folder, is_writable: bool) -> OutputFindings:
-    prefix = "" if output == dataset else f"{FIELDS}/{output.place.name}/"
+    prefix = (str(output.place).partition("?")[0] + "/").removeprefix(
+        str(dataset.place).partition("?")[0] + "/"
+    )
     if not (header := output.header()):
         return OutputFindings({prefix: "missing"}, 0, 0)
     listings = catalog.divide(listing := catalog.list_shards(output), partitions_for(listing))

@@ -54,11 +54,15 @@ def rows_for(settings: ScanSettings, output: Output, partition: int, cuts: pa.Ta
 
     shared = beside(cuts.select(["id_hash"]), identities_of(output, cuts, processing), verdicts)
     return with_columns(
-        beside(with_columns(shared, warning=lengths["warning"]).take(owners), no_addresses(len(owners))),
+        beside(
+            with_columns(
+                shared, warning=lengths["warning"], context=processing["context"], blamed=cuts["blamed"]
+            ).take(owners),
+            no_addresses(len(owners)),
+        ),
         position=positions_in(partition, len(owners)),
         cut=owners,
         first_frame=(numbers * row_frames).astype(np.uint32),
-        blamed=pa.nulls(len(owners), pa.large_string()),
         unreachable=pa.nulls(len(owners), pa.large_string()),
         seconds=seconds.astype(np.float32),
         cost=(column(cuts, "cost_per_cut")[owners] + seconds * rates[owners]).astype(np.float32),

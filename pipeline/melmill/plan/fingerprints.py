@@ -2,6 +2,7 @@
 computed again.
 """
 
+import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -48,8 +49,8 @@ def rates_of(output: Output, cuts: pa.Table) -> np.ndarray:
 
 
 def processing_of(settings: ScanSettings, output: Output, cuts: pa.Table) -> pa.Table:
-    """Returns the `Processing` of each cut. Plain cuts that need no resampling are done with a few
-    array calls.
+    """Returns the `Processing` and the `context` of each cut. Plain cuts that need no resampling are done
+    with a few array calls.
     """
     rates = rates_of(output, cuts)
     is_simple = (column(cuts, "plain_rate") == rates) & (not output.extractor.is_seeded)
@@ -66,7 +67,13 @@ def processing_of(settings: ScanSettings, output: Output, cuts: pa.Table) -> pa.
     rows = [
         process(settings, output, cut) for batch in needed.to_batches(10_000) for cut in batch.to_pylist()
     ]
-    return with_changes(table, others, from_records(rows, PROCESSING))
+    table = with_changes(table, others, from_records(rows, PROCESSING))
+    if not output.extractor.reads_cut:
+        return with_columns(table, context=pa.nulls(len(table), BYTES))
+    contexts = pa.array(
+        [text and output.extractor.context(json.loads(text)) for text in column(cuts, "json")], BYTES
+    )
+    return with_columns(table, context=contexts, transforms=join_texts(table["transforms"], contexts))
 
 
 def process(settings: ScanSettings, output: Output, cut: dict[str, Any]) -> Processing:

@@ -16,6 +16,7 @@ from melmill.plan.planning import plan
 from melmill.plan.rows import with_verdicts
 from melmill.steps.base import StoredStep
 
+OWN_AUDIO = "the measures of the audio"  # No field can have this name.
 MEASURED_ELSEWHERE = "an output has the cut's own sampling rate"
 
 
@@ -27,7 +28,7 @@ def plan_measures(plans: Sequence[Plan]) -> list[Plan]:
     rates = [one.output.header.sampling_rate for one in plans]
     if not any(collect(manifest.executor, partial(has_other_rates, rates), manifest.partitions)):
         return []
-    output = Output.of(OwnAudio(), manifest.settings.reading.dataset / MEASURES, field=None)
+    output = Output.of(OwnAudio(), manifest.settings.reading.dataset / MEASURES, OWN_AUDIO)
     planned = plan(manifest, output, plans[0].marks)
     return [planned.mapped(partial(without_rates, rates), manifest.partitions)]
 

@@ -11,7 +11,6 @@ from melmill.common.validation import flatten
 from melmill.dataset.header import Header
 from melmill.dataset.schema import PCM, STEP_TYPES
 from melmill.extractors.base import Extractor, as_json
-from melmill.extractors.own_audio import OwnAudio
 
 # These options are always hashed. Any other option is hashed only if it differs from its default.
 KALDI_OPTIONS = """
@@ -25,7 +24,6 @@ ALWAYS_HASHED = {
     "whisper": ["num_bins", "pad_to_30s"],
     "mel": ["sampling_rate", "fft_size", "fft_step", "num_bins", "low_freq", "high_freq", "filters"],
 }
-OWN_AUDIO = "the measures of the audio"  # No field can have this name.
 
 
 @dataclass(frozen=True)
@@ -53,19 +51,13 @@ class Output:
             lhotse_type=frames.lhotse_type,
             padding=frames.padding,
             field=field,
+            labels=frames.labels,
         )
         return Output(extractor, header, place)
 
     @property
     def name(self) -> str:
-        return self.header.name if self.is_published else OWN_AUDIO
-
-    @property
-    def is_published(self) -> bool:
-        """Whether readers get this output. The one that is not published only caches measures of
-        the audio.
-        """
-        return not isinstance(self.extractor, OwnAudio)
+        return self.header.name
 
     @property
     def definition_hash(self) -> str:

@@ -3,7 +3,7 @@
 A row is what a shard stores of one cut. A long cut has several rows, which lie side by side. The columns are:
 
     position, cut, id_hash, first_frame   which row it is; `cut` is an index in the partition of cuts
-    IDENTITY, former_content              what decides its numbers
+    IDENTITY, former_content, context     what decides its numbers
     VERDICT, unreachable, warning         whether its cut is rejected or filtered out, and why
     blamed                                which of several outputs has rejected its cut, if only some have
     ADDRESS                               where it is stored, or nulls
@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from melmill.common.errors import UNREACHABLE_REASONS, Reject
 from melmill.common.tables import column, is_set, look_up, with_changes
 from melmill.common.words import printable
-from melmill.dataset.schema import AUDIO_STATS, INGREDIENT_HASHES, ORIGIN
+from melmill.dataset.schema import AUDIO_STATS, INGREDIENT_HASHES, ORIGIN, to_hex
 from melmill.scan.table import PARTITION_SHIFT, indices_of
 
 T = TypeVar("T")
@@ -121,3 +121,10 @@ def reject_fingerprints(rows: pa.Table) -> np.ndarray:
 def unreachable_fingerprints(rows: pa.Table) -> np.ndarray:
     """Returns what rejects.parquet holds as the fingerprint if the audio has no stamp."""
     return np.column_stack([column(rows, name) for name in MANIFEST_HASHES]).view(np.uint64)
+
+
+def listed_fingerprints(rows: pa.Table) -> list[str]:
+    """Returns the fingerprints of rejected rows, as rejects.parquet holds them."""
+    return to_hex(
+        np.where(is_unreachable(rows)[:, None], unreachable_fingerprints(rows), reject_fingerprints(rows))
+    )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +38,7 @@ class Tally:
     blamed: Counter[str] = field(default_factory=Counter)  # This counts rejects by the output at fault.
     unreachable: Counter[str] = field(default_factory=Counter)  # These stay published without their audio.
     filtered: Counter[str] = field(default_factory=Counter)
+    filtered_seconds: Counter[str] = field(default_factory=Counter)
     warnings: Counter[str] = field(default_factory=Counter)
     examples: dict[str, Fault] = field(default_factory=dict)  # There is one for each reason and each step.
 
@@ -66,6 +67,11 @@ def count_rows(cuts: pa.Table, rows: pa.Table) -> Tally:
     causes = pc.coalesce(verdicts["reason"], verdicts["filtered_by"], unreachable)
     sources = pc.coalesce(verdicts["source"], cuts["source"], "")
     examples = {cause: pc.index(causes, cause).as_py() for cause in count_values(causes)}
+    filtered = count_values(verdicts["filtered_by"])
+
+    def seconds_dropped_by(step: str) -> Any:
+        return pc.sum(cuts["duration"].filter(pc.equal(verdicts["filtered_by"], step))).as_py()
+
     return Tally(
         wanted=int(wanted[firsts].sum()),
         with_text=int((wanted[firsts] & column(cuts, "has_text")).sum()),
@@ -81,7 +87,8 @@ def count_rows(cuts: pa.Table, rows: pa.Table) -> Tally:
         rejects=count_values(verdicts["reason"]),
         blamed=count_values(verdicts["blamed"]),
         unreachable=count_values(unreachable),
-        filtered=count_values(verdicts["filtered_by"]),
+        filtered=filtered,
+        filtered_seconds=Counter({step: seconds_dropped_by(step) for step in filtered}),
         warnings=count_values(verdicts["warning"].filter(wanted[firsts])),
         examples={
             cause: Fault(*(values[index].as_py() for values in (cuts["id"], sources, verdicts["message"])))

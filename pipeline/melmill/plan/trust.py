@@ -33,7 +33,7 @@ def keep_unreachable(plan: Plan) -> Plan:
     """Takes back the reject of each published cut whose audio is missing or unreadable."""
     if not plan.stored.shards or not any(collect(plan.executor, has_unreachable, plan.rows)):
         return plan
-    return plan.mapped(take_back_rejects, find_identities(plan, is_unreachable, plan.output.is_published))
+    return plan.mapped(take_back_rejects, find_identities(plan, is_unreachable, only_published=True))
 
 
 def has_unreachable(rows: pa.Table) -> bool:

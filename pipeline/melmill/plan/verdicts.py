@@ -49,7 +49,7 @@ def agree(plans: Sequence[Plan]) -> list[Plan]:
 
 def verdicts_of(rows: pa.Table) -> pa.Table:
     """Returns one row for each cut."""
-    return rows.select(["reason", "message", "source"]).filter(is_first(rows))
+    return rows.select(["reason", "message", "source", "blamed"]).filter(is_first(rows))
 
 
 def has_reason(verdicts: pa.Table, reasons: Sequence[str]) -> np.ndarray:
@@ -64,9 +64,17 @@ def common_rejects(names: list[str], *tables: pa.Table) -> pa.Table:
         cuts = np.flatnonzero(is_rejected[number] & ~is_rejected[:number].any(axis=0))
         own = own.take(cuts)
         is_blamed = ~is_rejected[:, cuts].all(axis=0) | has_reason(own, OUTPUT_FAULTS)
+        is_blamed &= ~is_set(own, "blamed")  # A label has rejected these.
         blamed = pa.array([name if one else None for one in is_blamed], pa.large_string())
         named = pc.binary_join_element_wise(blamed, own["message"], pa.scalar(": ", pa.large_string()))
-        found.append(with_columns(own, cut=cuts, blamed=blamed, message=pc.coalesce(named, own["message"])))
+        found.append(
+            with_columns(
+                own,
+                cut=cuts,
+                blamed=pc.coalesce(own["blamed"], blamed),
+                message=pc.coalesce(named, own["message"]),
+            )
+        )
     return concatenated(found)
 
 

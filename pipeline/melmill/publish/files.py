@@ -18,13 +18,13 @@ from melmill.dataset.catalog import CatalogPartition
 from melmill.dataset.folder import FIELDS, Folder
 from melmill.dataset.header import FORMAT, Header
 from melmill.dataset.lock import Claim
-from melmill.dataset.schema import FILTERED, IDS, INDEX, METADATA, REJECTS
+from melmill.dataset.schema import FILTERED, IDS, INDEX, LABEL, METADATA, REJECTS, label_type
 from melmill.dataset.snapshots import delete_saved_indexes, save_indexes
-from melmill.publish.rendering import Rendered
+from melmill.publish.rendering import Rendered, labels_schema
 from melmill.version import VERSION
 
 INFO = "dataset.json"
-LISTS = ("rejects.parquet", "filtered.parquet")
+LISTS = ("rejects.parquet", "filtered.parquet", "labels.parquet")
 # The files of each output appear in this order. cuts.jsonl.gz follows them all, and dataset.json is the last.
 OUTPUT_FILES = ("catalog.parquet", "cmvn.txt", "cmvn.pt", "ids.parquet", "index.parquet")
 INDEX_GROUP_ROWS = 50_000
@@ -47,6 +47,15 @@ class Contents:
     outputs: list[OutputContents]
     info: dict[str, Any]  # This goes into dataset.json, and has `digest` and `totals`.
     keeps_lists: bool = False  # The lists of the rejected and the filtered cuts stay as they are.
+
+    @property
+    def lists(self) -> dict[str, pa.Schema]:
+        """The schema of each of the `LISTS` that the dataset has."""
+        if not (labels := self.info.get("label_types")):
+            return dict(zip(LISTS, (REJECTS, FILTERED)))
+        return dict(
+            zip(LISTS, (REJECTS, FILTERED.append(pa.field(LABEL, label_type(labels))), labels_schema(labels)))
+        )
 
     def notes(self, output: OutputContents) -> dict[bytes, str]:
         publication = {"digest": self.info["digest"], "cuts": self.info["totals"]["cuts"]}
@@ -73,7 +82,7 @@ def write_files(
     `tables` has two lists for each output: its catalog's partitions, and its index in the order of the ids.
     """
     dataset = Folder(claim.dataset)
-    names = [*LISTS]
+    names = [*contents.lists]
     for output in contents.outputs:
         names += map(output.path, (*OUTPUT_FILES, INFO) if output.is_inner else OUTPUT_FILES)
     names.append("cuts.jsonl.gz")
@@ -86,7 +95,7 @@ def write_files(
         write_partitions(staged, contents, rendered)
         for output, partitions, by_id in zip(contents.outputs, tables[::2], tables[1::2], strict=True):
             write_output(staged, contents, output, partitions, by_id)
-        for name in LISTS if contents.keeps_lists else ():
+        for name in contents.lists if contents.keeps_lists else ():
             if (dataset.place / name).exists():
                 write(staged[name], (dataset.place / name).read())
         digests = {name: StoragePath(staged[name]).digest() for name in names}
@@ -94,10 +103,15 @@ def write_files(
 
         claim.check()
         earlier = dataset.outputs()
+        outdated = [
+            name for name in LISTS if name in (dataset.info() or {}).get("files", ()) and name not in staged
+        ]
         if list(earlier) != [output.header.field for output in contents.outputs] or len(earlier) > 1:
             save_indexes(dataset)
         for name, path in staged.items():
             (dataset.place / name).take(path)
+        for name in outdated:
+            (dataset.place / name).delete()
         for folder in dataset, *dataset.field_folders():
             delete_saved_indexes(folder)
 
@@ -127,13 +141,13 @@ def write_partitions(staged: Staged, contents: Contents, rendered: Iterable[Rend
             parquet(staged[output.path("index.parquet")], INDEX, contents.notes(output), **INDEX_OPTIONS)
             for output in contents.outputs
         ]
-        opening += [
-            parquet(staged[name], kind, {METADATA: VERSION}) for name, kind in zip(LISTS, (REJECTS, FILTERED))
-        ]
+        opening += [parquet(staged[name], kind, {METADATA: VERSION}) for name, kind in contents.lists.items()]
         writers = list(map(stack.enter_context, opening))
         for partition in rendered:
             cuts.writelines(partition.cuts)
-            for writer, table in zip(writers, (*partition.indexes, partition.rejects, partition.filtered)):
+            for writer, table in zip(
+                writers, (*partition.indexes, partition.rejects, partition.filtered, partition.labels)
+            ):
                 if len(table):
                     writer.write_table(table, INDEX_GROUP_ROWS)
         if not cuts.tell():
@@ -155,3 +169,23 @@ def write_json(path: str, content: dict[str, Any]) -> None:
 def write(path: str, content: bytes) -> None:
     with open(path, "wb") as file:
         file.write(content)
+
+
+def write_label_files(
+    place: StoragePath,
+    info: dict[str, Any],
+    partitions: Iterable[CatalogPartition],
+    index: Iterable[pa.Table],
+) -> None:
+    """Writes the files of an output that only steps read. `info` has its header."""
+    with ExitStack() as stack:
+        staged = {
+            name: stack.enter_context(place.scratch()) for name in ("catalog.parquet", "index.parquet", INFO)
+        }
+        catalog.write_cache(staged["catalog.parquet"], partitions)
+        with parquet(staged["index.parquet"], INDEX, {METADATA: json.dumps(info)}, **INDEX_OPTIONS) as writer:
+            for table in filter(len, index):
+                writer.write_table(table, INDEX_GROUP_ROWS)
+        write_json(staged[INFO], info | {"is_inner": True})
+        for name, path in staged.items():
+            (place / name).take(path)

@@ -1,7 +1,7 @@
 """Publishes a run's plans, in which no row is missing."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ import xxhash
 
 from melmill.common.storage import StoragePath
 from melmill.common.tables import Tables, beside, column, combine_hashes, concatenated, key_of
-from melmill.dataset.catalog import CatalogPartition, write_cache
 from melmill.dataset.folder import Folder
 from melmill.dataset.header import Header
 from melmill.dataset.lock import Claim
@@ -21,8 +20,9 @@ from melmill.plan.plan import Plan
 from melmill.plan.rows import FINGERPRINT, VERDICT, is_published
 from melmill.plan.stored import address_keys
 from melmill.publish.changes import Changes, changes_in
-from melmill.publish.files import Contents, OutputContents, write_files
-from melmill.publish.rendering import Rendered, render
+from melmill.publish.files import Contents, OutputContents, write_files, write_label_files
+from melmill.publish.history import about_steps
+from melmill.publish.rendering import Rendered, index_of, render
 from melmill.publish.retiring import retire_unlisted
 from melmill.publish.tidying import (
     Leftovers,
@@ -50,17 +50,20 @@ class Tabulated(NamedTuple):
     published: Sequence[Handles]  # For each partition of the catalog, these are its published rows.
 
 
-def publish(
-    plans: Sequence[Plan], measuring: Sequence[Plan], claim: Claim, run: int, copies: bool
-) -> Changes:
+def publish(plans: Sequence[Plan], labels: Sequence[Plan], claim: Claim, run: int, copies: bool) -> Changes:
     """Puts the published rows into shards/, writes the files, and then takes the other rows out.
 
-    The `plans` must agree. Without `copies`, no shard is rewritten.
+    The `plans` must agree. `labels` are the plans of the outputs that only steps read. Without `copies`, no
+    shard is rewritten.
     """
     executor = plans[0].executor
     folder = Folder(claim.dataset)
-    digest = digest_of(copies, [*plans, *measuring])
+    manifest = plans[0].manifest
+    about = about_steps(plans[0], labels)
+    digest = digest_of([copies, about], plans)
     claim.check()
+    for plan in labels:
+        publish_label(TidySettings(plan.output.place, run), plan)
     if (folder.info() or {}).get("digest") == digest and not call(executor, Folder.altered_files, folder):
         retire_unlisted(folder)
         return Changes()
@@ -68,11 +71,8 @@ def publish(
     tidied, tables, leftovers = zip(
         *(tidy_output(TidySettings(plan.output.place, run, copies), plan) for plan in plans)
     )
-    for plan in measuring:
-        call(executor, save_catalog, plan.output.place, Handles(plan.stored.partitions))
     if any(new is not old for new, old in zip(tidied, plans)):
-        digest = digest_of(copies, [*tidied, *measuring])
-    manifest = plans[0].manifest
+        digest = digest_of([copies, about], tidied)
     tally = plans[0].tally
     info = {
         "run": run,
@@ -85,7 +85,7 @@ def publish(
             "audio_hours": tally.wanted_seconds / 3600,
         },
     }
-    write_publication(executor, claim, manifest.partitions, tables, info)
+    write_publication(executor, claim, manifest.partitions, tables, info | about)
     log.info("wrote the publication")
     for plan, own in zip(plans, leftovers):
         clear(plan.output.place, own)
@@ -108,15 +108,21 @@ def tidy_output(settings: TidySettings, plan: Plan) -> tuple[Plan, Tabulated, Le
     )
 
 
-def save_catalog(place: StoragePath, partitions: Iterable[CatalogPartition]) -> None:
-    with place.scratch() as path:
-        write_cache(path, partitions)
-        (place / "catalog.parquet").take(path)
+def publish_label(settings: TidySettings, plan: Plan) -> None:
+    """Leaves in a label's shards/ the rows of the cuts that have reached its step."""
+    place = plan.output.place
+    if not plan.stored.shards or (Folder(place).info() or {}).get("digest") == digest_of([], [plan]):
+        return
+    plan, tables, leftovers = tidy_output(settings, plan)
+    index = plan.executor.map(index_of, plan.manifest.partitions, plan.rows)
+    info = plan.output.header.to_mapping() | {"digest": digest_of([], [plan])}
+    call(plan.executor, write_label_files, place, info, Handles(tables.catalog), Handles(index))
+    clear(place, leftovers)
 
 
-def digest_of(copies: bool, plans: Sequence[Plan]) -> str:
+def digest_of(others: list[Any], plans: Sequence[Plan]) -> str:
     """Returns a hash of all that the published files depend on."""
-    everything: list[Any] = [VERSION, copies]
+    everything = [VERSION, *others]
     for plan in plans:
         shards = sorted((one.name, one.folder, one.size, one.is_damaged) for one in plan.stored.shards)
         rows = sum(collect(plan.executor, digest_rows, plan.manifest.partitions, plan.rows)) & LOW_64
@@ -131,7 +137,8 @@ def digest_rows(cuts: pa.Table, rows: pa.Table) -> int:
     own = combine_hashes(own, column(cuts, "json_hash")[owners])
     addresses = address_keys(rows.select(["shard", "offset"]).filter(published))
     others = beside(
-        rows.select(VERDICT).filter(~published), cuts.select(["label", "line"]).take(owners[~published])
+        rows.select(VERDICT).filter(~published),
+        cuts.select(["input_name", "line", "labels"]).take(owners[~published]),
     )
     verdicts = np.array([hash_id(str(row)) for row in zip(*others.to_pydict().values())], np.uint64)
     return int(combine_hashes(own[published], addresses).sum()) + int(
@@ -152,7 +159,11 @@ def write_publication(
         [contents_of(executor, claim.dataset, output) for output in outputs], info, keeps_lists
     )
     places = [(output.header, str(output.place)) for output in outputs]
-    rendered = executor.map(partial(render, places), cuts, *(output.rows for output in outputs))
+    rendered = executor.map(
+        partial(render, places, {} if keeps_lists else info["label_types"]),
+        cuts,
+        *(output.rows for output in outputs),
+    )
     tables = []
     for number, output in enumerate(outputs):
         by_id = executor.exchange(partial(id_rows, number), by_hash("id_hash", len(rendered)), rendered)

@@ -12,6 +12,7 @@ from melmill.plan.tally import Tally
 from melmill.publish.changes import changes_in, shares_ids_or_audio
 from melmill.publish.judging import require_measures
 from melmill.publish.links import require_links
+from melmill.scan.next_stage import UNKNOWN
 
 NEARLY_ALL = 0.9
 FEW_REJECTS = 20  # A run with fewer rejects is published, unless that would make the dataset smaller.
@@ -26,21 +27,19 @@ class Guard:
         self.tallies = {plan.output.name: plan.tally for plan in planned}
         self.earlier_cuts = earlier_cuts
 
-    def check_before_computing(self, plans: Sequence[Plan], measuring: Sequence[Plan]) -> None:
-        options = self.job.options
-        tally = plans[0].tally
-        if (
-            self.earlier_cuts
-            and tally.wanted
-            and not options.replace
-            and not any(map(shares_ids_or_audio, plans))
-        ):
+    def require_same_corpus(self, plans: Sequence[Plan]) -> None:
+        is_at_stake = self.earlier_cuts and plans[0].tally.wanted and not self.job.options.replace
+        if is_at_stake and not any(map(shares_ids_or_audio, plans)):
             raise Refused(
                 f"the inputs share neither an id nor any audio with what {self.job.dataset} holds. "
                 "Name another dataset with -o, or pass --replace to publish these in its place."
             )
-        require_cuts(tally)
-        if not options.dry_run:
+
+    def check_before_computing(self, plans: Sequence[Plan], measuring: Sequence[Plan]) -> None:
+        self.require_same_corpus(plans)
+        if UNKNOWN not in plans[0].tally.filtered:
+            require_cuts(plans[0].tally)
+        if not self.job.options.dry_run:
             self.check_before_publishing(plans, measuring)
             require_links(plans[0])
 

@@ -1,6 +1,5 @@
-"""A whole run: scan, plan, compute, publish. docs/development.md has the diagram."""
+"""A whole run: scan, label, plan, compute, publish. docs/development.md has the diagram."""
 
-from melmill.compute.computing import Computation, Work
 from melmill.compute.reusing import confirm_reuse, reuse_equal_audio
 from melmill.config.job import Job
 from melmill.plan.measuring import plan_measures
@@ -12,6 +11,7 @@ from melmill.publish.changes import changes_in
 from melmill.publish.judging import judge
 from melmill.publish.publishing import publish
 from melmill.runner.guards import Guard
+from melmill.runner.labelling import label
 from melmill.runner.session import RunSession
 from melmill.runner.summary import Summary
 
@@ -23,10 +23,16 @@ def run(job: Job) -> Summary:
         session.open()
         executors = session.executors
         manifest = session.scan()
-
         revisions = [Revisions(output, options.replace) for output in session.outputs]
+        outputs = [own.current() for own in revisions]
         marks = ChangeMarks.MAY_BE_ABSENT if options.dry_run else ChangeMarks.MUST_MATCH
-        planned = [plan(manifest, own.current(), marks) for own in revisions]
+
+        labels = []
+        while step := manifest.settings.next_label:
+            labelled, manifest = label(session, manifest, step, marks)
+            labels.append(labelled)
+
+        planned = [plan(manifest, output, marks) for output in outputs]
         measuring = plan_measures(planned)
         if not options.dry_run:
             planned = [confirm_reuse(executors, computing, *pair) for pair in zip(planned, revisions)]
@@ -36,19 +42,18 @@ def run(job: Job) -> Summary:
         guard = Guard(job, planned, session.earlier_cuts)
         guard.check_before_computing(expected, measuring)
         if options.dry_run:
-            return session.summary(planned, expected, changes_in(expected), Work())
+            return session.summary(planned, expected, changes_in(expected))
 
         claim = session.begin(expected, revisions)
-        probes = {own.output.name: own.probe_result for own in revisions}
-        computation = Computation(
-            executors, computing, session.number, session.record, probes, guard.check_progress
-        )
         final = expected
         if any(one.tally.missing for one in (*planned, *measuring)):
-            computed = computation.compute([*planned, *measuring])
+            computation = session.computation(revisions, guard.check_progress)
+            computed = computation.compute([*planned, *measuring], names_outputs=len(planned + labels) > 1)
             measuring = computed[len(planned) :]
             final = judge(agree(computed[: len(planned)]), measuring)
         guard.check_before_publishing(final, measuring)
 
-        changes = publish(final, measuring, claim, session.number, copies=not options.leave_shards)
-        return session.finish(session.summary(planned, final, changes, computation.work))
+        changes = publish(
+            final, [*labels, *measuring], claim, session.number, copies=not options.leave_shards
+        )
+        return session.finish(session.summary(planned, final, changes))

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from melmill.common.errors import Refused, explain
 from melmill.common.storage import StoragePath, forget_listings
-from melmill.compute.computing import Work
+from melmill.compute.computing import Computation, Work
 from melmill.compute.progress import Progress
 from melmill.compute.worker.jobs import CpuJob
 from melmill.config.files import JOB_FOLDER
@@ -20,7 +20,7 @@ from melmill.config.job import Job
 from melmill.dataset.folder import Folder
 from melmill.dataset.header import FORMAT
 from melmill.dataset.lock import Claim, claim
-from melmill.engine.choice import Executors
+from melmill.engine.choice import DRIVER_SECONDS, Executors
 from melmill.engine.shared_paths import require_shared
 from melmill.inputs import find
 from melmill.inputs.lazy_files import files_behind
@@ -35,6 +35,7 @@ from melmill.runner.summary import Summary
 from melmill.scan.saving_lengths import save_lengths
 from melmill.scan.scanning import audio_check, scan
 from melmill.scan.table import Manifest
+from melmill.steps.base import LabelStep
 from melmill.version import VERSION
 
 LONG_RUN_SECONDS = 20
@@ -58,6 +59,8 @@ class RunSession(ExitStack):
         self.log = RunLog()
         self.entry: dict[str, Any] = {}
         self.earlier_cuts = 0
+        self.work = Work()
+        self.labels: dict[str, dict[str, Any]] = {}  # This is `Summary.labels`.
 
     def open(self) -> None:
         """Checks that the run may write to the dataset, and locks a dataset that exists."""
@@ -72,13 +75,17 @@ class RunSession(ExitStack):
         self.enter_context(self.executors)
         self.executors.keep_helpers(CpuJob, starts_now=not options.dry_run and not self.earlier_cuts)
         if options.device == "cuda" and not options.dry_run:
-            on_gpus = next(extractor for extractor in self.job.extractors if extractor.gpu_cost is not None)
+            on_gpus = next(
+                extractor for extractor in self.job.all_extractors if extractor.gpu_cost is not None
+            )
             self.executors.require_gpus(self.job.compute_settings.pool_request(on_gpus))
 
     def scan(self) -> Manifest:
         """Scans the inputs, which settles the sampling rate of a waveform for which nothing else has."""
         job = self.job
         later_seconds = self.earlier_cuts * len(self.outputs) * SECONDS_PER_STORED_CUT
+        if any(isinstance(step, LabelStep) and step.divides_cuts for step in job.steps):
+            later_seconds += DRIVER_SECONDS  # Few recordings may make many cuts.
         may_scan_twice = job.extractors[0].for_corpus(0) != job.extractors[0] and not job.requests[0].field
         cuts = list(job.cuts) if may_scan_twice and isinstance(job.cuts, Iterator) else job.cuts
         manifest = scan(self.executors, job.scan_settings(), self.inputs, cuts, later_seconds)
@@ -102,15 +109,29 @@ class RunSession(ExitStack):
         return self.claim
 
     def begin(self, plans: Sequence[Plan], revisions: Sequence[Revisions]) -> Claim:
-        """Marks the folder as ours, gives the run its number, and saves what the run has learned so far."""
-        manifest = plans[0].manifest
+        """Comes before each computing. The first call also gives the run its number."""
         # The user should not learn of a wrong guess about the inputs only hours later.
-        if sum(plan.tally.missing_cost for plan in plans) > LONG_RUN_SECONDS:
+        if not self.entry and sum(plan.tally.missing_cost for plan in plans) > LONG_RUN_SECONDS:
             Progress(self.job.options.quiet).say("\n".join(summary_of(self.job, plans).understood()))
         for plan, own in zip(plans, revisions):
             if plan.tally.missing:
                 plan.output.extractor.prepare()
             own.probe_result  # noqa: B018  (An extractor that cannot run fails here, before anything is made.)
+        own_claim = self.claim if self.entry and self.claim else self.start_record(plans[0].manifest)
+        for plan, own in zip(plans, revisions):
+            own.record(plan.output.header.revision)
+        return own_claim
+
+    def computation(self, revisions: Sequence[Revisions], watch: Callable[[Work], None]) -> Computation:
+        probes = {own.output.name: own.probe_result for own in revisions}
+        return Computation(
+            self.executors, self.job.compute_settings, self.number, self.record, probes, watch, self.work
+        )
+
+    def start_record(self, manifest: Manifest) -> Claim:
+        """Marks the folder as ours, gives the run its number, and saves the lengths that the scan
+        has learned.
+        """
         if not (own_claim := self.claim):
             own_claim = self.lock()
             if self.folder.info():
@@ -123,8 +144,6 @@ class RunSession(ExitStack):
         self.note("unfinished")
         self.log.place = self.folder.place / f"runs/{self.number:06d}.log"
         self.log.save()
-        for plan, own in zip(plans, revisions):
-            own.record(plan.output.header.revision)
         require_shared(manifest.executor, audio_check(manifest, self.record))
         if manifest.lengths:
             save_lengths(manifest.executor, self.folder.place, manifest.lengths)
@@ -133,7 +152,9 @@ class RunSession(ExitStack):
     def mark_as_ours(self) -> None:
         """Writes dataset.json without totals, unless it describes a publication or some shards already."""
         info = self.folder.info()
-        if info is None or ("totals" not in info and not self.folder.has_any_shards()):
+        if info is None or (
+            "totals" not in info and not any(one.has_shards() for one in self.folder.outputs().values())
+        ):
             inner = [output.name for output in self.outputs if output.place != self.folder.place]
             is_bare = len(inner) == len(self.outputs)
             header = FORMAT | {"features": None} if is_bare else self.outputs[0].header.to_mapping()
@@ -162,7 +183,8 @@ class RunSession(ExitStack):
         if self.claim:
             self.claim.sweep()
 
-    def summary(self, first: Sequence[Plan], final: Sequence[Plan], changes: Changes, work: Work) -> Summary:
+    def summary(self, first: Sequence[Plan], final: Sequence[Plan], changes: Changes) -> Summary:
+        work = self.work
         summary = summary_of(self.job, final)
         for plan in first:
             own = summary.outputs[plan.output.name]
@@ -171,7 +193,8 @@ class RunSession(ExitStack):
         return replace(
             summary,
             why=summary.outputs[most_missing.output.name]["why"],
-            removed=changes.removed,
+            labels=self.labels,
+            removed=0 if summary.unknown else changes.removed,
             renamed=changes.renamed,
             stage_seconds=dict(work.stage_seconds),
             backends=sorted(work.backends),

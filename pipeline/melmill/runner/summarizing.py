@@ -8,6 +8,7 @@ from melmill.config.job import Job
 from melmill.plan.plan import Plan
 from melmill.plan.verdicts import overall
 from melmill.runner.summary import Summary
+from melmill.scan.next_stage import UNKNOWN
 
 # A stored value takes about this many bytes, on speech.
 VALUE_BYTES = {"compact": 1.1, "float16": 2.0, "float32": 4.0, "int16": 1.6, "int32": 4.0, "pcm": 1.3}
@@ -39,7 +40,8 @@ def summary_of(job: Job, plans: Sequence[Plan]) -> Summary:
         computed=tally.computed,
         reused=tally.wanted - tally.computed,
         rejected=tally.rejected,
-        filtered=tally.filtered.total(),
+        filtered=tally.filtered.total() - tally.filtered[UNKNOWN],
+        unknown=tally.filtered[UNKNOWN],
         audio_hours=tally.wanted_seconds / 3600,
         computed_hours=tally.computed_seconds / 3600,
         expected_bytes=sum(output["expected_bytes"] for output in outputs.values()),
@@ -51,6 +53,6 @@ def summary_of(job: Job, plans: Sequence[Plan]) -> Summary:
         notes=list(map(printable, [*impression.notes, *job.unused_options()])),
         with_text=tally.with_text,
         example=impression.example._asdict() if impression.example else None,
-        filters=dict(tally.filtered),
-        warnings=dict(tally.warnings),
+        filters={step: count for step, count in tally.filtered.items() if step != UNKNOWN},
+        warnings=dict(tally.warnings + impression.warnings),
     )

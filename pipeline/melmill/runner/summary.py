@@ -59,6 +59,9 @@ class Summary:
     # Each output has its `computed`, `reused`, `rejected`, `computed_hours`, `expected_bytes`, `why` and
     # `device`.
     outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Each label has its `computed`, `reused`, `rejected`, `computed_hours` and `device`.
+    labels: dict[str, dict[str, Any]] = field(default_factory=dict)
+    unknown: int = 0  # In a dry run, these cuts lack a label, so what becomes of them is not known.
 
     def __str__(self) -> str:
         counts = f"{self.computed:,} {'to compute' if self.dry_run else 'computed'}"
@@ -86,12 +89,20 @@ class Summary:
         return "\n".join([*lines, *self.understood(), *self.ending()])
 
     def output_lines(self) -> Iterator[str]:
+        def counts(name: str, own: dict[str, Any]) -> str:
+            computed = f"{own['computed']:,} {'to compute' if self.dry_run else 'computed'}"
+            return f"  {name}: {computed}, {own['reused']:,} reused, {own['rejected']:,} rejected"
+
+        yield from (counts(f"label {name}", own) for name, own in self.labels.items())
+        if self.unknown:
+            yield (
+                f"  not known yet: what the later steps keep of {counted(self.unknown, 'cut')} "
+                "without a label, and what must be computed for those"
+            )
         has_several = len(self.outputs) > 1
         for name, own in self.outputs.items():
             if has_several:
-                verb = "to compute" if self.dry_run else "computed"
-                others = f"{own['reused']:,} reused, {own['rejected']:,} rejected"
-                yield f"  {name}: {own['computed']:,} {verb}, {others}"
+                yield counts(name, own)
             for cause, part in own["why"].items() if self.dry_run else ():
                 indent = "    " if has_several else "  "
                 yield f"{indent}{cause}: {counted(int(part['cuts']), 'cut')}, {in_hours(part['hours'])}"

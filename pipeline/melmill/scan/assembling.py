@@ -69,7 +69,7 @@ def join_chunks(partition: int, chunks: Iterable[ScannedChunk], numberings: Sequ
     offsets = np.array([numbering.offset for numbering in numberings], np.uint32)
     labels = pa.DictionaryArray.from_arrays(owners, pa.array([one.label for one in numberings], pa.string()))
     lines = column(cuts, "line") + offsets[owners]
-    return with_columns(cuts, line=lines, label=labels, input_order=positions_in(partition, len(cuts)))
+    return with_columns(cuts, line=lines, input_name=labels, input_order=positions_in(partition, len(cuts)))
 
 
 def join_lengths(chunks: Iterable[ScannedChunk]) -> pa.Table:

@@ -1,5 +1,6 @@
 """What the scan has seen of the inputs, to tell the user and to check the options against."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import pyarrow as pa
 from melmill.common.errors import Refused
 from melmill.common.tables import column
 from melmill.scan.settings import ScanSettings
+from melmill.steps.base import LabelStep
 
 MOST_NOTES = 12
 MOST_FIELDS = 500
@@ -39,6 +41,8 @@ class Impression:
     example: Example | None = None
     has_several_channels: bool = False
     highest_rate: int = 0
+    kept_seconds: Counter[int] = field(default_factory=Counter)  # The keys are the numbers of the steps.
+    warnings: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: "Impression") -> "Impression":
         examples = [one for one in (self.example, other.example) if one]
@@ -48,12 +52,21 @@ class Impression:
             example=max(examples, key=lambda one: bool(one.text), default=None),
             has_several_channels=self.has_several_channels or other.has_several_channels,
             highest_rate=max(self.highest_rate, other.highest_rate),
+            kept_seconds=self.kept_seconds + other.kept_seconds,
+            warnings=self.warnings + other.warnings,
         )
 
     def check_fields(self, settings: ScanSettings) -> None:
-        """Refuses a step that reads a field which no cut has, and no earlier step gives."""
+        """Refuses a step that reads a field which no cut has, and no earlier step gives, or that
+        would overwrite one.
+        """
         known = set(self.fields)
         for step in settings.steps if known else ():
+            for name in sorted(step.claims & known) if isinstance(step, LabelStep) else ():
+                raise Refused(
+                    f"{step.name}: the cuts have a field {name!r} already, and a label overwrites nothing. "
+                    f"Give the label another name, as with --set {step.name}.prefix=new_."
+                )
             known |= step.gives
             for name in sorted(step.reads - known):
                 same = [one for one in known if one.casefold() == name.casefold()]

@@ -18,8 +18,8 @@ def reorder(manifest: Manifest, step: OrderingStep) -> Manifest:
 
 
 def with_order(step: OrderingStep, cuts: pa.Table) -> pa.Table:
-    labels = cuts["label"].cast(pa.large_string())  # Each partition has its own dictionary of labels.
-    return with_columns(cuts, label=labels, order=step.keys(column(cuts, "id_hash")))
+    names = cuts["input_name"].cast(pa.large_string())  # Each partition has its own dictionary of them.
+    return with_columns(cuts, input_name=names, order=step.keys(column(cuts, "id_hash")))
 
 
 def in_order(tables: Tables) -> pa.Table:

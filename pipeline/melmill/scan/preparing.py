@@ -1,6 +1,7 @@
 """Makes of a manifest's cut the cuts to compute, and says how each is to be published."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from melmill.scan import published_form
 from melmill.scan.moves import Moves
 from melmill.scan.plain_cuts import BYTES_MARK, needs_a_closer_look
 from melmill.scan.settings import ScanSettings
-from melmill.scan.stepping import Dropped, apply_steps
+from melmill.scan.stepping import INPUT, Dropped, apply_steps
 from melmill.steps.base import OrderingStep, StoredStep, Unusable
 from melmill.steps.trim_to_supervisions import TrimToSupervisions
 
@@ -73,13 +74,18 @@ def check_recording(recording: Any) -> None:
 class Preparer:
     def __init__(self, settings: ScanSettings) -> None:
         self.settings = settings
-        per_cut = (step for step in settings.steps if not isinstance(step, StoredStep | OrderingStep))
-        self.steps = [step.with_channels(settings.channels) for step in per_cut]
-        self.trims = any(isinstance(step, TrimToSupervisions) for step in settings.steps)
+        stage = [(number, settings.steps[number]) for number in settings.stage]
+        per_cut = [
+            (number, step) for number, step in stage if not isinstance(step, StoredStep | OrderingStep)
+        ]
+        self.steps = [(number, step.with_channels(settings.channels)) for number, step in per_cut]
+        self.trims = any(isinstance(step, TrimToSupervisions) for _, step in stage)
+        self.kept_seconds: Counter[int] = Counter()  # The keys are the numbers of the steps.
         self.moves = Moves(settings.moved_audio)
         self.rate = settings.sampling_rate
         self.rewrites_paths = settings.makes_paths_absolute or bool(settings.moved_audio)
         self.changes_cuts = bool(self.steps) or self.rewrites_paths or settings.stores_audio
+        self.changes_cuts |= settings.next_label is not None
 
     def prepare(self, item: Item) -> Iterator[Prepared | Dropped | Unusable]:
         check_fields(cut := item.value)
@@ -90,7 +96,9 @@ class Preparer:
         elif item.text and self.needs_nothing(cut, item.text):
             yield Prepared(cut, cut, item.text)
         else:
-            for result in apply_steps(self.steps, self.normalized(item.exact())):
+            if not self.settings.first_step:
+                self.kept_seconds[INPUT] += cuts.duration_of(cut)  # type: ignore[assignment]
+            for result in apply_steps(self.steps, self.normalized(item.exact()), self.kept_seconds):
                 if isinstance(result, dict):
                     yield from (self.finished(one, result) for one in self.choose_channels(result))
                 else:
@@ -143,6 +151,8 @@ class Preparer:
                 check_recording(cut.get("recording"))
             bare = {key: value for key, value in without_our_resampling(cut).items() if key != "features"}
             to_load, published = self.mono(bare) if cut["type"] == "MonoCut" else self.composite(bare)
+            if self.settings.next_label:
+                return for_next_stage(cut, to_load, published)
             if self.settings.keeps_features and cut["type"] == "MonoCut":
                 published = cut if "recording" in published else published_form.without_recording(cut)
             if self.settings.stores_audio:
@@ -193,6 +203,15 @@ class Preparer:
         if self.settings.channels == "mean" and len(channels) > 1:
             cut = with_volume(cut, 1 / len(channels))
         return cut, published_form.as_mono_cut(cut, supervisions, self.rate)
+
+
+def for_next_stage(cut: Cut, to_load: Cut, published: Cut) -> Prepared:
+    """Hands a cut on as it is. Only a mix or padding becomes a cut of one recording, which can hold
+    labels.
+    """
+    if "recording" not in cut:
+        cut = published | {"recording": recording_of_cut(to_load, cuts.rate_of(to_load))}
+    return Prepared(to_load, dict(published), cuts.dumps(cut))
 
 
 def with_volume(cut: Cut, factor: float) -> Cut:

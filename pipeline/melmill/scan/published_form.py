@@ -84,11 +84,26 @@ def for_stored_audio(cut: Cut, to_load: Cut) -> Cut:
         source = to_load if to_load["type"] == "MonoCut" else cut
         custom[SOURCE_CUT] = cuts.dumps(public_copy(cuts.audio_only(source))).decode()
     moved: Cut = without_recording(cut) | {"start": 0, "channel": 0} | ({"custom": custom} if custom else {})
-    moved["supervisions"] = [supervision | {"channel": 0} for supervision in moved["supervisions"]]
+    moved["supervisions"] = [moved_back(one, cut["start"]) | {"channel": 0} for one in moved["supervisions"]]
     if features := cut.get("features"):
         start = features["start"] - cut["start"]
         moved["features"] = features | {"start": start, "channels": 0, "recording_id": cut["id"]}
     return moved
+
+
+def moved_back(supervision: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """Moves a supervision's alignments, whose times count from the start of the recording."""
+    if not seconds or not supervision.get("alignment"):
+        return supervision
+
+    def moved(item: Any) -> Any:
+        if isinstance(item, dict):
+            return item | {"start": round(item["start"] - seconds, 8)}
+        return [item[0], round(item[1] - seconds, 8), *item[2:]]
+
+    return supervision | {
+        "alignment": {name: list(map(moved, items)) for name, items in supervision["alignment"].items()}
+    }
 
 
 def as_mono_cut(cut: Cut, supervisions: list[dict[str, Any]], rate: int) -> Cut:

@@ -13,6 +13,7 @@ from melmill.common import cuts
 from melmill.common.cuts import Cut
 from melmill.common.errors import MelmillError, Refused, Reject
 from melmill.common.tables import beside, column, from_records, with_columns
+from melmill.common.transcripts import transcript
 from melmill.common.words import printable
 from melmill.dataset.schema import hash_id
 from melmill.inputs import lines, shapes
@@ -26,7 +27,7 @@ from melmill.scan.settings import ScanSettings
 from melmill.scan.stamping import CutAudio, audio_table, rejected
 from melmill.scan.stepping import Dropped
 from melmill.scan.table import CUT_SCHEMA, AudioColumns, CutColumns, cut_columns
-from melmill.steps.base import Unusable
+from melmill.steps.base import LabelStep, Unusable
 
 MAX_HOURS = 1000
 MAX_WHOLE_HOURS = 4  # This is for the cuts that Lhotse must load whole.
@@ -94,7 +95,9 @@ class Scanner:
         self.audio_numbers: list[int] = []  # This has each row's index in `audio`.
         self.plain_audio: dict[tuple[PlainSource, int], int] = {}  # The keys are a source and a channel.
         self.impression = Impression()
-        self.wanted_fields = {name for step in settings.steps for name in step.reads}
+        claims = (step.claims for step in settings.steps if isinstance(step, LabelStep))
+        self.wanted_fields = set().union(*(step.reads for step in settings.steps), *claims)
+        self.impression.kept_seconds = self.preparer.kept_seconds
 
     def table(self) -> pa.Table:
         audio = audio_table(self.settings, self.audio, has_stamps=not self.settings.reading.trust_stored)
@@ -138,7 +141,7 @@ class Scanner:
     def add_result(self, line: int, result: Prepared | Dropped | Unusable) -> None:
         if isinstance(result, Dropped):
             verdict = AudioColumns(filtered_by=result.step, message=printable(result.message))
-            self.leave_out(line, result.cut_id, verdict)
+            self.leave_out(line, result.cut_id, verdict, result.cut)
         elif isinstance(result, Unusable):
             self.leave_out(line, result.cut_id, rejected(result.reject))
         else:
@@ -166,23 +169,37 @@ class Scanner:
             columns = columns._replace(
                 start=to_load["start"], recording_id=printable(to_load["recording"]["id"])
             )
-        self.rows.append(columns)
+        self.rows.append(
+            columns._replace(labels=self.labels_in(published)) if self.settings.first_step else columns
+        )
         self.audio_numbers.append(len(self.audio) if number is None else number)
         if audio:
             self.audio.append(audio)
         if key:
             self.plain_audio[key] = self.audio_numbers[-1]
 
-    def leave_out(self, line: int, cut_id: object, verdict: AudioColumns) -> None:
+    def labels_in(self, cut: Cut) -> bytes | None:
+        custom = cut.get("custom") or {}
+        return (
+            cuts.dumps({name: custom.get(name) for name in self.settings.label_types})
+            if self.settings.first_step
+            else None
+        )
+
+    def leave_out(self, line: int, cut_id: object, verdict: AudioColumns, cut: Cut | None = None) -> None:
         name = printable(cut_id)
-        self.rows.append(CutColumns(name, hash_id(name), line))
+        columns = CutColumns(name, hash_id(name), line)
+        if cut:
+            columns = columns._replace(duration=float(cuts.duration_of(cut)), labels=self.labels_in(cut))
+            columns = columns._replace(transcript=printable(transcript(cut)))
+        self.rows.append(columns)
         self.audio_numbers.append(len(self.audio))
         self.audio.append(verdict)
 
     def note_input(self, cut: Cut) -> None:
         if cut["type"] == "MixedCut" or isinstance(cut.get("channel"), list):
             self.impression.has_several_channels = True
-        if self.wanted_fields and cut["type"] not in (REJECTED, SKIPPED):
+        if self.wanted_fields and not self.settings.first_step and cut["type"] not in (REJECTED, SKIPPED):
             known = self.impression.fields
             names = cuts.field_names(cut)
             known |= names if len(known) < MOST_FIELDS else names & self.wanted_fields

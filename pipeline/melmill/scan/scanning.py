@@ -58,8 +58,12 @@ def scan(
     impression.check_fields(settings)
     impression.notes = [*notes, *impression.notes, *impression.unused_options(settings)]
     require_shared(manifest.executor, audio_check(manifest, reading.dataset / "dataset.json"))
+    return end_stage(manifest)
+
+
+def end_stage(manifest: Manifest) -> Manifest:
     require_unique_ids(manifest)
-    for step in settings.steps:
+    for step in () if manifest.settings.next_label else manifest.settings.steps:
         if isinstance(step, OrderingStep):
             manifest = reorder(manifest, step)
     return manifest

@@ -46,6 +46,7 @@ class CutColumns(NamedTuple):
     start: float = 0.0
     duration: float = 0.0
     has_text: bool = False
+    labels: bytes | None = None  # This has the values of the cut's labels, as JSON.
     audio_json: bytes | None = None  # This is the cut from which the audio loads, unless `json` will do.
     own_rate: int = 0  # This is the sampling rate of the audio, before any output resamples it.
     # These two are 0 unless the audio is one channel of one file, without transforms.
@@ -60,6 +61,9 @@ class AudioColumns(NamedTuple):
     reason: str | None = None  # This is set if the cut is rejected.
     filtered_by: str | None = None  # This is set if a step has dropped the cut.
     message: str | None = None
+    # A cut that a label's stage has rejected keeps these two from there, for rejects.parquet.
+    blamed: str | None = None
+    fingerprint: str | None = None
     # The fingerprints are hashed from these texts. They are null for a cut that has no usable audio.
     paths: bytes | None = None
     stamps: bytes | None = None
@@ -78,13 +82,15 @@ class AudioColumns(NamedTuple):
 
 TYPES = {
     **dict.fromkeys(("id", "transcript", "recording_id"), pa.large_string()),
-    **dict.fromkeys(("source", "reason", "filtered_by", "message"), pa.large_string()),
+    **dict.fromkeys(
+        ("source", "reason", "filtered_by", "message", "blamed", "fingerprint"), pa.large_string()
+    ),
     **dict.fromkeys(("json", "audio_json", "paths", "stamps", "sizes", "channels"), pa.large_binary()),
     **dict.fromkeys(("start", "duration", "plain_duration"), pa.float64()),
     **dict.fromkeys(("cost_per_cut", "cost_per_second"), pa.float32()),
     **dict.fromkeys(("has_text", "is_piped"), pa.bool_()),
     **dict.fromkeys(("line", "own_rate", "plain_rate"), pa.uint32()),
-    "former_paths": pa.large_binary(),
+    **dict.fromkeys(("former_paths", "labels"), pa.large_binary()),
     "channel": pa.int64(),
     "boundary": pa.uint8(),
 }
@@ -96,8 +102,8 @@ AUDIO_SCHEMA = pa.schema({name: TYPES.get(name, pa.uint64()) for name in AudioCo
 class Manifest:
     """The scanned cuts.
 
-    Each partition has the `CutColumns`, the `AudioColumns`, the `id_kind` and `label` of each cut's chunk,
-    and its `input_order`. Only `executor` can use the handles.
+    Each partition has the `CutColumns`, the `AudioColumns`, the `id_kind` and `input_name` of each cut's
+    chunk, and its `input_order`. Only `executor` can use the handles.
     """
 
     executor: PoolExecutor
@@ -124,6 +130,7 @@ def cut_columns(cut: Cut, line: int, json: bytes, *audio: Any, keeps_json: bool 
         float(cut["start"]),
         float(cut["duration"]),
         bool(words.strip()),
+        None,
         *audio,
     )
 
@@ -135,7 +142,7 @@ def audio_json_of(cuts: pa.Table) -> pa.ChunkedArray:
 
 def where(cuts: pa.Table) -> list[str]:
     """Returns the file and the line that each cut comes from."""
-    return [f"{label} {line}" for label, line in zip(cuts["label"].to_pylist(), cuts["line"].to_pylist())]
+    return [f"{name} {line}" for name, line in zip(cuts["input_name"].to_pylist(), cuts["line"].to_pylist())]
 
 
 def positions_in(partition: int, count: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The interface of a step."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -94,5 +94,51 @@ class OrderingStep(Step):
         """Returns a key for each cut.
 
         Cuts are published in the order of their keys, which should spread over all 64 bits.
+        """
+        raise NotImplementedError
+
+
+class Remark(NamedTuple):
+    """A warning about a cut, which the summary counts."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class LabelStep(Step):
+    """A step that needs a model's result for each cut. The run computes and stores that like any
+    other output.
+    """
+
+    divides_cuts: ClassVar[bool] = False
+    # `resolved` sets this.
+    extractor: Any = field(default=None, repr=False, kw_only=True, metadata={"derived": True})
+
+    @property
+    def label(self) -> str:
+        """The name of the label's folder, and of its entry in the summary."""
+        raise NotImplementedError
+
+    @property
+    def label_types(self) -> dict[str, str]:
+        """The type of each custom field that the step gives a cut, which is "number" or "text"."""
+        return {}
+
+    @property
+    def claims(self) -> set[str]:
+        """The fields that the cuts must not have already."""
+        return set(self.label_types)
+
+    @property
+    def gives(self) -> set[str]:
+        return self.claims | {f"custom.{name}" for name in self.label_types}
+
+    @property
+    def runs_code(self) -> bool:
+        return False
+
+    def attach(self, cut: Any, label: dict[str, Any]) -> Iterator[Any]:
+        """Does what `apply` does, given the cut's JSON and the label's values. It may also yield a
+        `Remark`.
         """
         raise NotImplementedError

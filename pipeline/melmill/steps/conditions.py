@@ -31,6 +31,13 @@ class Condition(NamedTuple):
     def __str__(self) -> str:
         return f"{self.field} {self.operator} {', '.join(self.values)}"
 
+    @property
+    def text(self) -> str:
+        """The condition in a form that `parse` reads back."""
+        quoted = [f"'{value}'" if '"' in value else f'"{value}"' for value in self.values]
+        is_number = self.operator in ORDERINGS
+        return f"{self.field} {self.operator} {', '.join(self.values if is_number else quoted)}"
+
     def holds(self, value: Any, cut_id: str) -> bool:
         """Returns whether a value passes. A missing value passes no condition."""
         if value is None:

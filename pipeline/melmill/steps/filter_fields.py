@@ -7,6 +7,7 @@ from melmill.common.errors import Refused
 from melmill.common.transcripts import transcript
 from melmill.steps.base import Filtered, Step
 from melmill.steps.conditions import as_number, parse_all
+from melmill.steps.repetition import repetition
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,13 @@ class Filter(Step):
 
     @property
     def gives(self) -> set[str]:
-        return set(derived_fields({"duration": 0}))
+        return {*derived_fields({"duration": 0}), "repetition"}
 
     def apply(self, cut: Any) -> Iterator[Any]:
         """Keeps the cut if the conditions hold for each of its supervisions."""
         derived = derived_fields(cut)
+        if "repetition" in self.reads and "repetition" not in (cut.get("custom") or {}):
+            derived["repetition"] = repetition(derived["text"])
         for supervision in list(cuts.supervisions_of(cut)) or [{}]:
             fields = cuts.fields_of(cut, supervision) | derived
             for condition in parse_all(self.keep):
@@ -60,3 +63,10 @@ def look_up(fields: Any, name: str) -> Any:
         return None
     head, dot, rest = name.partition(".")
     return fields.get(name) if name in fields or not dot else look_up(fields.get(head), rest)
+
+
+@dataclass(frozen=True)
+class FilterMeasures(Filter):
+    """Stands for `filter_audio` where later labels are to be spared the cuts that it drops."""
+
+    name = "filter_audio"

@@ -13,6 +13,7 @@ from melmill.compute.worker.positions import output_of
 from melmill.compute.worker.receipts import Receipt
 from melmill.compute.worker.settings import Precautions, StoreSettings
 from melmill.compute.worker.unit_decoder import DecodedRow, ShardAudio
+from melmill.dataset.schema import LABEL
 from melmill.dataset.shard import ShardWriter
 from melmill.engine.helper.pulse import Pulse
 from melmill.version import VERSION
@@ -76,7 +77,7 @@ class Store:
             return ShardWriter(shards, f"{self.settings.run:06d}", self.header, self.notes)
 
     def write(self, computed: Computed, writer: ShardWriter, receipt: Receipt) -> None:
-        values, frames, rejects = computed.features
+        values, frames, rejects, labels = computed.features
         with receipt.timing("kernel"), np.errstate(all="ignore"):
             if self.step and values.dtype.kind == "f":
                 values = quantized(values, self.step)
@@ -95,9 +96,8 @@ class Store:
                 if not frames[number]:
                     receipt.rejects[decoded.cut] = Reject("too_short", "it makes no frame")
                 elif fits[number]:
-                    writer.add(
-                        decoded.columns | {"bandwidth": bandwidths[number]}, values[start:end], sums[number]
-                    )
+                    own = {"bandwidth": bandwidths[number], LABEL: labels.get(number)}
+                    writer.add(decoded.columns | own, values[start:end], sums[number])
                     if decoded.columns["first_frame"] == 0:
                         receipt.cuts += 1
                         receipt.stored[output_of(decoded.cut)] += 1

@@ -99,7 +99,9 @@ class UnitDecoder:
         self.unit = unit
         self.failed_sources = failed_sources
         self.pulse = pulse
-        self.columns = unit.select(["cut", "first_frame", "id_hash", "seconds", "change_mark"]).to_pydict()
+        self.columns = unit.select(
+            ["cut", "first_frame", "id_hash", "seconds", "change_mark", "context"]
+        ).to_pydict()
         self.cuts = cuts_at_their_rates(settings.extractors, unit)
         self.sources = {
             position: list(loader.sources_of(cut, settings.root)) for position, cut in self.cuts.items()
@@ -170,6 +172,8 @@ class UnitDecoder:
             signals = self.settings.extractors[output].signals(samples.read, samples.audio.length, seed)
             opened = self.open_cuts[output] = OpenCut(position, samples, signals)
         signal = opened.signal_at(first_frame)
+        if (context := self.columns["context"][row]) is not None:
+            signal = self.settings.extractors[output].with_context(signal, context, cut)
         columns = {
             "id": printable(cut["id"]),
             "fingerprint": self.fingerprints[row],

@@ -1,9 +1,10 @@
 """A model's files, and the hash of their content."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,3 +82,15 @@ def read_centroids(path: str) -> np.ndarray:
             f"the centroids {path} must be one matrix of finite numbers, not of shape {centroids.shape}"
         )
     return centroids
+
+
+def load_network(kind: Any, folder: Path, unused: Sequence[str]) -> Any:
+    """Loads a model as a class of transformers. Only weights whose names contain one of `unused`
+    may be absent.
+    """
+    options = {"trust_remote_code": False, "weights_only": True, "dtype": "float32"}
+    network, report = kind.from_pretrained(folder, output_loading_info=True, **options)
+    # transformers would fill these at random.
+    if missing := sorted(key for key in report["missing_keys"] if not any(part in key for part in unused)):
+        raise ValueError(f"its weights lack {missing[0]}")
+    return network.eval()

@@ -43,7 +43,10 @@ class ModelComputer(Computer):
         try:
             self.card = devices.open_card(placement.memory_share) if device == "cuda" else None
             self.device = self.card.device if self.card else torch.device("cpu")
-            network = load_network(transformers, found.folder, geometry.is_speaker_model).to(self.device)
+            kind = (
+                transformers.AutoModelForAudioXVector if geometry.is_speaker_model else transformers.AutoModel
+            )
+            network = files.load_network(kind, found.folder, TRAINING_ONLY).to(self.device)
             self.processor = transformers.AutoFeatureExtractor.from_pretrained(
                 found.folder, trust_remote_code=False
             )
@@ -101,7 +104,7 @@ class ModelComputer(Computer):
                 wait = self.launch_if_it_fits(batch, step)
             if not wait:
                 return False
-            values, frames, _ = wait()
+            values, frames, *_ = wait()
             for number, own in zip(numbers, np.split(values, np.cumsum(frames)[:-1])):
                 results[number] = self.checked(own)
             return True
@@ -148,15 +151,3 @@ class ModelComputer(Computer):
             distances = self.centroids.square().sum(1) - 2 * output @ self.centroids.T
             return distances.argmin(1, keepdim=True)
         return output.mean(0, keepdim=True) if self.model.mean else output
-
-
-def load_network(transformers: Any, folder: Any, is_speaker_model: bool) -> Any:
-    kind = transformers.AutoModelForAudioXVector if is_speaker_model else transformers.AutoModel
-    options = {"trust_remote_code": False, "weights_only": True, "dtype": torch.float32}
-    network, report = kind.from_pretrained(folder, output_loading_info=True, **options)
-    # transformers would fill these at random.
-    if missing := sorted(
-        key for key in report["missing_keys"] if not any(part in key for part in TRAINING_ONLY)
-    ):
-        raise ValueError(f"its weights lack {missing[0]}")
-    return network.eval()

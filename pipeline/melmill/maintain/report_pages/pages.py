@@ -14,6 +14,7 @@ from melmill.dataset.folder import Folder
 from melmill.dataset.frames import read_frames
 from melmill.dataset.index import Index, reading_published
 from melmill.maintain.report_pages import pictures
+from melmill.maintain.report_pages.labels import Labels, steps_section
 from melmill.maintain.report_pages.markup import Html, clipped, page, section, table, tag
 from melmill.maintain.report_pages.suspects import Measures
 from melmill.maintain.status import LISTED_RUNS, rejects_by_reason
@@ -75,7 +76,7 @@ class Cuts:
         return tag("figure", self.picture(cut, 300, THUMBNAIL_FRAMES), caption)
 
 
-def dataset_page(folder: Folder, outputs: list[Cuts], list_name: str) -> str:
+def dataset_page(folder: Folder, outputs: list[Cuts], labels: Labels, list_name: str) -> str:
     """Returns the HTML about a dataset. Its pictures show the first of the `outputs`.
 
     `list_name` names the file beside it that has all the suspicious cuts.
@@ -109,6 +110,8 @@ def dataset_page(folder: Folder, outputs: list[Cuts], list_name: str) -> str:
             section("Suspicious cuts", *galleries(cuts, list_name)),
         ]
     parts += [
+        *steps_section(labels.info),
+        *labels.sections(),
         section("Rejects", rejects(folder)),
         section("Where the time went", *timing(folder.runs(LISTED_RUNS))),
     ]

@@ -4,6 +4,7 @@ import base64
 import struct
 import zlib
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -50,27 +51,43 @@ def histogram(durations: np.ndarray) -> Html:
     """Draws the durations. The last bar takes in the outliers, so that they do not squeeze the rest."""
     top = min(durations.max(), 2 * np.quantile(durations, 0.99))
     counts, edges = np.histogram(np.minimum(durations, top), BARS, (0, top))
-
-    def bars(x: Scale, y: Scale) -> list[Html]:
-        width = (WIDTH - MARGIN - LEFT) / BARS - 1
-        floor = HEIGHT - BOTTOM
-        return [
-            tag(
-                "rect",
-                tag("title", f"{n:,} from {edge:.3g} s"),
-                x=x(edge),
-                y=y(n),
-                width=width,
-                height=floor - y(n),
-            )
-            for n, edge in zip(counts, edges)
-            if n
-        ]
-
     label = (
         f"seconds (the last bar goes up to {durations.max():,.0f})" if durations.max() > top else "seconds"
     )
-    return chart(label, (0, top), (0, counts.max()), bars, "y")
+    return chart(label, (0, top), (0, counts.max()), partial(bars, counts, edges), "y")
+
+
+def bars(counts: np.ndarray, edges: np.ndarray, x: Scale, y: Scale) -> list[Html]:
+    width = (WIDTH - MARGIN - LEFT) / BARS - 1
+    floor = HEIGHT - BOTTOM
+    return [
+        tag(
+            "rect",
+            tag("title", f"{n:,} from {edge:.3g}"),
+            x=x(edge),
+            y=y(n),
+            width=width,
+            height=floor - y(n),
+        )
+        for n, edge in zip(counts, edges)
+        if n
+    ]
+
+
+def distribution(name: str, values: np.ndarray, thresholds: list[float]) -> Html:
+    """Draws the values of a label, with a line at each threshold."""
+    low, high = min([values.min(), *thresholds]), max([values.max(), *thresholds])
+    room = 0.03 * (high - low) or max(0.5, abs(high) / 10)
+    counts, edges = np.histogram(values, BARS, (low - room, high + room))
+
+    def draw(x: Scale, y: Scale) -> list[Html]:
+        lines = [
+            tag("line", x1=at, x2=at, y1=MARGIN, y2=HEIGHT - BOTTOM, class_="threshold")
+            for at in x(np.array(thresholds))
+        ]
+        return [*bars(counts, edges, x, y), *lines]
+
+    return chart(name, (edges[0], edges[-1]), (0, counts.max()), draw, "y")
 
 
 def spread(mean: np.ndarray, deviation: np.ndarray) -> Html:

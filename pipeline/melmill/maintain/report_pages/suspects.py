@@ -2,7 +2,7 @@
 
 import csv
 import io
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,11 +54,14 @@ class Measures:
         writer.writerow(["id", "kind", *measures.NAMES])
         for kind, _, cuts in self.suspects():
             for cut, cut_id in zip(cuts, self.table["id"].take(cuts).to_pylist()):
-                # A spreadsheet must not take an id for a formula.
-                as_text = f"'{cut_id}" if cut_id.startswith(FORMULA_STARTS) else cut_id
                 numbers = [f"{values[cut]:.4g}" for values in self.values.values()]
-                writer.writerow([as_text, kind.lower(), *numbers])
+                writer.writerow([as_text(cut_id), kind.lower(), *numbers])
         return text.getvalue().encode("utf-8-sig")
+
+
+def as_text(value: Any) -> Any:
+    """Keeps a spreadsheet from taking a text for a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
 
 
 def worst(kind: str, rule: str, is_found: np.ndarray, rank: np.ndarray) -> Suspects:

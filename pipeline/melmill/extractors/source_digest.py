@@ -1,4 +1,4 @@
-"""A hash of a class's code, with its bases and with what it uses of their own modules."""
+"""A hash of a function's or a class's code, with its bases and with what it uses of their own modules."""
 
 import ast
 import hashlib
@@ -10,9 +10,9 @@ from typing import Any
 FRAMEWORKS = ("builtins", "abc", "lhotse.features.base", "torch.", "melmill.")
 
 
-def source_digest(kind: type, attributes: dict[str, Any]) -> str:
+def source_digest(kind: Any, attributes: dict[str, Any]) -> str:
     parts: dict[str, str] = {}
-    for base in kind.__mro__:
+    for base in getattr(kind, "__mro__", [kind]):
         if base is kind or not base.__module__.startswith(FRAMEWORKS):
             add_code(base, parts)
     return hashlib.sha256(repr([sorted(parts.values()), sorted(attributes.items())]).encode()).hexdigest()[
