@@ -24,8 +24,6 @@ from melmill.scan.settings import ScanSettings
 from melmill.steps.base import LabelStep, Step
 
 KEYS = list(flags_of(RunOptions))
-LABEL_KEYS = {"segment", "score", "transcribe", "align"}
-OUTPUT_KEYS = {"features", "field", "fields"}
 # In the values of these options, letter case and spaces do not count.
 WORDS = ("workers", "gpu_workers", "channels", "max_rejects")
 
@@ -111,16 +109,14 @@ def resolve(given: Mapping[str, Any]) -> Job:
                 choose_endpoint(path)
     permissions = [convert(given.get(key, False), bool, key) for key in ("allow_code", "allow_commands")]
     allows_code = any(permissions)
-    saved = {}
-    if "config" in given:
-        saved = read_config(place := find_config(convert(given["config"], str, "config")))
-        overridden = {"set", "encoding", *OUTPUT_KEYS} if given.keys() & OUTPUT_KEYS else set()
-        overridden |= {"set"} if given.keys() & LABEL_KEYS else set()
-        try:  # This finds the faults that lie in the file, so that the message can name it.
-            build({key: value for key, value in saved.items() if key not in overridden}, {}, allows_code)
-        except Refused as error:
-            raise Refused(f"{place}: {error}") from None
-    job = build(saved, given, allows_code)
+    place = find_config(convert(given["config"], str, "config")) if "config" in given else None
+    saved = read_config(place) if place else {}
+    try:
+        job = build(saved, given, allows_code)
+    except Refused as error:
+        raise Refused(
+            f"{place}: {error}" if saved and lies_in(saved, allows_code, error) else str(error)
+        ) from None
     check(job)
     if cuts is not None:
         job = replace(job, options=replace(job.options, inputs=()), cuts=cuts)
@@ -129,6 +125,17 @@ def resolve(given: Mapping[str, Any]) -> Job:
     if not job.options.output:
         raise Refused("no output: name the dataset with -o")
     return job
+
+
+def lies_in(saved: dict[str, Any], allows_code: bool, fault: Refused) -> bool:
+    """Returns whether a config has the same fault without the flags, so that the message should
+    name the file.
+    """
+    try:
+        build(saved, {}, allows_code)
+    except Refused as error:
+        return str(error) == str(fault)
+    return False
 
 
 def is_empty_list(value: Any) -> bool:

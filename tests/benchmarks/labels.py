@@ -1,0 +1,197 @@
+"""The steps that label raw speech, against the libraries that they equal. Start-up is left out of every time.
+
+Each step runs in this process on one thread, on audio in memory. `label_run` times the whole command.
+"""
+
+import shutil
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+
+import numpy as np
+import pyarrow.parquet as pq
+import soundfile
+import torch
+
+from melmill.extractors.base import Placement
+from melmill.labels.score import Score
+from melmill.labels.segment import Segment
+from melmill.labels.transcribe import Transcribe
+from tests.benchmarks.peers import JOBS
+from tests.long_recording import RATE, long_recording
+
+WHISPER, CTC = "openai/whisper-base", "facebook/wav2vec2-base-960h"
+
+
+def seconds_for(bench, **contenders):
+    """Returns the median seconds of each contender, and its last result."""
+    times = {name: [] for name in contenders}
+    results = {}
+    for _ in range(bench.repeats):
+        for name, work in contenders.items():
+            began = time.perf_counter()
+            results[name] = work()
+            times[name].append(time.perf_counter() - began)
+    return {name: float(np.median(own)) for name, own in times.items()}, results
+
+
+def our_labels(step):
+    extractor = step.resolved().extractor
+    computer = extractor.load(Placement())
+
+    def label(samples):
+        signal_at = extractor.signals(lambda start, stop: samples[start:stop], len(samples), 0)
+        return [computer([signal_at(row)])().labels[0] for row in range(extractor.count_frames(len(samples)))]
+
+    return label
+
+
+def one_thread_dnsmos():
+    import onnxruntime
+    from speechmos import dnsmos
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    onnxruntime.InferenceSession = partial(onnxruntime.InferenceSession, sess_options=options)
+    dnsmos.run(np.zeros(10 * RATE, np.float32), RATE)
+    onnxruntime.InferenceSession = onnxruntime.InferenceSession.func
+    return partial(dnsmos.run, sr=RATE)
+
+
+def whisper_pipeline():
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    pipeline = transformers.pipeline("automatic-speech-recognition", WHISPER, device="cpu")
+    return lambda samples: pipeline(samples.copy(), generate_kwargs={"num_beams": 1})["text"].strip()
+
+
+def faster_whisper(bench, kind):
+    import ctranslate2
+    from faster_whisper import WhisperModel
+
+    if not (folder := bench.work / "whisper-base-ct2").exists():
+        converter = ctranslate2.converters.TransformersConverter(WHISPER, copy_files=["tokenizer.json"])
+        converter.convert(str(folder))
+    model = WhisperModel(str(folder), "cpu", compute_type=kind, cpu_threads=1)
+    options = {"beam_size": 1, "temperature": 0, "without_timestamps": True}
+    return lambda samples: "".join(part.text for part in model.transcribe(samples, **options)[0]).strip()
+
+
+def labels(bench):
+    import silero_vad
+
+    torch.set_num_threads(1)
+    talk = long_recording(4)
+    vad, find_speech = silero_vad.load_silero_vad(), our_labels(Segment())
+    times, found = seconds_for(
+        bench,
+        ours=lambda: find_speech(talk),
+        peer=lambda: silero_vad.get_speech_timestamps(torch.tensor(talk), vad),
+    )
+    assert sum(len(row["speech"]) for row in found["ours"]) == len(found["peer"])
+    bench.note("segment: against Silero's get_speech_timestamps", times["peer"] / times["ours"])
+
+    whole = {"id": "", "start": 0, "duration": len(talk) / RATE, "recording": {"sampling_rate": RATE}}
+    segments = [one for one in Segment().attach(whole, found["ours"][0]) if isinstance(one, dict)][:4]
+    cuts = [talk[round(one["start"] * RATE) :][: round(one["duration"] * RATE)] for one in segments]
+    bench.note("Seconds of the cuts", [round(len(cut) / RATE, 1) for cut in cuts])
+
+    def on_cuts(function):
+        return lambda: list(map(function, cuts))
+
+    times, found = seconds_for(bench, ours=on_cuts(our_labels(Score())), peer=on_cuts(one_thread_dnsmos()))
+    assert all(
+        abs(own[0]["dnsmos"] - other["ovrl_mos"]) < 0.01 for own, other in zip(found["ours"], found["peer"])
+    )
+    bench.note("score: against speechmos", times["peer"] / times["ours"])
+
+    contenders = {"ours": our_labels(Transcribe(WHISPER)), "transformers' pipeline": whisper_pipeline()}
+    contenders |= {f"faster-whisper, {kind}": faster_whisper(bench, kind) for kind in ("float32", "int8")}
+    for function in contenders.values():
+        function(cuts[0][:RATE])
+    times, found = seconds_for(bench, **{name: on_cuts(function) for name, function in contenders.items()})
+    texts = [own[0]["text"] for own in found.pop("ours")]
+    assert texts == found["transformers' pipeline"]
+    for name, others in found.items():
+        same = sum(map(str.__eq__, texts, others))
+        bench.note(
+            f"transcribe: against {name} ({same} of {len(texts)} texts equal)", times[name] / times["ours"]
+        )
+
+
+def plain_script(path):
+    """Does with the libraries what the command does. Returns the number of cuts kept, and the seconds."""
+    import silero_vad
+    import transformers
+
+    from melmill.labels.align import best_path
+    from tests.peer_code import gan_mel
+
+    torch.set_num_threads(1)
+    vad, score, transcribe = silero_vad.load_silero_vad(), one_thread_dnsmos(), whisper_pipeline()
+    processor, ctc = (
+        transformers.AutoProcessor.from_pretrained(CTC),
+        transformers.AutoModelForCTC.from_pretrained(CTC),
+    )
+    began = time.perf_counter()
+    talk = soundfile.read(path, dtype="float32")[0]
+    spans = silero_vad.get_speech_timestamps(torch.tensor(talk), vad)
+    label = {"speech": [{key: at / RATE for key, at in span.items()} for span in spans], "dips": []}
+    whole = {"id": "", "start": 0, "duration": len(talk) / RATE, "recording": {"sampling_rate": RATE}}
+    kept = 0
+    for segment in (one for one in Segment().attach(whole, label) if isinstance(one, dict)):
+        samples = talk[round(segment["start"] * RATE) :][: round(segment["duration"] * RATE)]
+        if score(samples)["ovrl_mos"] >= 3:
+            symbols = processor.tokenizer(transcribe(samples).upper()).input_ids
+            with torch.no_grad():
+                logits = ctc(**processor(samples, sampling_rate=RATE, return_tensors="pt")).logits[0]
+            best_path(logits.log_softmax(-1).numpy(), np.array(symbols), 0)
+            gan_mel(samples, RATE, 80, 8000, 1e-9)
+            kept += 1
+    return kept, time.perf_counter() - began
+
+
+def label_run(bench):
+    """The plain script runs as one process on each core. A run on one short file gives melmill's start-up."""
+    folders = {name: bench.work / f"talks-{name}" for name in ("short", "long")}
+    for folder in folders.values():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+    soundfile.write(folders["short"] / "one.flac", long_recording()[: 4 * RATE], RATE)
+    for number in range(JOBS):
+        soundfile.write(folders["long"] / f"{number}.flac", long_recording(4, number), RATE)
+
+    def run(folder, least, **options):
+        flags = [
+            "--segment",
+            "--score",
+            "dnsmos",
+            "--transcribe",
+            WHISPER,
+            "--align",
+            CTC,
+            "--features",
+            "f5-tts",
+        ]
+        conditions = ["--filter", f"dnsmos >= {least}", "--filter", "repetition < 0.3"]
+        return bench.melmill(folders[folder], *flags, *conditions, "--executor", "local", **options)
+
+    start_up = run("short", 0).seconds
+    first = run("long", 3)
+    scores = pq.read_table(bench.out("melmill") / "labels.parquet")["dnsmos"].to_numpy()
+    stricter = run("long", np.median(scores), fresh=False)
+    assert not any(label["computed"] for label in stricter.summary["labels"].values())
+    with ProcessPoolExecutor(JOBS, get_context("spawn")) as pool:
+        kept, seconds = zip(*pool.map(plain_script, folders["long"].iterdir()))
+    assert sum(kept) == first.summary["cuts"]
+    times = {
+        "first run": first.seconds,
+        "start-up": start_up,
+        "stricter": stricter.seconds,
+        "script": max(seconds),
+    }
+    bench.note("Labelling, seconds", {name: round(value, 1) for name, value in times.items()})
+    bench.note("The whole command against a plain script", max(seconds) / (first.seconds - start_up))
+    bench.note("The stricter rerun's share of the first run", stricter.seconds / first.seconds)
