@@ -23,7 +23,7 @@ def public_objects():
         for name in sorted(set(module.__all__) - {"__version__"}, key=lambda name: (name[0].isupper(), name)):
             yield f"{module.__name__}.{name}", (value := getattr(module, name))
             if name == "Dataset":
-                members = (pair for pair in vars(value).items() if not pair[0].startswith("_"))
+                members = [pair for pair in vars(value).items() if not pair[0].startswith("_")]
                 yield from ((f"{name}.{key}", member) for key, member in members)
 
 

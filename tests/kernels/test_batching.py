@@ -19,9 +19,8 @@ PADDED = [
     "mimi",
     "encodec",
     "dac",
-    "wavtokenizer",
 ]
-EQUAL_LENGTHS_ONLY = ["data2vec", "conformer", "speaker", "xcodec"]
+EQUAL_LENGTHS_ONLY = ["data2vec", "conformer", "speaker", "xcodec", "wavtokenizer"]
 
 
 @pytest.fixture

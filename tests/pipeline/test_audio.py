@@ -66,7 +66,7 @@ def test_any_reads_in_any_order_give_the_whole_file_s_samples(corpus, suffix, mo
             np.testing.assert_allclose(
                 samples / (32768 if samples.dtype == "i2" else 1), whole[start:stop], atol=1e-6
             )
-            assert len(source.held) < 20 * recording.sampling_rate
+            assert len(source.buffer) < 20 * recording.sampling_rate
         assert len(source.read(len(whole) + 50_000, len(whole) + 60_000)) == 0
 
 

@@ -42,7 +42,7 @@ def test_debug_and_the_log_show_a_worker_s_traceback(corpus, monkeypatch, execut
 import sys
 if "engine.helper" in str(sys.orig_argv):
     from melmill.dataset import pages
-    def broken_in_a_worker(values): raise KeyError("a slip")
+    def broken_in_a_worker(*_): raise KeyError("a slip")
     pages.encode_values = broken_in_a_worker
 """
     (corpus.folder / "sitecustomize.py").write_text(hook)

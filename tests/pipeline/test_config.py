@@ -26,7 +26,7 @@ JOB = {"inputs": "cuts.jsonl", "output": "out"}
     ("name", "expected"),
     [
         ("whisper-128", Whisper(128)),
-        *((name, kind()) for name, kind in EXTRACTORS.items() if kind.about),
+        *((name, kind().beside(None)) for name, kind in EXTRACTORS.items() if kind.about),
     ],
 )
 def test_shipped_definitions(name, expected):
@@ -146,7 +146,7 @@ def test_one_declaration_gives_the_flag_the_config_key_and_the_keyword(tmp_path,
         for flag in re.findall(r"^  (?:-o \w+, )?--([\w-]+)", capsys.readouterr().out, re.M)
     }
     keywords = inspect.signature(melmill.run).parameters.keys()
-    assert flags - {"json", "debug"} == keywords - {"inputs", "steps"}
+    assert flags - {"json", "debug"} == keywords - {"inputs", "steps", "fields"}
     assert list(keywords)[:2] == ["inputs", "output"]
     (config := tmp_path / "run.yaml").write_text("workers: 3")
     assert resolve({**JOB, "config": config}).options.workers == "3"

@@ -123,15 +123,18 @@ def test_a_new_field_is_all_that_is_computed(done):
     assert files.items() <= snapshot(done.out).items()
 
 
-@pytest.mark.parametrize("fixture", ["format-1/for-reruns", "format-2-reruns/fbank"])
-def test_a_field_is_added_to_a_dataset_of_an_earlier_release(fixture, tmp_path, monkeypatch, inline):
+@pytest.mark.parametrize(
+    ("fixture", "names"), [("format-1/for-reruns", "abc"), ("format-2-reruns/fbank", "abcd")]
+)
+def test_a_field_is_added_to_a_dataset_of_an_earlier_release(fixture, names, tmp_path, monkeypatch, inline):
     """Each release made its dataset of the files that `lay_out` writes."""
     monkeypatch.chdir(tmp_path)
     out = shutil.copytree(Path(__file__).parent / fixture, tmp_path / "out")
     before = snapshot(out / "shards")
-    assert computed(run(lay_out(), out, fields={"f0": "pitch"}, **FBANK)) == {"features": 0, "f0": 3}
-    assert snapshot(out / "shards") == before and len(everything(out)["f0"]) == 3
-    run(lay_out("abcd"), out, fields={"f0": "pitch"}, **FBANK)
+    summary = run(lay_out(names), out, fields={"f0": "pitch"}, **FBANK)
+    assert computed(summary) == {"features": 0, "f0": len(names)}
+    assert snapshot(out / "shards") == before and len(everything(out)["f0"]) == len(names)
+    run(lay_out(names + "e"), out, fields={"f0": "pitch"}, **FBANK)
     assert len({tuple(pq.read_schema(shard).names) for shard in shards(out)}) == 1
 
 

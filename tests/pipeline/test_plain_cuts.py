@@ -11,6 +11,7 @@ from melmill.common.tables import Compressed
 from melmill.config.job import resolve
 from melmill.inputs.chunks import Chunk
 from melmill.plan.dividing import rows_for
+from melmill.runner.admission import outputs_of
 from melmill.scan.scanner import Scanner, scan_chunk
 from tests.pipeline.support import make_cut, run, save, source_of
 
@@ -68,7 +69,7 @@ def scanned(job, cuts):
     chunk = scan_chunk(settings, Chunk("cuts.jsonl, line", range(1, len(cuts) + 1), Compressed.of(text)))
     if bad_line := chunk.summary.bad_line:
         return bad_line.args
-    return chunk.cuts.to_pylist(), rows_for(settings, job.output, 0, chunk.cuts).to_pylist()
+    return chunk.cuts.to_pylist(), rows_for(settings, outputs_of(job)[0], 0, chunk.cuts).to_pylist()
 
 
 @pytest.mark.parametrize(

@@ -81,3 +81,8 @@ def from_pickle(data: bytes) -> np.ndarray:
         return np.frombuffer(content, dtype).reshape(shape, order=cast(Any, order)).copy()
     except (ValueError, LookupError, TypeError, AttributeError, EOFError, pickle.UnpicklingError):
         raise ValueError("it holds something other than an array of numbers, so it could run code") from None
+
+
+def is_array(value: Any) -> bool:
+    """Returns whether a custom field is one of Lhotse's arrays, whatever its storage."""
+    return isinstance(value, dict) and ("temporal_dim" in value or value.keys() >= {"storage_type", "shape"})

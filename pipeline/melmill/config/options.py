@@ -262,8 +262,14 @@ class CompactOptions(ExecutorOptions, StatusOptions):
 class ExportOptions(ExecutorOptions, StatusOptions):
     """Write a copy that other tools read without melmill."""
 
-    to: Literal["lilcom", "kaldi", "shar"] = option("FORMAT", "lilcom, kaldi or shar", is_required=True)
-    output: str = option("DIR", "a new or empty folder", short="-o", is_required=True)
+    to: Literal["huggingface", "webdataset", "nemo", "audiofolder", "shar", "lilcom", "kaldi"] = option(
+        "FORMAT", "huggingface, webdataset, nemo, audiofolder, shar, lilcom or kaldi", is_required=True
+    )
+    output: str = option("DIR", "a new or empty folder, or its URL", short="-o", is_required=True)
+    audio: Literal["flac", "wav", "opus", "none"] | None = option(
+        "CODEC", "add the cuts' audio as flac, wav or opus, or none (default: flac; none for shar)"
+    )
+    shard_hours: ShardHours = tuning("HOURS", "the most audio in one shard", 2.0)
 
 
 @dataclass(frozen=True)

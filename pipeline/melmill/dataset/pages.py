@@ -35,7 +35,7 @@ class ColumnChunk(NamedTuple):
 
 def encode_values(values: np.ndarray, layout: Layout, checksum: int) -> bytes:
     """Returns a page's body. Floats stay plain, as DuckDB cannot read float16 byte-split."""
-    if layout.has_seek_table:
+    if layout.has_seek_table(values.size):
         return seek_tables.with_table(values, layout, checksum)
     return delta(values) if layout.is_delta_packed else values.tobytes()
 

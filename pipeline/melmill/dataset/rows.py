@@ -56,18 +56,27 @@ def fetch(shard: str, address: Address, offset: int, size: int) -> bytes:
 
 
 def decode(data: bytes, layout: Layout, count: int) -> np.ndarray | None:
-    if layout.has_seek_table:
-        data = data[: -seek_tables.table_size(count)]
+    if layout.has_seek_table(count):
+        values = decode_values(data[: -seek_tables.table_size(count)], layout, count)
+        if values is not None:
+            return values
+    return decode_values(data, layout, count)
+
+
+def decode_values(data: bytes, layout: Layout, count: int) -> np.ndarray | None:
     if layout.is_delta_packed:
         return undelta(data, count, layout.dtype)
     return np.frombuffer(data, layout.dtype) if len(data) == count * layout.dtype.itemsize else None
 
 
 def checked_values(shard: str, layout: Layout, address: Address, frames: range) -> np.ndarray | None:
-    if layout.has_seek_table and 0 < len(frames) < address.frames:
-        row = address.size, address.frames, address.checksum
-        return seek_tables.read_crop(partial(fetch, shard, address), layout, *row, frames)
-    values = decode(fetch(shard, address, 0, address.size), layout, address.frames * layout.dim)
+    count = address.frames * layout.dim
+    if layout.has_seek_table(count) and 0 < len(frames) < address.frames:
+        crop = range(frames.start * layout.dim, frames.stop * layout.dim)
+        row = address.size, count, address.checksum
+        if (values := seek_tables.read_crop(partial(fetch, shard, address), layout, *row, crop)) is not None:
+            return values
+    values = decode(fetch(shard, address, 0, address.size), layout, count)
     if values is None or checksum(values) != address.checksum:
         return None
     return values[frames.start * layout.dim : frames.stop * layout.dim]

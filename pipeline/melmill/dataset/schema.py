@@ -88,6 +88,7 @@ LABEL_TYPES = {
 IDS = pa.schema([INDEX.field(name) for name in ("id_hash", "id", "first_frame", "shard", *ADDRESS_NUMBERS)])
 PCM = "pcm"  # The encodings of a waveform are `pcm`, `pcm-float16` and `pcm-float32`.
 STEP_TYPES = {"compact": "int16", PCM: "int32"}
+LONG_ROW_VALUES = 1 << 18  # Up to this size, reading a whole row costs about as much as finding a crop in it.
 
 
 class Layout(NamedTuple):
@@ -114,9 +115,9 @@ class Layout(NamedTuple):
     def is_delta_packed(self) -> bool:
         return self.holds_steps or self.encoding == "int16"
 
-    @property
-    def has_seek_table(self) -> bool:
-        return self.encoding.startswith(PCM)
+    def has_seek_table(self, count: int) -> bool:
+        """Returns whether a row of `count` values is written with one. Earlier releases wrote none."""
+        return self.encoding.startswith(PCM) or (self.is_delta_packed and count > LONG_ROW_VALUES)
 
 
 def label_type(labels: Mapping[str, str]) -> pa.DataType:

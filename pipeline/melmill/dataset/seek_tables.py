@@ -1,4 +1,4 @@
-"""Lets a reader fetch and check a crop of a waveform's row, without the rest of it.
+"""Lets a reader fetch and check a crop of a waveform or of a long row, without the rest of it.
 
 A row's values are divided into *segments*. A table with one entry for each follows the values, inside their
 Parquet page, where other readers pass over it. The segments of a delta-packed run start at its blocks. So
@@ -55,7 +55,7 @@ def with_table(values: np.ndarray, layout: Layout, row_checksum: int) -> bytes:
 def read_crop(
     fetch: Callable[[int, int], bytes], layout: Layout, size: int, count: int, row_checksum: int, crop: range
 ) -> np.ndarray | None:
-    """Returns some of a row's `count` values, or None if they are damaged.
+    """Returns some of a row's `count` values, or None if they are damaged or have no table.
 
     `fetch` takes an offset and a size within the page's body, which has `size` bytes.
     """

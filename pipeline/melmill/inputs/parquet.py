@@ -27,6 +27,7 @@ SECONDS_PER_ROW = 1e-4
 CHUNK_AUDIO_BYTES = 64 << 20
 # This part of a file's name changes when shards are added.
 SHARD_COUNT = re.compile(r"-of-\d+(-[0-9a-f]{16})?$")
+EXPORTED_ARRAYS = b"melmill.arrays"  # Under this key, our exports list their columns of arrays.
 AUDIO_NAMES = re.compile(r"(?i)audio|wav|speech|flac|mp3|ogg|opus|sound|^(bytes|array|samples)$")
 
 
@@ -59,7 +60,9 @@ class Table:
         self.settings = settings
         self.stem = SHARD_COUNT.sub("", records.without_suffix(name))
         schema = file.schema_arrow
-        audio_columns = {name: column for name in schema.names if (column := audio_column(schema, name))}
+        self.arrays = exported_arrays(schema)
+        names = [name for name in schema.names if name not in self.arrays]
+        audio_columns = {name: column for name in names if (column := audio_column(schema, name))}
         likely = [
             name
             for name in audio_columns
@@ -74,7 +77,7 @@ class Table:
         self.audio = audio_columns.get(chosen) or AudioColumn(chosen, "", path=chosen)
         # Other audio and images would be copied into every published cut.
         bulky = [name for name in audio_columns if name in likely or not is_list(schema.field(name).type)]
-        self.others = [name for name in schema.names if name != chosen and name not in bulky]
+        self.others = [name for name in names if name != chosen and name not in bulky]
         self.roles = records.roles_of(tuple(self.others), settings.columns, place)
         self.class_names = class_names(schema)
         self.is_named_by_paths = not settings.columns.id and self.has_distinct_paths()
@@ -104,7 +107,10 @@ class Table:
             if rows and (size >= CHUNK_AUDIO_BYTES or group == metadata.num_row_groups - 1):
                 seconds = size * SECONDS_PER_AUDIO_BYTE + len(rows) * SECONDS_PER_ROW
                 (chunk,) = to_chunks(
-                    label, rows, 1 << 62, partial(to_cuts, self.place, self.audio.name, self.roles)
+                    label,
+                    rows,
+                    1 << 62,
+                    partial(to_cuts, self.place, self.audio.name, self.roles, self.arrays),
                 )
                 yield chunk._replace(seconds=seconds, reads_audio=True, id_kind=IdKind.CHOSEN_COLUMN)
                 rows = []
@@ -155,6 +161,11 @@ class Table:
         ]
 
 
+def exported_arrays(schema: pa.Schema) -> list[str]:
+    listed = json.loads((schema.metadata or {}).get(EXPORTED_ARRAYS, "[]"))
+    return [name for name in schema.names if isinstance(listed, list) and name in listed]
+
+
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """Returns the names of each `ClassLabel` column's classes, which Hugging Face keeps in the file's
     metadata.
@@ -175,8 +186,15 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def to_cuts(
-    place: StoragePath, audio: str, roles: records.Roles, items: list[Item], lengths: LengthReader
+    place: StoragePath,
+    audio: str,
+    roles: records.Roles,
+    arrays: list[str],
+    items: list[Item],
+    lengths: LengthReader,
 ) -> Iterator[Item]:
+    if arrays:
+        lengths.say(f"the exported arrays {records.listed(arrays)} are left unread")
     lengths.say_columns(audio, roles.text, roles.speaker)
     folders = [place.parent, place.parent.parent, lengths.settings.root]
 

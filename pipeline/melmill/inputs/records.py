@@ -19,6 +19,7 @@ from melmill.inputs.settings import Columns
 
 Record = dict[str, Any]
 NO_COLUMN = "none"
+EXPORTED_ID = "melmill_id"  # Our exports have this column, as their files are not named after the cuts.
 # The names that each role goes by. A later group counts only where no earlier one has a match.
 NAMES = {
     "audio": [
@@ -94,6 +95,11 @@ def roles_of(names: tuple[str, ...], columns: Columns, where: object) -> Roles:
         else:
             found[role] = next(iter(known), None)
     return Roles(**found)
+
+
+def by_file_names(columns: Columns, record: Record) -> Columns:
+    """Returns the columns for an input whose ids are its files' names, unless the user has chosen others."""
+    return columns._replace(id=columns.id or (EXPORTED_ID if EXPORTED_ID in record else NO_COLUMN))
 
 
 def id_of(record: Record, roles: Roles, otherwise: str) -> str:

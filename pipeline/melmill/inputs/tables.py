@@ -159,7 +159,6 @@ def table_cuts(
     In a folder, the ids are the audio's paths, as they are in a folder without a table.
     """
     columns = lengths.settings.columns
-    columns = columns._replace(id=columns.id or (records.NO_COLUMN if is_in_folder else None))
     if header and header.is_implied and (columns.text or "").isdecimal():
         columns = columns._replace(text="text")
     if header and header.title:
@@ -168,7 +167,8 @@ def table_cuts(
     sources = [Source("file", path) if path else None for _, path, _, _ in rows]
     recordings = records.recordings_of(lengths, [name for name, *_ in rows], sources)
     for item, (name, _, record, audio_column), recording in zip(items, rows, recordings):
-        roles = records.roles_of(tuple(record), columns, place)
+        own_columns = records.by_file_names(columns, record) if is_in_folder else columns
+        roles = records.roles_of(tuple(record), own_columns, place)
         if header and header.is_implied:
             numbers = (
                 f"column {header.names.index(one) + 1}" if one else None

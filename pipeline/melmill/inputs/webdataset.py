@@ -125,9 +125,7 @@ def to_cut(key: str, sample: Sample, row: records.Record, archive: Archive, leng
         raise Reject("no_audio", f"the sample has only {', '.join(sample)}")
     where = f"{archive.path}, sample {key}"
     audio = records.choose("audio", sounds, sounds, columns.audio, where) or sounds[0]
-    roles = records.roles_of(
-        tuple(record), columns._replace(id=columns.id or records.NO_COLUMN), archive.path
-    )
+    roles = records.roles_of(tuple(record), records.by_file_names(columns, record), archive.path)
     lengths.say_columns(audio, roles.text, roles.speaker)
     cut_id = records.id_of(record, roles, key)
     return records.to_cut(cut_id, archive.recording(sample[audio], cut_id), record, roles)

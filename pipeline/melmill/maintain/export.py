@@ -1,107 +1,142 @@
 """`melmill export`: copies of a dataset for tools that cannot import melmill."""
 
-import os
-import shutil
-import uuid
-from collections import defaultdict
+import json
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from melmill.common import untrusted
+from melmill.common.cuts import Cut
 from melmill.common.errors import MelmillError, Refused
 from melmill.common.storage import StoragePath
 from melmill.common.words import counted
 from melmill.config.options import ExportOptions
 from melmill.dataset.folder import Folder
+from melmill.dataset.keys import relocate
 from melmill.engine.choice import Executors
 from melmill.engine.partitions import Handles, call
 from melmill.engine.shared_paths import SharedPathCheck, require_shared
 from melmill.inputs.published import published_cuts
 from melmill.maintain.executors import executor_for
-from melmill.maintain.export_formats import ExportChunk, ExportedChunk, export_chunk
+from melmill.maintain.exporting import for_lhotse, huggingface, kaldi, loose_files, webdataset
+from melmill.maintain.exporting.base import ExportFormat, ExportJob, Shard, Survey, Written
+from melmill.maintain.exporting.examples import join_surveys, survey_of
+from melmill.maintain.exporting.staging import Staging, staged
 
-CHUNK_SECONDS = 2 * 3600
-CHUNK_CUTS = 5000
+FORMATS = {
+    "huggingface": huggingface.FORMAT,
+    "webdataset": webdataset.FORMAT,
+    "nemo": loose_files.NEMO,
+    "audiofolder": loose_files.AUDIOFOLDER,
+    "shar": for_lhotse.SHAR,
+    "lilcom": for_lhotse.LILCOM,
+    "kaldi": kaldi.FORMAT,
+}
+CHUNK_CUTS = 50_000  # A task holds its shard's cuts in memory, so no shard has more.
 SLOWDOWN = 10  # Exporting takes this many times as long as reading the shards.
-LAST_FILES = ("cuts.jsonl.gz", "feats.scp", "wav.scp")  # Readers open these first, so they appear last.
+
+
+class ExportChunk(NamedTuple):
+    number: int
+    lines: list[bytes]
 
 
 def export(options: ExportOptions) -> dict[str, Any]:
     folder = Folder.published(options.dataset)
-    to = options.to
-    target = StoragePath.of(options.output)
-    if target.remote:
-        raise Refused(f"{target}: exports go to a local or shared disk, where their readers expect them")
-    if (existed := target.exists()) and (target.info().is_file or os.listdir(target.url)):
-        raise Refused(f"{target} is in use: name a new or empty folder")
-    if to == "lilcom" and not find_spec("lilcom"):
+    kind = FORMATS[options.to]
+    job = job_of(options, kind, folder)
+    readers = [partial(chunks_to_export, folder.place, options.shard_hours * 3600)]
+    with staged(job.target) as staging, Executors(options.executor, options.address) as executors:
+        executor = executor_for(executors, folder, SLOWDOWN)
+        if not job.target.remote:
+            require_shared(executor, SharedPathCheck([staging.place.url]))
+        if kind.needs_survey:
+            surveys = executor.read(readers, partial(survey_chunk, job))
+            job = job._replace(survey=call(executor, join_surveys, Handles(surveys)))
+        written = executor.read(readers, partial(export_chunk, job, kind, staging))
+        total, without_audio = call(executor, join_lists, job, kind, staging, Handles(written))
+    return {"output": str(job.target), "format": options.to, "cuts": total, "without_audio": without_audio}
+
+
+def job_of(options: ExportOptions, kind: ExportFormat, folder: Folder) -> ExportJob:
+    target = StoragePath.typed(options.output)
+    codec = options.audio or kind.codecs[0]
+    if codec not in kind.codecs:
+        raise Refused(f"--to {options.to} holds no audio of its own: leave --audio out, or use --to shar")
+    if target.remote and kind.names_its_folder:
+        raise Refused(
+            f"{target}: --to {options.to} goes to a local or shared disk, where its readers expect it"
+        )
+    if options.to == "lilcom" and not find_spec("lilcom"):
         raise Refused("--to lilcom needs the lilcom package: pip install lilcom")
-    if to == "kaldi" and "\n" in target.url:
+    if options.to == "kaldi" and "\n" in target.url:
         raise Refused("an scp file cannot name a folder with a line break")
-    staging = Path(target.url, f".unfinished-{uuid.uuid4().hex}")
-    staging.mkdir(parents=True)
-    try:
-        with Executors(options.executor, options.address) as executors:
-            executor = executor_for(executors, folder, SLOWDOWN)
-            require_shared(executor, SharedPathCheck([str(staging)]))
-            exported = executor.read(
-                [partial(chunks_to_export, folder.place)], partial(export_chunk, folder.place, to, staging)
-            )
-            total, without_audio = call(executor, join_lists, to, staging, Handles(exported))
-        for path in sorted(staging.iterdir(), key=lambda path: path.name in LAST_FILES):
-            path.rename(staging.parent / path.name)
-    finally:
-        shutil.rmtree(staging)
-        if not existed:
-            with suppress(OSError):
-                staging.parent.rmdir()  # This fails, as it should, if anything was exported.
-    return {"output": target.url, "format": to, "cuts": total, "without_audio": without_audio}
+    info = folder.info() or {}
+    outputs = {field: output.place.url for field, output in folder.outputs(info).items()}
+    audio_root = StoragePath.of(info.get("audio_root") or ".")
+    return ExportJob(folder.place, outputs, audio_root, target, None if codec == "none" else codec)
 
 
-def chunks_to_export(dataset: StoragePath) -> Iterator[ExportChunk]:
+def chunks_to_export(dataset: StoragePath, most_seconds: float) -> Iterator[ExportChunk]:
     chunk = ExportChunk(0, [])
     seconds = 0.0
     for one in published_cuts(dataset):
-        chunk.lines.append(one.text)
         seconds += one.cut["duration"]
-        if seconds >= CHUNK_SECONDS or len(chunk.lines) >= CHUNK_CUTS:
+        if chunk.lines and (seconds > most_seconds or len(chunk.lines) >= CHUNK_CUTS):
             yield chunk
             chunk = ExportChunk(chunk.number + 1, [])
-            seconds = 0
+            seconds = one.cut["duration"]
+        chunk.lines.append(one.text)
     if chunk.lines:
         yield chunk
 
 
-def join_lists(to: str, staging: Path, exported: Iterable[ExportedChunk | MelmillError]) -> tuple[int, int]:
+def cuts_in(job: ExportJob, chunk: ExportChunk, kind: ExportFormat | None = None) -> list[Cut]:
+    cuts = list(map(json.loads, chunk.lines))
+    for cut in cuts:
+        relocate(cut, job.outputs)
+    if kind and kind.keeps_commands and not job.audio:
+        return cuts
+    return [
+        untrusted.without_commands(cut) if untrusted.may_run_code(line) else cut
+        for cut, line in zip(cuts, chunk.lines)
+    ]
+
+
+def survey_chunk(job: ExportJob, chunk: ExportChunk) -> Survey:
+    return survey_of(job, cuts_in(job, chunk))
+
+
+def export_chunk(
+    job: ExportJob, kind: ExportFormat, staging: Staging, chunk: ExportChunk
+) -> tuple[int, Written]:
+    with staging.local_folder() as folder:
+        return len(chunk.lines), kind.write(job, Shard(chunk.number, cuts_in(job, chunk, kind), folder))
+
+
+def join_lists(
+    job: ExportJob, kind: ExportFormat, staging: Staging, shards: Iterable[tuple[int, Written] | MelmillError]
+) -> tuple[int, int]:
     """Returns the number of cuts, and of those that lost their recordings."""
     total = without_audio = 0
-    with ExitStack() as stack:
-        files = {}
-        for chunk in exported:
-            if isinstance(chunk, MelmillError):
-                raise chunk
-            total += chunk.cuts
-            without_audio += chunk.without_audio
-            for name, content in chunk.lists.items():
-                if name not in files:
-                    files[name] = stack.enter_context(open(staging / name, "wb"))
-                files[name].write(content)
-    for name in files if to == "kaldi" else ():  # Kaldi's scripts need these files sorted.
-        (staging / name).write_bytes(b"".join(sorted((staging / name).read_bytes().splitlines(True))))
-    if to == "kaldi" and files:
-        write_spk2utt(staging)
+    with staging.local_folder() as folder:
+        with ExitStack() as stack:
+            files = {}
+            for shard in shards:
+                if isinstance(shard, MelmillError):
+                    raise shard
+                count, written = shard
+                total += count
+                without_audio += written.without_audio
+                for name, content in written.lists.items():
+                    if name not in files:
+                        files[name] = stack.enter_context(open(folder / name, "wb"))
+                    files[name].write(content)
+        if kind.finish and total:
+            kind.finish(job, folder)
     return total, without_audio
-
-
-def write_spk2utt(folder: Path) -> None:
-    utterances = defaultdict(list)
-    for utterance, speaker in map(bytes.split, (folder / "utt2spk").read_bytes().splitlines()):
-        utterances[speaker].append(utterance)
-    lines = (b" ".join([speaker, *utterances[speaker]]) + b"\n" for speaker in sorted(utterances))
-    (folder / "spk2utt").write_bytes(b"".join(lines))
 
 
 def describe(result: dict[str, Any]) -> str:
@@ -109,6 +144,6 @@ def describe(result: dict[str, Any]) -> str:
     if count := result["without_audio"]:
         text += (
             f" The recording is left out for {counted(count, 'cut')}: the audio cannot be reached, "
-            "or the cut starts within it, which Shar cannot hold."
+            "or the cut starts within it, which Shar holds only with --audio."
         )
     return text

@@ -50,9 +50,9 @@ class RunSession(ExitStack):
         super().__init__()
         forget_listings()
         self.began = time.monotonic()
+        self.inputs = find.expand(cast(tuple, job.options.inputs))
         self.job = continuing(job)
         self.folder = Folder(job.dataset)
-        self.inputs = find.expand(cast(tuple, job.options.inputs))
         self.outputs = outputs_of(self.job)
         self.executors = Executors(job.options.executor, job.options.address, job.options.device)
         self.claim: Claim | None = None

@@ -162,18 +162,25 @@ class Dataset(Mapping[str, np.ndarray]):
         world_size: int | None = None,
         fields: Sequence[str] = (),
         even_ranks: bool = True,
+        batch_seconds: float | None = None,
+        crop_seconds: float | None = None,
     ) -> Any:
         """Returns a torch `IterableDataset`, whose items have `id`, `features`, `text` and the `fields`.
 
-        Call its `set_epoch(n)` before each epoch, to get another order.
+        Call its `set_epoch(n)` before each epoch, to get another order. torchdata's `StatefulDataLoader`
+        can resume it in mid-epoch.
 
         Args:
             shuffle: Whether the cuts come in a random order.
             seed: The seed of that order, which must be the same on all ranks.
             rank: This process's rank. By default, `torch.distributed` tells it.
             world_size: The number of processes among which the cuts are divided.
-            fields: The names of stored fields, or of any other fields of the cuts or their supervisions.
-            even_ranks: Whether to repeat a few cuts, so that all ranks get the same number.
+            fields: The names of stored fields, labels or other fields of the cuts or their supervisions, or
+                `audio`.
+            even_ranks: Whether to repeat a few cuts, so that all ranks get the same number of items.
+            batch_seconds: Makes each item a padded batch of cuts of similar length, with at most this much
+                audio, padding included. `NAME_lengths` has the frames of each array before padding.
+            crop_seconds: Gives a random crop of each cut, which is the same stretch of time in every array.
 
         Example:
             >>> item = next(iter(melmill.open("fbank").to_torch(fields=["speaker"])))
@@ -182,16 +189,18 @@ class Dataset(Mapping[str, np.ndarray]):
         """
         from melmill.training.ranks import Ranks
         from melmill.training.selection import select
-        from melmill.training.stream import Stream
+        from melmill.training.stream import Stream, StreamOptions
 
         selection = select(self._place, self._main, fields, self._allows_commands)
-        return Stream(selection, shuffle, seed, Ranks(rank, world_size), even_ranks)
+        options = StreamOptions(shuffle, seed, even_ranks, batch_seconds, crop_seconds)
+        return Stream(selection, options, Ranks(rank, world_size))
 
     def to_ray(self, *, fields: Sequence[str] = ()) -> Any:
         """Returns a Ray Dataset, with the columns `id`, `features`, `text` and the `fields`.
 
         Args:
-            fields: The names of stored fields, or of any other fields of the cuts or their supervisions.
+            fields: The names of stored fields, labels or other fields of the cuts or their supervisions, or
+                `audio`.
 
         Example:
             >>> sorted(melmill.open("fbank").to_ray().take(1)[0])

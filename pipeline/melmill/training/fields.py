@@ -2,32 +2,32 @@
 
 from typing import Any
 
+import numpy as np
+
 from melmill.common import cuts
+from melmill.common.arrays import is_array
+from melmill.dataset.padding import Padding
+from melmill.training.arrays import Frames
 
 
-def load_fields(encoded: bytes | None) -> dict[str, Any]:
+def load_fields(encoded: bytes | None, as_frames: bool) -> dict[str, Any]:
     """Parses one value of the column `fields`.
 
-    A custom array is loaded, as `cut.load_NAME()` would load it.
+    A custom array is loaded, as `cut.load_NAME()` would load it. With `as_frames`, one over time is given as
+    `Frames`.
     """
     if encoded is None:
         return {}
     start, duration, fields = cuts.loads(encoded)
-    return {
-        name: load_array(value, start, duration) if is_array(value) else value
-        for name, value in fields.items()
-    }
+    for name, manifest in fields.items():
+        if is_array(manifest):
+            from melmill.lhotse.custom_arrays import load_array
+
+            values = load_array(manifest, start, duration)
+            fields[name] = frames_of(values, manifest) if as_frames and "array" in manifest else values
+    return fields
 
 
-def is_array(value: Any) -> bool:
-    return isinstance(value, dict) and ("temporal_dim" in value or value.keys() >= {"storage_type", "shape"})
-
-
-def load_array(manifest: dict[str, Any], start: float, duration: float) -> Any:
-    from lhotse.array import Array, TemporalArray
-
-    import melmill.lhotse  # noqa: F401
-
-    if "array" in manifest:
-        return TemporalArray.from_dict(manifest).load(start, duration)
-    return Array.from_dict(manifest).load()
+def frames_of(values: np.ndarray, manifest: dict[str, Any]) -> Frames:
+    values = np.moveaxis(values, manifest["temporal_dim"], 0)
+    return Frames(len(values), manifest["frame_shift"], Padding(), lambda start, stop: values[start:stop])

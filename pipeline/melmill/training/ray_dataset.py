@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from melmill.common.tables import column
 from melmill.engine.ray.datasets import map_values
+from melmill.training.original_audio import OriginalAudio
 from melmill.training.selection import Selection
 
 BLOCK_VALUES = 16_000_000
@@ -13,15 +15,19 @@ BLOCK_VALUES = 16_000_000
 
 def ray_dataset(selection: Selection) -> Any:
     values = np.zeros(len(selection), np.int64)  # This counts the values before each cut.
-    for _, rows in selection.outputs.values():
-        frames = np.cumsum(np.append(0, rows.numbers["num_frames"]), dtype=np.int64)
-        values += frames[rows.bounds[:-1]] * rows.header.num_features
+    for output in selection.outputs.values():
+        if isinstance(output, OriginalAudio):
+            seconds = np.cumsum(np.append(0, column(selection.cuts, "duration")))[:-1]
+            values += (seconds * output.rate).astype(np.int64)
+        else:
+            frames = np.cumsum(np.append(0, output.rows.numbers["num_frames"]), dtype=np.int64)
+            values += frames[output.rows.bounds[:-1]] * output.rows.header.num_features
     bounds = [0, *np.flatnonzero(np.diff(values // BLOCK_VALUES)) + 1, len(selection)]
     return map_values([selection.part(first, end) for first, end in pairwise(bounds)], read_block)
 
 
 def read_block(selection: Selection) -> dict[str, Any]:
-    items = list(map(selection.item, range(len(selection))))
+    items = [selection.example(cut, as_frames=False) for cut in range(len(selection))]
     names = items[0] if items else ("id", "text", *selection.outputs)
     columns = {name: [item[name] for item in items] for name in names}
     return {

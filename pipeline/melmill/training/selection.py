@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from melmill.common import cuts, untrusted
 from melmill.common.storage import StoragePath
@@ -19,10 +21,13 @@ from melmill.dataset.folder import Folder
 from melmill.dataset.frames import read_frames
 from melmill.dataset.header import FEATURES, Header
 from melmill.dataset.index import Index, read_index
+from melmill.dataset.keys import AUDIO
 from melmill.dataset.schema import ADDRESS_NUMBERS, INDEX
 from melmill.dataset.snapshots import read_indexes
 from melmill.inputs.published import PublishedCut, published_cuts
+from melmill.training.arrays import Example, Frames
 from melmill.training.fields import load_fields
+from melmill.training.original_audio import OriginalAudio
 
 GIVEN_ANYWAY = ("id", "text", FEATURES)
 ADDRESSES = pa.schema(map(INDEX.field, ("first_frame", "shard", *ADDRESS_NUMBERS)))
@@ -30,6 +35,8 @@ ADDRESSES = pa.schema(map(INDEX.field, ("first_frame", "shard", *ADDRESS_NUMBERS
 CUTS = pa.schema(
     {"id": pa.string(), "text": pa.string(), "duration": pa.float64(), "fields": pa.large_binary()}
 )
+# A cut's JSON and its sampling rate are kept only if its original audio is wanted.
+CUTS_WITH_AUDIO = pa.schema([*CUTS, (AUDIO, pa.large_binary()), ("rate", pa.int64())])
 CUTS_AT_A_TIME = 50_000
 
 
@@ -39,33 +46,47 @@ class StoredRows(NamedTuple):
     place: StoragePath
     rows: Index
 
-    def read(self, cut: int, start: int = 0, stop: int | None = None) -> np.ndarray:
-        return read_frames(self.place, self.rows.header.layout, self.rows.addresses(cut), start, stop)
+    def frames(self, cut: int) -> Frames:
+        header = self.rows.header
+        addresses = self.rows.addresses(cut)
+        count = sum(address.frames for address in addresses)
+        read = partial(read_frames, self.place, header.layout, addresses)
+        return Frames(count, header.frame_shift, header.padding, read)
+
+    def part(self, first: int, end: int) -> "StoredRows":
+        return self._replace(rows=self.rows.part(first, end))
 
 
 @dataclass(frozen=True)
 class Selection:
     cuts: pa.Table  # This has the columns of `CUTS`.
-    outputs: dict[str, StoredRows]  # The keys are those of an item.
+    outputs: dict[str, StoredRows | OriginalAudio]  # The keys are those of an item.
+    is_remote: bool
 
     def __len__(self) -> int:
         return len(self.cuts)
 
-    def plain_fields(self, cut: int) -> dict[str, Any]:
-        cut_id, text, encoded = (self.cuts[name][cut].as_py() for name in ("id", "text", "fields"))
-        return {"id": cut_id, "text": text} | load_fields(encoded)
-
-    def item(self, cut: int) -> dict[str, Any]:
-        item = self.plain_fields(cut)
+    def example(self, cut: int, as_frames: bool = True) -> Example:
+        """Returns a cut's values. With `as_frames`, its arrays over time are left unread."""
+        example = {name: self.cuts[name][cut].as_py() for name in ("id", "text")}
+        example |= load_fields(self.cuts["fields"][cut].as_py(), as_frames)
         for name, output in self.outputs.items():
-            is_vector = name != FEATURES and not output.rows.header.frame_shift
-            item[name] = output.read(cut)[0] if is_vector else output.read(cut)
-        return item
+            frames = output.frames(cut)
+            if not frames.shift and name != FEATURES:
+                example[name] = frames.whole().values[0]
+            else:
+                example[name] = frames if as_frames and frames.shift else frames.whole().values
+        return example
+
+    def frame_shifts(self) -> dict[str, float]:
+        """Returns the frame shift of each of the first cut's arrays over time."""
+        example = self.example(0) if len(self) else {}
+        return {name: value.shift for name, value in example.items() if isinstance(value, Frames)}
 
     def part(self, first: int, end: int) -> "Selection":
         """Returns a copy of some cuts, which is small enough to send to another process."""
-        outputs = {name: one._replace(rows=one.rows.part(first, end)) for name, one in self.outputs.items()}
-        return Selection(self.cuts.take(np.arange(first, end)), outputs)
+        outputs = {name: output.part(first, end) for name, output in self.outputs.items()}
+        return Selection(self.cuts.take(np.arange(first, end)), outputs, self.is_remote)
 
 
 def select(
@@ -79,7 +100,8 @@ def select(
     stored = folder.outputs()
     wanted = dict(zip([FEATURES], main)) | {name: name for name in names if name in stored}
     own_fields = [name for name in names if name not in stored]
-    reads_cuts = bool(own_fields) or old_releases.has_wrong_texts(folder.info() or {})
+    info = folder.info() or {}
+    reads_cuts = bool(own_fields) or old_releases.has_wrong_texts(info)
     first = next(iter(stored.values())).place
     places = {name: stored[field].place for name, field in wanted.items()}
 
@@ -97,18 +119,24 @@ def select(
         table = rows.select(CUTS.names[:3]).filter(column(rows, "first_frame") == 0)
         table = with_columns(table, fields=pa.nulls(len(table), pa.large_binary()))
         addresses = [indexes[field][1].select(ADDRESSES.names) for field in wanted.values()]
-    outputs = {
+    outputs: dict[str, StoredRows | OriginalAudio] = {
         name: StoredRows(places[name], Index(indexes[field][0], rows))
         for (name, field), rows in zip(wanted.items(), addresses)
     }
-    return Selection(table, outputs)
+    if AUDIO in own_fields:
+        root = StoragePath.of(info.get("audio_root") or ".")
+        rate = pc.max(table["rate"]).as_py() or next(iter(indexes.values()))[0].sampling_rate
+        outputs[AUDIO] = OriginalAudio(root, rate, table[AUDIO])
+    return Selection(table.select(CUTS.names), outputs, dataset.remote)
 
 
 def from_published_cuts(
     dataset: StoragePath, outputs: list[str | None], names: list[str], allows_commands: bool
 ) -> list[pa.Table]:
-    """Returns a table of `CUTS`, and then one of `ADDRESSES` for each of the outputs."""
-    known = set(filter(None, Folder(dataset).outputs()))
+    """Returns a table of `CUTS_WITH_AUDIO`, and then one of `ADDRESSES` for each of the outputs."""
+    known = {AUDIO, *filter(None, Folder(dataset).outputs())}
+    wants_audio = AUDIO in names
+    names = [name for name in names if name != AUDIO]
 
     def record_of(one: PublishedCut) -> tuple:
         is_safe = allows_commands or not untrusted.may_run_code(one.text)
@@ -116,14 +144,19 @@ def from_published_cuts(
         fields = cuts.fields_of(cut, next(cuts.supervisions_of(cut), {}))
         known.update(fields)
         chosen = cuts.dumps([cut["start"], cut["duration"], {name: fields.get(name) for name in names}])
-        return str(cut["id"]), printable(transcript(cut)), cut["duration"], chosen
+        audio = cuts.dumps(cuts.audio_only(cut)) if wants_audio else None
+        rate = cut.get("recording", {}).get("sampling_rate")
+        return str(cut["id"]), printable(transcript(cut)), cut["duration"], chosen, audio, rate and int(rate)
 
-    tables = [[schema.empty_table() for schema in (CUTS, *[ADDRESSES] * len(outputs))]]
+    tables = [[schema.empty_table() for schema in (CUTS_WITH_AUDIO, *[ADDRESSES] * len(outputs))]]
     found = published_cuts(dataset)
     while batch := list(islice(found, CUTS_AT_A_TIME)):
         rows = [[row for one in batch for row in address_rows(one, field)] for field in outputs]
         tables.append(
-            [from_records(list(map(record_of, batch)), CUTS), *(from_records(one, ADDRESSES) for one in rows)]
+            [
+                from_records(list(map(record_of, batch)), CUTS_WITH_AUDIO),
+                *(from_records(one, ADDRESSES) for one in rows),
+            ]
         )
     for name in (name for name in names if len(tables) > 1 and name not in known):
         raise unknown("field", name, sorted(known))

@@ -7,6 +7,8 @@ from melmill.extractors.models.families.base import CodecFamily, Config
 
 class WavTokenizer(CodecFamily):
     model_types = ("wavtokenizer",)
+    # Its convolutions look ahead and reflect the end of their input, so padding would change the last tokens.
+    can_pad = False
 
     def hop(self, config: Config) -> int:
         return config.hop_length

@@ -1,7 +1,6 @@
 """Replaces the links in an exported cut, which only melmill can open, with plain files beside the export."""
 
 import io
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,16 @@ from melmill.common.cuts import Cut
 from melmill.common.errors import Refused, explain
 from melmill.common.sources import LINK, WITHHELD
 from melmill.common.untrusted import Holder
+from melmill.maintain.exporting.base import ExportJob, Shard
 
 
 class Unlinker:
-    """Writes linked audio and arrays into `staging`, whose files will move to the folder above."""
+    """Writes linked audio and arrays among a shard's files."""
 
-    def __init__(self, staging: Path, chunk: int) -> None:
-        self.folder = staging / f"cuts.linked-{chunk:06d}"  # Shar would take any other name for a field's.
-        self.final_folder = staging.parent / self.folder.name
+    def __init__(self, job: ExportJob, shard: Shard) -> None:
+        name = f"cuts.linked-{shard.number:06d}"  # Shar would take any other name for a field's.
+        self.folder = shard.folder / name
+        self.final_folder = job.target / name
         self.files: dict[str, str] = {}  # The keys are links, as many cuts may share one recording.
 
     def __call__(self, cut: Cut) -> Cut:
@@ -44,7 +45,10 @@ class Unlinker:
         if not isinstance(value, dict):
             return value
         if untrusted.source_in(value).startswith(LINK):
-            return value | {"type": "file", "source": self.audio_file(value)}
+            return value | {
+                "type": "url" if self.final_folder.remote else "file",
+                "source": self.audio_file(value),
+            }
         if value.get("storage_type") == arrays.STORAGE_TYPE:
             return value | self.array_file(value)
         return {key: self.unlinked(member) for key, member in value.items()}

@@ -1,0 +1,1 @@
+"""The formats that `melmill export` writes."""

@@ -1,0 +1,51 @@
+"""Makes the items and the batches that a loader gives, of the cuts that have been read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from melmill.training.arrays import Example, Loaded
+
+
+def lengths_key(name: str) -> str:
+    return f"{name}_lengths"
+
+
+def padded_item(example: Example, frames: Mapping[str, int]) -> dict[str, Any]:
+    item = dict(example)
+    for name, count in frames.items():
+        values = example[name].values
+        item[name] = np.empty((count, *values.shape[1:]), values.dtype)
+        example[name].copy_into(item[name])
+        item[lengths_key(name)] = len(values)
+    return item
+
+
+def collate(examples: Sequence[Example], frames: Mapping[str, int]) -> dict[str, Any]:
+    """Pads each array over time to its number in `frames`, or else to the longest."""
+    batch: dict[str, Any] = {}
+    for name in examples[0]:
+        values = [example[name] for example in examples]
+        if all(isinstance(one, Loaded) for one in values):
+            lengths = [len(one.values) for one in values]
+            first = values[0].values
+            batch[name] = new_tensor((len(values), frames.get(name) or max(lengths), *first.shape[1:]), first)
+            for one, padded in zip(values, batch[name].numpy()):
+                one.copy_into(padded)
+            batch[lengths_key(name)] = torch.tensor(lengths)
+        elif all(isinstance(one, np.ndarray) and one.shape == values[0].shape for one in values):
+            batch[name] = torch.from_numpy(np.stack(values))
+        else:
+            batch[name] = [one.values if isinstance(one, Loaded) else one for one in values]
+    return batch
+
+
+def new_tensor(shape: tuple[int, ...], like: np.ndarray) -> torch.Tensor:
+    """In a loader's worker, the tensor is made in shared memory, to which torch would otherwise copy it."""
+    kind = torch.from_numpy(np.empty(0, like.dtype))
+    if get_worker_info() is None or not (size := int(np.prod(shape)) * like.itemsize):
+        return kind.new_empty(shape)
+    return kind.set_(torch.UntypedStorage._new_shared(size), 0, shape)  # type: ignore[call-overload]

@@ -1,0 +1,68 @@
+"""Takes the same stretch of time from all of a cut's arrays."""
+
+import math
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+from melmill.dataset.header import FEATURES
+from melmill.training.arrays import Example, Frames, Loaded
+
+CROP_START = "crop_start"
+MOST_TICKS = 10**6  # A frame shift is a fraction whose denominator, a sampling rate, is below this.
+
+
+class Grid(NamedTuple):
+    """Where crops may start, and how long they are. Each list has one number for each array."""
+
+    period: float  # At each multiple of these seconds, a frame of every array starts.
+    frames_per_period: list[int]
+    frames_per_crop: list[int]
+
+
+def whole_frames(seconds: float, shift: float) -> int:
+    return max(1, round(seconds / shift))
+
+
+def leading_shift(shifts: dict[str, float]) -> float:
+    """Returns the frame shift of which a crop's length is a multiple."""
+    return shifts.get(FEATURES) or max(shifts.values())
+
+
+def length_of(shifts: dict[str, float], seconds: float) -> float:
+    """Returns the seconds of a crop, once it is rounded to whole frames."""
+    return whole_frames(seconds, leading_shift(shifts)) * leading_shift(shifts) if shifts else seconds
+
+
+@lru_cache(64)
+def grid_of(shifts: tuple[float, ...], leading: float, seconds: float) -> Grid:
+    exact = [Fraction(shift).limit_denominator(MOST_TICKS) for shift in shifts]
+    period = Fraction(
+        math.lcm(*(one.numerator for one in exact)), math.gcd(*(one.denominator for one in exact))
+    )
+    length = whole_frames(seconds, leading) * exact[shifts.index(leading)]
+    return Grid(float(period), [period // one for one in exact], [math.ceil(length / one) for one in exact])
+
+
+class Crop(NamedTuple):
+    example: Example  # Its arrays over time are `Loaded`.
+    frames: dict[str, int]  # Each array is to be padded to this length.
+
+
+def crop(example: Example, seconds: float, share: float) -> Crop:
+    """Reads one crop. `share`, from 0 to below 1, chooses among the places at which it can start."""
+    arrays = {name: value for name, value in example.items() if isinstance(value, Frames)}
+    if not arrays:
+        raise ValueError("crop_seconds needs an array over time, and none of the chosen fields is one")
+    shifts = {name: array.shift for name, array in arrays.items()}
+    grid = grid_of(tuple(shifts.values()), leading_shift(shifts), seconds)
+    spans = list(zip(arrays.items(), grid.frames_per_period, grid.frames_per_crop))
+    last = max(0, min((array.count - wanted) // step for (_, array), step, wanted in spans))
+    periods = int(share * (last + 1))
+    loaded = {
+        name: Loaded(array.read(periods * step, periods * step + wanted), array.padding)
+        for (name, array), step, wanted in spans
+    }
+    return Crop(
+        example | loaded | {CROP_START: periods * grid.period}, dict(zip(arrays, grid.frames_per_crop))
+    )
