@@ -38,7 +38,8 @@ import numpy
 from lhotse import CutSet
 cuts = CutSet.from_shar(in_dir=sys.argv[1])
 loaders = {"audio": "load_audio", "features": "load_features", "f0": "load_f0"}
-numpy.savez(sys.argv[2], **{f"{c.id} {name}": getattr(c, load)() for c in cuts for name, load in loaders.items()})
+arrays = {f"{cut.id} {name}": getattr(cut, load)() for cut in cuts for name, load in loaders.items()}
+numpy.savez(sys.argv[2], **arrays)
 """
 
 
@@ -102,9 +103,10 @@ def read_nemo(folder):
 
 
 def read_audiofolder(folder):
+    """The loader streams, as it would otherwise need torchcodec. Its pandas takes the text NA for no text."""
     with open(folder / "metadata.csv", newline="") as file:
         listed = list(csv.DictReader(file))
-    rows = load_dataset(folder, "audiofolder", data_dir=folder)
+    rows = load_dataset(folder, "audiofolder", data_dir=folder, streaming=True)
     return [
         with_arrays(folder, row)
         | {"audio": decoded(row["audio"]["path"]), "text": line["text"], "words": json.loads(row["words"])}

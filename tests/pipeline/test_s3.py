@@ -242,3 +242,21 @@ def test_audio_over_http_through_fsspec(corpus, inline):
         corpus.write("cut0.flac")
         assert corpus.run(output=corpus.folder / "web").computed == 1
         web.shutdown()
+
+
+def test_several_outputs_are_stored_loaded_and_exported_there(remote, corpus, inline, cli, tmp_path):
+    fields = {"audio": "waveform", "f0": "pitch"}
+    corpus.fill(6).run(fields=fields)
+    remote.upload().run(fields=fields)
+    options = {"fields": list(fields), "batch_seconds": 1.5, "crop_seconds": 0.5}
+    far, near = (melmill.open(out).to_torch(**options) for out in (remote.out, corpus.out))
+    for batch, expected in zip(far, near, strict=True):
+        assert batch["id"] == expected["id"] and all(batch[name].equal(expected[name]) for name in fields)
+    for to in "huggingface", "webdataset", "nemo", "audiofolder", "shar":
+        target = StoragePath(f"{remote.url}/{to}")
+        for output in target.url, tmp_path / to:
+            status, _, errors = cli("export", remote.out, "--to", to, "--audio", "flac", "-o", output)
+            assert status == 0, errors
+        assert sorted(target.children()) == sorted(path.name for path in (tmp_path / to).iterdir())
+        run(target.url, tmp_path / f"from {to}")
+        assert contents(tmp_path / f"from {to}") == contents(corpus.out)

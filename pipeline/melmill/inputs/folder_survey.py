@@ -20,6 +20,7 @@ from melmill.inputs.tables import METADATA_FILES
 ENOUGH_AUDIO = 2000  # With so many audio files and no table, the search ends.
 MOST_LISTS = 30  # A folder with more text files has one for each clip.
 SHARDS = (".parquet", ".tar")
+EXPORTED_MANIFEST = "manifest.json"
 NEMO_MANIFEST = re.compile(r"tarred_audio_manifest(?:_version_(\d+))?\.jsonl?(?:\.gz)?")
 
 
@@ -80,7 +81,14 @@ def survey(root: Input) -> Survey:
 
 
 def own_tables(root: Input, prefix: str, names: list[str]) -> list[str]:
-    """Returns the tables that describe a whole folder: one `metadata` file, or Common Voice's."""
+    """Returns the tables that describe a whole folder: one `metadata` file, Common Voice's, or our
+    export's.
+    """
+    if (
+        EXPORTED_MANIFEST in names
+        and records.EXPORTED_ID in root.member(prefix + EXPORTED_MANIFEST).first_item
+    ):
+        return [prefix + EXPORTED_MANIFEST]
     own = [name for name in names if name.lower() in METADATA_FILES]
     own = own or [name for name in names if "clips/" in names and name.lower().endswith(".tsv")]
     own = [prefix + name for name in own if tables.names_audio(root.member(prefix + name))]

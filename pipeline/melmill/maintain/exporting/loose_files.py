@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
+from melmill.inputs.folder_survey import EXPORTED_MANIFEST
 from melmill.inputs.records import EXPORTED_ID
 from melmill.maintain.exporting.base import ExportFormat, ExportJob, Shard, Written
 from melmill.maintain.exporting.examples import as_json, as_npy, examples_in
@@ -31,12 +32,12 @@ def write_files(job: ExportJob, shard: Shard, audio_key: str) -> Iterator[dict[s
         paths = {key: f"{folder}/{example.name}.{suffix}" for key, (suffix, _) in files.items()}
         for key, (_, content) in files.items():
             (shard.folder / paths[key]).write_bytes(content)
-        yield paths | example.fields
+        yield paths | example.fields | {EXPORTED_ID: example.fields["id"]}
 
 
 def write_nemo(job: ExportJob, shard: Shard) -> Written:
     lines = (as_json(record) + "\n" for record in write_files(job, shard, "audio_filepath"))
-    return Written({"manifest.json": "".join(lines).encode()})
+    return Written({EXPORTED_MANIFEST: "".join(lines).encode()})
 
 
 def write_audiofolder(job: ExportJob, shard: Shard) -> Written:
@@ -47,7 +48,7 @@ def write_audiofolder(job: ExportJob, shard: Shard) -> Written:
         writer.writeheader()
     for record in write_files(job, shard, "file_name"):
         nested = {name: as_json(value) for name, value in record.items() if isinstance(value, list | dict)}
-        writer.writerow(record | nested | {EXPORTED_ID: record["id"]})
+        writer.writerow(record | nested)
     return Written({"metadata.csv": table.getvalue().encode()})
 
 
