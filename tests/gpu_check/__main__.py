@@ -76,7 +76,7 @@ def run_steps(report, folder):
     report.run("the parity suite", partial(parity.run_suite, folder, report.is_rehearsal))
     if report.is_rehearsal:
         emulate_a_card(folder)
-    from tests.gpu_check import jobs, speeds
+    from tests.gpu_check import jobs, recognizers, speeds
     from tests.gpu_check.material import FEATURES, MODELS, Material
 
     material = Material(folder, report.is_rehearsal)
@@ -85,6 +85,7 @@ def run_steps(report, folder):
             report.run(
                 f"{name} on the GPU pool against the CPU pool", partial(jobs.compare_devices, material, name)
             )
+        report.run("transcribe and align on both pools", partial(recognizers.compare_devices, material))
         report.run("a killed GPU worker", partial(jobs.kill_workers, material))
         report.run("a small memory cap", partial(jobs.cap_memory, material))
         report.run(

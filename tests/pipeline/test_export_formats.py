@@ -103,10 +103,13 @@ def read_nemo(folder):
 
 
 def read_audiofolder(folder):
-    """The loader streams, as it would otherwise need torchcodec. Its pandas takes the text NA for no text."""
+    """The loader streams Arrow tables, as it would otherwise need torchcodec. Its pandas takes the
+    text NA for no text.
+    """
     with open(folder / "metadata.csv", newline="") as file:
         listed = list(csv.DictReader(file))
     rows = load_dataset(folder, "audiofolder", data_dir=folder, streaming=True)
+    rows = [row for table in rows.with_format("arrow").iter(100) for row in table.to_pylist()]
     return [
         with_arrays(folder, row)
         | {"audio": decoded(row["audio"]["path"]), "text": line["text"], "words": json.loads(row["words"])}

@@ -1,6 +1,7 @@
 """`to_torch` gives batches, aligned crops and audio, and resumes in mid-epoch."""
 
 import os
+import re
 import shutil
 from itertools import islice
 from pathlib import Path
@@ -19,6 +20,7 @@ import melmill
 from melmill.dataset import rows
 from melmill.training import batches
 from tests import tiny_models
+from tests.material import ROOT
 from tests.peer_code import gan_mel
 from tests.pipeline.support import Corpus, as_lhotse, flip, shards, source_of, without_processes
 
@@ -248,3 +250,12 @@ def test_spawned_workers_map_one_copy_of_the_index(tts):
 def test_a_length_must_be_positive(tts, options):
     with pytest.raises(ValueError, match="must be above 0"):
         melmill.open(tts.out).to_torch(**options)
+
+
+def test_the_documented_mix_of_datasets(tts, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "tts", "more":
+        (tmp_path / name).symlink_to(tts.out)
+    section = (ROOT / "docs/training.md").read_text().partition("To mix datasets by weight")[2]
+    exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], names := {"melmill": melmill})
+    assert {cut_id for batch in names["mixed"] for cut_id in batch["id"]} == set(melmill.open("tts"))
