@@ -62,7 +62,7 @@ def reroute_source(source: Any, load: Callable[[float, float | None], Any]) -> N
 def load_sources_with(
     is_ours: Callable[[Any], bool], load: Callable[[str, float, float | None], Any]
 ) -> None:
-    """Has some `AudioSource`s get their samples from `load(source, offset, duration)`.
+    """Has some `AudioSource`s get their samples from `load(source, offset, duration)`, unless it gives None.
 
     Lhotse would read all that a URL names, however short the span that it needs.
     """
@@ -74,8 +74,8 @@ def load_sources_with(
     def load_audio(
         self: Any, offset: float = 0.0, duration: float | None = None, *others: Any, **named: Any
     ) -> Any:
-        if is_ours(self.source):
-            return load(self.source, offset, duration)
+        if is_ours(self.source) and (samples := load(self.source, offset, duration)) is not None:
+            return samples
         return original(self, offset, duration, *others, **named)
 
     AudioSource.load_audio = load_audio

@@ -7,9 +7,10 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from melmill.common.errors import Reject, TooLittleMemory
+from melmill.common.errors import TooLittleMemory
 from melmill.common.storage import StoragePath
 from melmill.common.words import counted, in_hours
+from melmill.compute.failures import Failures
 from melmill.compute.progress import Progress
 from melmill.compute.sizing import ComputeSettings, choose_executor, describe_device, unit_size
 from melmill.compute.units import Missing, UnitSize, count_missing, missing_units
@@ -42,7 +43,7 @@ class Work:
     # The keys of these three are the names of outputs.
     devices: dict[str, str] = field(default_factory=dict)
     stored: Counter[str] = field(default_factory=Counter)  # This counts cuts.
-    failures: dict[str, dict[int, Reject]] = field(default_factory=dict)  # The inner keys are positions.
+    failures: dict[str, Failures] = field(default_factory=dict)
     needs_whole_card: bool = False
     stage_seconds: Counter[str] = field(default_factory=Counter)
     backends: set[str] = field(default_factory=set)
@@ -52,7 +53,7 @@ class Work:
         self.stored.update({names[number]: count for number, count in receipt.stored.items()})
         self.needs_whole_card |= receipt.needs_whole_card
         for cut, reject in receipt.rejects.items():
-            self.failures.setdefault(names[output_of(cut)], {})[position_of(cut)] = reject
+            self.failures[names[output_of(cut)]].add(position_of(cut), reject)
         self.stage_seconds.update(receipt.stage_seconds)
         self.backends |= receipt.backends
         for remark in receipt.remarks:
@@ -90,6 +91,7 @@ class Computation:
         all_cuts = counted(max(plan.tally.wanted + plan.tally.rejected for plan in plans), "cut")
         news = f"Computing {what}{missing.cuts:,} of {all_cuts}, {in_hours(missing.seconds / 3600)} of audio"
         self.work.needs_whole_card = False
+        self.work.failures |= {plan.output.name: Failures(plan.executor) for plan in plans}
         plans = self.attempt(plans, self.settings, news, missing)
         if self.work.needs_whole_card and (missing := count_missing(plans)).cuts:
             left = counted(missing.cuts, "cut")
@@ -125,7 +127,7 @@ class Computation:
                 if not pools.gpu or pools.gpu_fraction == 1:
                     raise
                 self.work.needs_whole_card = True
-        return [with_new_shards(plan, self.work.failures.get(plan.output.name, {})) for plan in plans]
+        return [self.work.failures[plan.output.name].applied_to(with_new_shards(plan)) for plan in plans]
 
     def start_pools(
         self, plans: list[Plan], settings: ComputeSettings, executor: PoolExecutor, pools: Pools

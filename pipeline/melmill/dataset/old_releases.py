@@ -7,7 +7,7 @@ row with its audio, and fills in what is absent.
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,11 +50,21 @@ def header_defaults(features: dict[str, Any]) -> dict[str, Any]:
 
 def read_columns(file: Any, names: Sequence[str]) -> pa.Table:
     """Reads some columns of a shard or an index, of any release."""
-    absent = {name: value for name, value in ABSENT_COLUMNS.items() if name not in file.schema_arrow.names}
-    table = file.read([name for name in names if name not in absent], use_threads=False)
-    return with_columns(
-        table, **{name: np.full(len(table), absent[name]) for name in names if name in absent}
-    )
+    return with_absent_columns(file.read(present_in(file, names), use_threads=False), names)
+
+
+def read_batches(file: Any, names: Sequence[str], size: int) -> Iterator[pa.Table]:
+    for batch in file.iter_batches(size, columns=present_in(file, names), use_threads=False):
+        yield with_absent_columns(pa.table(batch), names)
+
+
+def present_in(file: Any, names: Sequence[str]) -> list[str]:
+    return [name for name in names if name in file.schema_arrow.names or name not in ABSENT_COLUMNS]
+
+
+def with_absent_columns(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    absent = [name for name in names if name in ABSENT_COLUMNS and name not in table.schema.names]
+    return with_columns(table, **{name: np.full(len(table), ABSENT_COLUMNS[name]) for name in absent})
 
 
 def catalog_entries(row: dict[str, bytes]) -> np.ndarray:

@@ -78,6 +78,11 @@ class Executor(Protocol):
         """Fetches values to the driver, so they should be small."""
 
 
+def unchanged(table: pa.Table) -> pa.Table:
+    """Serves as the function of a task that only moves a table."""
+    return table
+
+
 def call(executor: Executor, function: Callable[..., Any], *arguments: Handle) -> Any:
     """Runs one task, and returns its result."""
     return collect(executor, function, *([argument] for argument in arguments))[0]

@@ -3,6 +3,7 @@
 import numpy as np
 from lhotse.features.io import FeaturesReader, register_reader
 
+from melmill.audio import members
 from melmill.audio.links import open_link, read_array
 from melmill.audio.stored import read_samples
 from melmill.common import arrays
@@ -35,3 +36,4 @@ def load_stored_audio(link: str, offset: float, duration: float | None) -> np.nd
 
 open_urls_with(LINK, open_link)
 load_sources_with(is_stored_audio, load_stored_audio)
+load_sources_with(members.is_member, members.read_span)

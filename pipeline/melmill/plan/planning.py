@@ -1,6 +1,5 @@
 """Plans one output for the scanned cuts, without reading any audio."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +17,7 @@ from melmill.plan.join import find_addresses
 from melmill.plan.moved_rows import follow_moves
 from melmill.plan.outputs import Output
 from melmill.plan.plan import ChangeMarks, Plan
-from melmill.plan.rows import by_partition, is_missing, is_wanted, reject_fingerprints, with_rejects
+from melmill.plan.rows import is_missing, is_wanted, reject_fingerprints, with_rejects
 from melmill.plan.stored import Stored, load_stored
 from melmill.plan.trust import keep_unreachable, trust_stored
 from melmill.scan.table import Manifest
@@ -47,8 +46,8 @@ def match_with_stored(planned: Plan) -> Plan:
     )
 
 
-def with_new_shards(planned: Plan, rejects: Mapping[int, Reject]) -> Plan:
-    """Takes in what the workers have stored and rejected. Only what the shards really hold is published."""
+def with_new_shards(planned: Plan) -> Plan:
+    """Takes in what the workers have stored. Only what the shards really hold is published."""
     earlier = planned.stored
     known = {listed.name for listed in earlier.shards}
     listing = [listed for listed in list_shards(Folder(planned.output.place)) if listed.name not in known]
@@ -56,8 +55,7 @@ def with_new_shards(planned: Plan, rejects: Mapping[int, Reject]) -> Plan:
     planned = replace(
         planned, stored=Stored(earlier.listings + new.listings, earlier.partitions + new.partitions)
     )
-    planned = find_addresses(planned, new, is_missing)
-    return planned.mapped(with_rejects, by_partition(rejects, len(planned.rows))) if rejects else planned
+    return find_addresses(planned, new, is_missing)
 
 
 def require_all_stored(planned: Plan) -> None:

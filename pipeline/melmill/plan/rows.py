@@ -11,8 +11,8 @@ A row is what a shard stores of one cut. A long cut has several rows, which lie 
     seconds, cost, offset_seconds, boundary   what it takes to compute
 """
 
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -83,9 +83,18 @@ def in_whole_cut(rows: pa.Table, holds: np.ndarray) -> np.ndarray:
 
 def with_rejects(rows: pa.Table, rejects: Mapping[int, Reject]) -> pa.Table:
     """Rejects whole cuts. Each key is the position of any row of its cut."""
+    return with_verdicts_at(rows, list(rejects), reject_verdicts(rejects.values()))
+
+
+def reject_verdicts(rejects: Collection[Reject]) -> pa.Table:
     names = "reason", "message", "source"
-    texts = {name: [printable(getattr(one, name)) or None for one in rejects.values()] for name in names}
-    return with_verdicts(rows, column(rows, "cut")[indices_of(list(rejects))], pa.table(texts))
+    texts = {name: [printable(getattr(one, name)) or None for one in rejects] for name in names}
+    return pa.table(texts, pa.schema(dict.fromkeys(names, pa.string())))
+
+
+def with_verdicts_at(rows: pa.Table, positions: Any, verdicts: pa.Table) -> pa.Table:
+    """Gives each verdict to the cut that has a row at its position."""
+    return with_verdicts(rows, column(rows, "cut")[indices_of(positions)], verdicts)
 
 
 def with_verdicts(rows: pa.Table, cuts: np.ndarray, verdicts: pa.Table) -> pa.Table:

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from melmill.common.errors import Refused
+from melmill.common.errors import MelmillError, Refused
 from melmill.common.tables import Tables, beside, column, concatenated, is_set, with_columns
 from melmill.common.words import counted
 from melmill.dataset import measures, old_releases
-from melmill.engine.partitions import by_hash, collect
+from melmill.engine.partitions import Executor, Handles, by_hash, collect, unchanged
 from melmill.plan.plan import Plan
 from melmill.plan.rows import in_whole_cut, is_first, is_published, is_wanted, with_verdicts
 from melmill.scan.table import by_position
@@ -31,9 +31,24 @@ def judge(plans: Sequence[Plan], measuring: Sequence[Plan]) -> list[Plan]:
             select = partial(measured_cuts, [plan.output.header.sampling_rate for plan in sources])
         tables = [plans[0].manifest.partitions, *(plan.rows for plan in sources)]
         cuts = executor.exchange(select, by_hash("audio_hash", count), *tables)
-        drops = executor.exchange(partial(drops_of, step), by_position(count), cuts)
+        drops = executor.exchange(
+            partial(drops_of, step), by_position(count), cuts, other_cuts(executor, step, count)
+        )
         plans = [plan.mapped(with_drops, drops) for plan in plans]
     return plans
+
+
+def other_cuts(executor: Executor, step: StoredStep, count: int) -> Sequence[Handles]:
+    """Sends each cut of another dataset to the one task that judges the cuts with its audio."""
+    if not (tables := executor.read(step.other_cuts(), unchanged)):
+        return [Handles()] * count
+    for error in filter(None, collect(executor, as_error, tables)):
+        raise error
+    return executor.exchange(unchanged, by_hash("audio_hash", count), tables)
+
+
+def as_error(value: pa.Table | MelmillError) -> MelmillError | None:
+    return value if isinstance(value, MelmillError) else None
 
 
 def stored_steps(plan: Plan) -> list[StoredStep]:
@@ -82,9 +97,9 @@ def measured_cuts(rates: list[int] | None, cuts: pa.Table, *tables: pa.Table) ->
     return measured.filter(~old_releases.lacks_measures(measured))
 
 
-def drops_of(step: StoredStep, tables: Tables) -> pa.Table:
+def drops_of(step: StoredStep, tables: Tables, others: Tables) -> pa.Table:
     cuts = concatenated(tables).combine_chunks()
-    dropped = dict(step.drop(cuts))
+    dropped = dict(step.drop(cuts, others))
     verdicts = {
         "filtered_by": pa.repeat(step.name, len(dropped)),
         "message": pa.array(dropped.values(), pa.string()),

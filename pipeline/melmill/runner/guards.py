@@ -1,6 +1,5 @@
 """Stops a run that would replace a good publication with next to nothing."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from melmill.common.errors import REASONS, UNREACHABLE_REASONS, Failed, Refused, Reject
@@ -72,13 +71,12 @@ class Guard:
         """Waits for many rejects, as a bad stretch at the start of a good corpus must not end the run."""
         for name in work.failures.keys() & self.tallies.keys():
             tally = self.tallies[name]
-            failures = work.failures[name].values()
-            rejected = tally.rejected + len(failures)
+            failures = work.failures[name]
+            rejected = tally.rejected + failures.counts.total()
             successes = tally.wanted - tally.missing + work.stored[name]
             is_enough = rejected >= max(MID_RUN_REJECTS, MID_RUN_SHARE * (tally.wanted + tally.rejected))
-            if is_enough and self.is_hopeless(tally, rejected, successes):
-                reason = Counter(reject.reason for reject in failures).most_common(1)[0][0]
-                example = next(reject for reject in failures if reject.reason == reason)
+            if failures.counts and is_enough and self.is_hopeless(tally, rejected, successes):
+                example = failures.examples[failures.counts.most_common(1)[0][0]]
                 raise stop(rejected, successes, example, f"{name}: " if len(self.tallies) > 1 else "")
 
     def is_hopeless(self, tally: Tally, rejected: int, successes: int) -> bool:

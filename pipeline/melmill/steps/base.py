@@ -1,6 +1,6 @@
 """The interface of a step."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -80,10 +80,15 @@ class StoredStep(Step):
         """Returns the step as it must be for rows with this header, or raises `Refused`."""
         return self
 
-    def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:
+    def other_cuts(self) -> list[Callable[[], Iterator[pa.Table]]]:
+        """Returns readers of the cuts of other datasets that it compares with. Each has an `audio_hash`."""
+        return []
+
+    def drop(self, cuts: pa.Table, others: Iterable[pa.Table]) -> Iterator[tuple[int, str]]:
         """Yields the index of each cut to drop, and why.
 
-        `cuts` has the columns of `measures.of_cuts`, and includes all the cuts with the same audio.
+        `cuts` has the columns of `measures.of_cuts`. It and the `others` include all the cuts with the same
+        audio.
         """
         raise NotImplementedError
 

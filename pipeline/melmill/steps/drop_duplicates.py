@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ class DropDuplicates(StoredStep):
     name = "drop_duplicates"
     takes_one_value = False
 
-    def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:
+    def drop(self, cuts: pa.Table, others: Iterable[pa.Table]) -> Iterator[tuple[int, str]]:
         keys = column(cuts, "audio_hash")
         last_to_first = np.argsort(column(cuts, "input_order"))[::-1]
         firsts = last_to_first[look_up(keys, keys[last_to_first])]

@@ -1,16 +1,17 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from melmill.common.errors import Refused
 from melmill.common.storage import StoragePath
-from melmill.common.tables import column, look_up
+from melmill.common.tables import column, look_up, with_columns
 from melmill.dataset import old_releases
 from melmill.dataset.folder import Folder
 from melmill.dataset.header import Header
-from melmill.dataset.measures import published_measures
+from melmill.dataset.measures import published_hashes
 from melmill.steps.base import StoredStep
 
 
@@ -30,12 +31,24 @@ class DropOverlap(StoredStep):
     def for_output(self, header: Header) -> "DropOverlap":
         return DropOverlap(tuple(output_at(url, header.sampling_rate) for url in self.datasets))
 
-    def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:
-        for url in self.datasets:
-            others = published_measures(StoragePath(url))
-            found = look_up(column(cuts, "audio_hash"), column(others, "audio_hash"))
+    def drop(self, cuts: pa.Table, others: Iterable[pa.Table]) -> Iterator[tuple[int, str]]:
+        for table in others:
+            found = look_up(column(cuts, "audio_hash"), column(table, "audio_hash"))
             for row in np.flatnonzero(found >= 0).tolist():
-                yield row, f"{url} has the same audio, as {others['id'][found[row]]}"
+                yield row, f"{table['dataset'][found[row]]} has the same audio, as {table['id'][found[row]]}"
+
+    def other_cuts(self) -> list[Callable[[], Iterator[pa.Table]]]:
+        return [partial(cuts_in, url) for url in self.datasets]
+
+
+def cuts_in(url: str) -> Iterator[pa.Table]:
+    for cuts in published_hashes(StoragePath(url)):
+        if old_releases.lacks_measures(cuts).any():
+            raise Refused(
+                f"drop_overlap: {old_releases.UNMEASURED} in {url}. "
+                "Run `melmill run` on that dataset once more, which adds them."
+            )
+        yield with_columns(cuts, dataset=pa.DictionaryArray.from_arrays(np.zeros(len(cuts), np.int8), [url]))
 
 
 def output_at(dataset: str, rate: int) -> str:
@@ -44,9 +57,4 @@ def output_at(dataset: str, rate: int) -> str:
     place = next((one.place for one in outputs if one.published_header().sampling_rate == rate), None)
     if not place:
         raise Refused(f"drop_overlap: {dataset} has audio at another rate, so none of it would match")
-    if old_releases.lacks_measures(published_measures(place)).any():
-        raise Refused(
-            f"drop_overlap: {old_releases.UNMEASURED} in {dataset}. "
-            "Run `melmill run` on that dataset once more, which adds them."
-        )
     return place.url

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -27,7 +27,7 @@ class FilterAudio(StoredStep):
             if condition.operator not in ORDERINGS:
                 raise Refused(f"a measure is compared with one of {', '.join(ORDERINGS)}")
 
-    def drop(self, cuts: pa.Table) -> Iterator[tuple[int, str]]:
+    def drop(self, cuts: pa.Table, others: Iterable[pa.Table]) -> Iterator[tuple[int, str]]:
         for condition in reversed(parse_all(self.keep)):  # The first condition that fails is the one to name.
             values = column(cuts, condition.field)
             is_known = values == values
