@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 
 import melmill
 from melmill.audio import cells
@@ -288,3 +289,15 @@ def test_the_driver_reads_no_audio(tmp_path):
     script = "import melmill.audio.content, sys; melmill.audio.content.Content.__init__ = None"
     script += "; print(melmill.run(*sys.argv[1:], quiet=True).computed)"
     assert call(sys.executable, "-c", script, tmp_path / "in", tmp_path / "out").stdout == "6\n"
+
+
+@pytest.mark.parametrize("kind", ["flac", "wav"])
+def test_a_span_of_a_long_member_loads_without_the_rest(tmp_path, out, monkeypatch, kind):
+    soundfile.write(path := tmp_path / f"long.{kind}", babble(60 * 16000, 0), 16000)
+    run(write_tar(tmp_path / "a.tar", {path.name: path.read_bytes()}), out)
+    (cut,) = melmill.open(out).cuts()
+    whole = soundfile.read(path, dtype="float32")[0]
+    np.testing.assert_array_equal(cut.load_audio()[0], whole)
+    monkeypatch.delattr("melmill.audio.links.bytes_of")
+    span = cut.truncate(offset=41.25, duration=5).load_audio()[0]
+    np.testing.assert_array_equal(span, whole[660_000:740_000])

@@ -14,7 +14,7 @@ import melmill
 from melmill.engine import partitions
 from tests.material import shared
 from tests.pipeline.containers import emilia_samples, encoded, hub_rows, write_parquet, write_shard
-from tests.pipeline.support import FIXED_FOLDER, Corpus, published, run, shard_ids
+from tests.pipeline.support import FIXED_FOLDER, Corpus, published, rejects, run, shard_ids
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -164,6 +164,28 @@ def test_duplicates_and_a_test_set_that_leaks(corpus, partitioned):
     test.run(features="vocos", replace=True)
     with pytest.raises(melmill.Refused, match="another rate"):
         corpus.run(drop_overlap=test.out)
+
+
+def test_drop_overlap_reads_the_other_dataset_in_parts(corpus, partitioned, monkeypatch):
+    monkeypatch.setattr("melmill.dataset.measures.ROWS_AT_A_TIME", 2)
+    test = Corpus(corpus.folder / "test")
+    test.fill(2, seconds=0.5).add("long", 30)
+    test.add("last")
+    options = {"set": {"frame_opts.frame_shift_ms": 0.25, "mel_opts.num_bins": 4}}  # The long cut has 4 rows.
+    test.run(**options)
+    corpus.seed = 100
+    corpus.fill(3).cuts.extend(test.cuts[2:])
+    corpus.run(drop_overlap=test.out, **options)
+    assert list(filtered(corpus.out)) == ["long", "last"]
+
+
+def test_rejects_leave_the_driver_as_they_come(corpus, partitioned, monkeypatch):
+    monkeypatch.setattr("melmill.compute.failures.MOST_IN_THE_DRIVER", 2)
+    bad = [cut["id"] for cut in corpus.fill(11).cuts[::2]]
+    for cut_id in bad:
+        (corpus.audio / f"{cut_id}.flac").write_bytes(b"no audio")
+    assert corpus.run().rejects == {"undecodable": 6}
+    assert list(rejects(corpus.out)) == bad
 
 
 def test_rows_of_the_first_release_are_measured_before_they_are_judged(tmp_path, monkeypatch, request, cli):

@@ -8,6 +8,7 @@ from melmill.common.errors import DeviceFault, DoesNotFit, TooLittleMemory, expl
 from melmill.compute.worker.receipts import Receipt
 from melmill.compute.worker.settings import Precautions, StoreSettings
 from melmill.compute.worker.unit_decoder import DecodedRow
+from melmill.engine.helper.process import keep_large_buffers
 from melmill.engine.helper.pulse import NO_ITEM, Activity, Pulse
 from melmill.extractors import devices, probe_signal
 from melmill.extractors.base import Features, Signal, Wait
@@ -36,6 +37,8 @@ class Extraction:
         try:
             with self.watched(Activity.LOADING, NO_ITEM, LOADING_SECONDS):
                 self.computer = extractor.load(settings.placement)
+                if extractor.memory and not is_on_gpu:
+                    keep_large_buffers()
                 if settings.probe_result:
                     probe_signal.require_same_result(extractor, self.computer, settings.probe_result)
         except Exception as error:

@@ -3,6 +3,7 @@
 Unlike one from `multiprocessing`, it never imports the caller's main module, so a script needs no guard.
 """
 
+import ctypes
 import gc
 import importlib
 import mmap
@@ -27,6 +28,8 @@ THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # These settings make glibc keep freed buffers for the next batch. Mapping fresh pages each time costs as much
 # as the kernel.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+M_TRIM_THRESHOLD = -1  # These are two of the parameters of glibc's `mallopt`.
+M_MMAP_MAX = -4
 # These libraries round float32 products to 10 or 7 bits if the environment says so, as NVIDIA's and Arm's
 # containers do. The stored numbers must not depend on that.
 FULL_PRECISION = {
@@ -227,3 +230,10 @@ def serve() -> None:
     except Exception as error:
         channel.send(connection, for_the_user(error, "finish a worker's task"))
         os._exit(1)  # The libraries' exit handlers can hang on a broken GPU.
+
+
+def keep_large_buffers() -> None:
+    """Makes this process reuse freed buffers of any size. `ALLOCATOR` cannot say that above 32 MB."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, 1 << 30)

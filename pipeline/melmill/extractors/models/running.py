@@ -16,6 +16,7 @@ from melmill.extractors.base import Computer, Features, Placement, Wait, join_fe
 from melmill.extractors.batch_kernel import BatchKernel
 from melmill.extractors.models import files
 from melmill.extractors.models.batching import Batcher, Run, is_exact_when_padded
+from melmill.extractors.models.cpu_layers import speed_up
 from melmill.extractors.models.definition import Excerpt, ModelDefinition
 from melmill.extractors.models.families import FAMILIES
 from melmill.extractors.models.networks import Codec, Encoder
@@ -53,6 +54,9 @@ class ModelComputer(Computer):
         except Exception as error:
             raise Failed(f"a worker cannot load {model.source} on {device}: {explain(error)}") from error
         family: Any = FAMILIES[geometry.model_type]
+        if device == "cpu":
+            speed_up(network)
+            family.adapt_to_cpus(network)
         self.kernel = self.make_kernel(device) if family.takes_mels else None
         self.network: Run
         if model.codebooks:

@@ -19,6 +19,9 @@ class Family:
     def geometry(self, config: Config, processor: dict[str, Any]) -> Geometry:
         raise NotImplementedError
 
+    def adapt_to_cpus(self, network: Any) -> None:
+        """Makes any change for speed that only suits this family."""
+
 
 class CodecFamily(Family):
     """Models that give tokens."""

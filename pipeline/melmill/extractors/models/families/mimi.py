@@ -13,3 +13,14 @@ class Mimi(CodecFamily):
 
     def encode(self, network: Any, batch: Any, codebooks: int) -> Any:
         return network.encode(batch, num_quantizers=codebooks).audio_codes
+
+    def adapt_to_cpus(self, network: Any) -> None:
+        from melmill.extractors.models.tiles import Tiled
+
+        layers = next(one.layers for one in network.modules() if type(one).__name__ == "MimiEncoder")
+        if network.config.use_causal_conv and network.config.pad_mode == "constant":
+            # These are the first convolution, and two stages with their residual blocks.
+            count = 1 + 2 * (network.config.num_residual_layers + 2)
+            tiled = Tiled(layers[:count])
+            del layers[:count]
+            layers.insert(0, tiled)
