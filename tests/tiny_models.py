@@ -74,9 +74,11 @@ def save(kind, folder, seed=0, is_full_size=False):
         for key, values in model.state_dict().items():
             if key.endswith(("codebook.embed", "codebook.embed_sum")):  # they start as zeros
                 values.normal_(0, 0.05)
+            elif kind == "wavtokenizer" and "bias" in key:  # These would drown the signal.
+                values.zero_()
             elif values.ndim == 3 and kind == "dac":  # its own start gives one token for everything
                 values.normal_(0, values[0].numel() ** -0.5)
-        if kind == "wavtokenizer":  # Its states lie close together, so its codebook is drawn from them.
+        if kind == "wavtokenizer":  # Its codebook is drawn from its states, so that it has their scale.
             states = model.encoder_model.encoder(torch.from_numpy(babble(64 * 600, 0))[None, None])
             model.encoder_model.quantizer.codebook.embed.copy_(states[0].T)
     model.save_pretrained(folder)

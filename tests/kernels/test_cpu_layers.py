@@ -23,7 +23,7 @@ def test_tiles_leave_no_seam(tmp_path, monkeypatch, tile):
 @pytest.mark.parametrize(
     "kind", ["mimi", "encodec", "dac", "wav2vec2", "wav2vec2-large", "w2v-bert", "whisper"]
 )
-def test_every_layer_s_result_changes_only_by_rounding(kind):
+def test_every_layer_s_result_changes_only_by_rounding(kind, monkeypatch):
     import torch
 
     from melmill.extractors.models.cpu_layers import speed_up
@@ -36,6 +36,9 @@ def test_every_layer_s_result_changes_only_by_rounding(kind):
     ]
     widths = [getattr(one, "in_channels", getattr(one, "num_channels", 5)) for one in layers]
     inputs = [3 * torch.randn(2, 150, width).mT for width in widths]
+    layers.append(next((one for one in network.modules() if isinstance(one, torch.nn.Linear)), layers[0]))
+    inputs.append(torch.randn(2, 40, layers[-1].in_features) if layers[-1] is not layers[0] else inputs[0])
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     with torch.no_grad():
         expected = [layer(values.contiguous()) for layer, values in zip(layers, inputs)]
         speed_up(network)

@@ -14,6 +14,7 @@ import soundfile
 
 import melmill
 from melmill.audio import cells
+from tests.material import babble
 from tests.pipeline.containers import (
     assert_is_cut,
     emilia_samples,

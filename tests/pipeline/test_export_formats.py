@@ -109,7 +109,7 @@ def read_audiofolder(folder):
     with open(folder / "metadata.csv", newline="") as file:
         listed = list(csv.DictReader(file))
     rows = load_dataset(folder, "audiofolder", data_dir=folder, streaming=True)
-    rows = [row for table in rows.with_format("arrow").iter(100) for row in table.to_pylist()]
+    rows = [row for table in rows.with_format("arrow").iter(1) for row in table.to_pylist()]
     return [
         with_arrays(folder, row)
         | {"audio": decoded(row["audio"]["path"]), "text": line["text"], "words": json.loads(row["words"])}

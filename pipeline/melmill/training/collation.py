@@ -1,5 +1,6 @@
 """Makes the items and the batches that a loader gives, of the cuts that have been read."""
 
+import ctypes
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,9 @@ import torch
 from torch.utils.data import get_worker_info
 
 from melmill.training.arrays import Example, Loaded
+
+LIBC = ctypes.CDLL(None)
+MADV_POPULATE_WRITE = 23
 
 
 def lengths_key(name: str) -> str:
@@ -48,4 +52,7 @@ def new_tensor(shape: tuple[int, ...], like: np.ndarray) -> torch.Tensor:
     kind = torch.from_numpy(np.empty(0, like.dtype))
     if get_worker_info() is None or not (size := int(np.prod(shape)) * like.itemsize):
         return kind.new_empty(shape)
-    return kind.set_(torch.UntypedStorage._new_shared(size), 0, shape)  # type: ignore[call-overload]
+    storage = torch.UntypedStorage._new_shared(size)
+    # Mapping all its pages at once is faster than a fault for each. An older kernel ignores the request.
+    LIBC.madvise(ctypes.c_void_p(storage.data_ptr()), ctypes.c_size_t(size), MADV_POPULATE_WRITE)
+    return kind.set_(storage, 0, shape)  # type: ignore[call-overload]

@@ -29,19 +29,23 @@ def speed_up(network: nn.Module) -> None:
     for layer in list(network.modules()):
         if parametrize.is_parametrized(layer, "weight"):  # Weight normalization is then computed only once.
             parametrize.remove_parametrizations(layer, "weight")
-        # Without AVX-512, oneDNN's products are no faster than torch's own.
-        if type(layer) is nn.Linear and torch.backends.cpu.get_cpu_capability() == "AVX512":
-            layer.forward = partial(linear, layer)
-        elif type(layer) is nn.Conv1d and layer.padding_mode == "zeros" and isinstance(layer.padding, tuple):
-            layer.forward = Convolution(layer)
-        elif type(layer) is nn.ELU and layer.alpha == 1:
-            layer.forward = elu
-        elif type(layer) is nn.GroupNorm:
-            layer.forward = partial(as_image, layer.forward)
-        elif type(layer).__name__ in ACTIVATIONS:
-            layer.forward = partial(in_memory_order, layer.forward)
+        if forward := faster_forward(layer):
+            layer.forward = forward
         if hasattr(layer, "_pad1d"):
             layer._pad1d = partial(pad, layer._pad1d)
+
+
+def faster_forward(layer: nn.Module) -> Callable[[Tensor], Tensor] | None:
+    # Without AVX-512, oneDNN's products are no faster than torch's own.
+    if type(layer) is nn.Linear and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        return partial(linear, layer)
+    if type(layer) is nn.Conv1d and layer.padding_mode == "zeros" and isinstance(layer.padding, tuple):
+        return Convolution(layer)
+    if type(layer) is nn.ELU and layer.alpha == 1:
+        return elu
+    if type(layer) is nn.GroupNorm:
+        return partial(as_image, layer.forward)
+    return partial(in_memory_order, layer.forward) if type(layer).__name__ in ACTIVATIONS else None
 
 
 def linear(layer: nn.Linear, values: Tensor) -> Tensor:
@@ -74,10 +78,9 @@ class Convolution:
         if self.weight is None:
             weight = image_of(layer.weight.detach())
             self.weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *self.shape, list(image.shape))
-        options = "none", [], ""
-        return torch.ops.mkldnn._convolution_pointwise(image, self.weight, layer.bias, *self.shape, *options)[
-            :, :, 0
-        ]
+        return torch.ops.mkldnn._convolution_pointwise(
+            image, self.weight, layer.bias, *self.shape, "none", [], ""
+        )[:, :, 0]
 
 
 def elu(values: Tensor) -> Tensor:
