@@ -259,3 +259,13 @@ def test_the_documented_mix_of_datasets(tts, tmp_path, monkeypatch):
     section = (ROOT / "docs/training.md").read_text().partition("To mix datasets by weight")[2]
     exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], names := {"melmill": melmill})
     assert {cut_id for batch in names["mixed"] for cut_id in batch["id"]} == set(melmill.open("tts"))
+
+
+def test_loading_a_mix_leaves_the_random_state_alone(corpus, inline):
+    first, second = map(as_lhotse, corpus.fill(2).cuts)
+    mix = first.mix(second, offset_other_by=0.25, snr=10)
+    melmill.run([mix], corpus.out, quiet=True)
+    state = torch.get_rng_state()
+    (item,) = melmill.open(corpus.out).to_torch(fields=["audio"])
+    np.testing.assert_allclose(item["audio"].T, mix.load_audio(), atol=1e-6)
+    assert torch.get_rng_state().equal(state)

@@ -1,7 +1,9 @@
 """A cut's samples, or any part of them, by Lhotse's rules of rounding and padding."""
 
 import math
+import random
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -45,13 +47,28 @@ def sources_of(cut: Cut, root: StoragePath) -> Iterator[Source]:
             yield Source.parse(source).under(root)
 
 
+@contextmanager
+def fixed_seeds() -> Iterator[None]:
+    """Makes a random transform draw the same numbers on a rerun, and leaves a training job's seeds alone."""
+    import torch
+
+    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    random.seed(0)
+    np.random.seed(0)
+    torch.default_generator.manual_seed(0)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)
+
+
 def open_cut(cut: Cut, sources: OpenSources) -> CutAudio:
     """Opens the audio of a cut. Its samples are int16 or float32."""
     if not cuts.is_streamable(cut):
-        from lhotse.utils import fix_random_seed
-
-        fix_random_seed(0)  # A random transform must draw the same numbers on a rerun.
-        whole = load_whole(cut, sources)
+        with fixed_seeds():
+            whole = load_whole(cut, sources)
         return CutAudio(lambda start, stop: whole[start:stop], len(whole))
     recording = cut["recording"]
     rate = int(recording["sampling_rate"])

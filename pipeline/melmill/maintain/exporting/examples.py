@@ -84,7 +84,10 @@ def plain_fields(cut: Cut) -> dict[str, Any]:
     for name, value in custom.items():
         if name != SOURCE_CUT and not is_array(value) and not is_recording(value):
             fields[column_name(name)] = value
-    fields[WORDS] = list(words_in(cut)) or None
+    try:
+        fields[WORDS] = list(words_in(cut)) or None
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Refused(f"cut {cut['id']!r}: its alignment of words is malformed: {explain(error)}") from None
     return {name: storable(value) for name, value in public_copy(fields).items() if value is not None}
 
 
