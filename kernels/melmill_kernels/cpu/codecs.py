@@ -58,5 +58,5 @@ def undelta(data: bytes, count: int, dtype: Any = np.int16) -> np.ndarray | None
     """Decodes a run of `count` int16 or int32 values. Returns None if that is not what `data` holds."""
     values = np.empty(count, dtype)
     is_int16 = values.itemsize == 2
-    is_sound = best().melmill_undelta(data + PADDING[:8], len(data), address(values), count, is_int16)
+    is_sound = best().melmill_undelta(data + PADDING[:64], len(data), address(values), count, is_int16)
     return values if is_sound else None

@@ -5,7 +5,37 @@
 
 #include "simd.h"
 
-// `data` must be followed by 8 readable bytes. Returns 0 unless it holds exactly `count` values.
+#if defined(__AVX2__) && LANES >= 8
+INLINE uvec lanes_of(uvec values, uvec which) {
+#if LANES == 16
+  return (uvec)_mm512_maskz_permutexvar_epi32(0xFFFF, (__m512i)which, (__m512i)values);
+#else
+  return (uvec)_mm256_permutevar8x32_epi32((__m256i)values, (__m256i)which);
+#endif
+}
+
+// Unpacks `count` deltas, which is a multiple of W, and adds them up from `value`. Returns the last sum.
+template <class T>
+INLINE uint32_t add_up(const uint8_t* data, uint32_t width, uint32_t least, uint32_t value, T* out, int64_t count) {
+  typedef T narrow __attribute__((vector_size(sizeof(T) * W)));
+  uvec lane, before = value + uvec{};
+  for (int l = 0; l < W; l++) lane[l] = l;
+  const uvec word = lane * width >> 5, bit = lane * width & 31;
+  const uint32_t mask = (uint64_t(1) << width) - 1;
+  for (int64_t i = 0; i < count; i += W, data += W / 8 * width) {
+    uvec words;
+    memcpy(&words, data, sizeof words);
+    uvec sums = ((lanes_of(words, word) >> bit | lanes_of(words, word + 1) << 1 << (31 - bit)) & mask) + least;
+    for (uint32_t reach = 1; reach < W; reach *= 2) sums += lanes_of(sums, lane - reach) & (uvec)(lane >= reach);
+    narrow values = __builtin_convertvector(before + sums, narrow);
+    memcpy(out + i, &values, sizeof values);
+    before += lanes_of(sums, W - 1 + uvec{});
+  }
+  return before[0];
+}
+#endif
+
+// `data` must be followed by 64 readable bytes. Returns 0 unless it holds exactly `count` values.
 template <class T> static int undelta(const uint8_t* data, int64_t size, T* out, int64_t count) {
   const uint8_t* end = data + size;
   auto varint = [&] {
@@ -35,8 +65,11 @@ template <class T> static int undelta(const uint8_t* data, int64_t size, T* out,
       const int64_t width = widths[m], take = std::min<int64_t>(per_mini, stop - out);
       if (width > 32 || end - data < (per_mini * width + 7) / 8) return 0;
       const uint64_t mask = (uint64_t(1) << width) - 1;
-#pragma GCC unroll 4
-      for (int64_t i = 0, bit = 0; i < take; i++, bit += width) {
+      int64_t i = 0;
+#if defined(__AVX2__) && LANES >= 8
+      value = add_up(data, width, least, value, out, i = take / W * W);
+#endif
+      for (int64_t bit = i * width; i < take; i++, bit += width) {
         uint64_t word;
         memcpy(&word, data + (bit >> 3), 8);
         out[i] = value += least + (word >> (bit & 7) & mask);
