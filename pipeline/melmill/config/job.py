@@ -55,7 +55,7 @@ class Job:
     def compute_settings(self) -> ComputeSettings:
         return settings_from(self.options, ComputeSettings)
 
-    def scan_settings(self) -> ScanSettings:
+    def scan_settings(self, watches: bool = False) -> ScanSettings:
         options = self.options
         first = self.requests[0]
         reading = settings_from(
@@ -76,6 +76,7 @@ class Job:
             keeps_features=bool(first.field),
             stores_audio=any(request.field == AUDIO for request in self.requests),
             makes_paths_absolute=bool(options.audio_root),
+            watches=watches,
             keeps_json=options.trust_stored
             or not options.dry_run
             or len(self.all_extractors) > len(self.requests),

@@ -79,3 +79,5 @@ class Format(NamedTuple):
     # This says whether the second input belongs to the first, as a tar file does to its manifest.
     takes_along: Callable[[Input, Input], bool] | None = None
     columns: tuple[str, ...] = ()  # The format heeds these fields of `Columns`.
+    # The cuts follow from the bytes of the inputs and their companions, whatever other files there are.
+    is_self_contained: bool = False

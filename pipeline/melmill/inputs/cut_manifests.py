@@ -20,4 +20,4 @@ def readers(inputs: list[Input], settings: ReadSettings) -> Iterator[Reader]:
         yield from file_readers(given.place, settings.chunk_bytes)
 
 
-FORMAT = Format("cut manifests", knows, readers)
+FORMAT = Format("cut manifests", knows, readers, is_self_contained=True)

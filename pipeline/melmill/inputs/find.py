@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from braceexpand import braceexpand
 
@@ -118,11 +118,21 @@ def describe(formats: dict[Input, Format], settings: ReadSettings) -> Iterator[s
             yield f"--{role}-column has no effect on these inputs"
 
 
-def readers_of(places: Sequence[StoragePath], settings: ReadSettings, notes: list[str]) -> list[Reader]:
-    """Adds to the `notes` what it takes the inputs for."""
+class Found(NamedTuple):
+    """The inputs, each with its format."""
+
+    places: Sequence[StoragePath]  # The user has named these.
+    formats: dict[Input, Format]
+    notes: list[str]  # These say what the inputs are taken for, and what is left unread.
+
+
+def recognize(places: Sequence[StoragePath], settings: ReadSettings) -> Found:
     unread: list[str] = []
     formats = with_formats(places, settings, unread)
-    notes += [*describe(formats, settings), *unread]
+    return Found(places, formats, [*describe(formats, settings), *unread])
+
+
+def readers_of(formats: dict[Input, Format], settings: ReadSettings) -> list[Reader]:
     inputs = list(formats)
     readers: list[Reader] = []
     for kind, run in groupby((given for given in inputs if not formats[given].gathers), formats.__getitem__):

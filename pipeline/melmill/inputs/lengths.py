@@ -40,6 +40,7 @@ class LengthReader:
     def __init__(self, settings: ReadSettings) -> None:
         self.settings = settings
         self.learned: list[CachedLength] = []
+        self.has_searched = False  # Some audio was looked for in several folders, any of which may gain it.
         self.notes: dict[str, None] = {}  # These tell the user how the input was read, in order.
 
     def say(self, note: str) -> None:

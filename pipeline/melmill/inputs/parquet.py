@@ -204,9 +204,10 @@ def to_cuts(
         return records.find_audio(str(row["path"]), folders) if row["path"] else None
 
     rows = [item.exact() for item in items]
+    lengths.has_searched = not all(row["cell"] for row in rows)
     recordings = records.recordings_of(lengths, [row["id"] for row in rows], list(map(source_of, rows)))
     for item, row, recording in zip(items, rows, recordings):
         yield Item(item.number, records.to_cut(row["id"], recording, row["record"], roles))
 
 
-FORMAT = Format("Parquet files", knows, readers, columns=Columns._fields)
+FORMAT = Format("Parquet files", knows, readers, columns=Columns._fields, is_self_contained=True)

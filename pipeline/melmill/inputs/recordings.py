@@ -96,4 +96,6 @@ def orphans(database: sqlite3.Connection) -> Iterator[Numbered]:
         yield json.loads(label), line, no_cut(supervision["id"], Reject("no_audio", message))
 
 
-FORMAT = Format("recordings and supervisions", knows, readers, gathers=True, columns=("id",))
+FORMAT = Format(
+    "recordings and supervisions", knows, readers, gathers=True, columns=("id",), is_self_contained=True
+)

@@ -141,4 +141,6 @@ def values_of(suffix: str, text: str) -> records.Record:
     return value if isinstance(value, dict) else {suffix: value}
 
 
-FORMAT = Format("WebDataset shards", archives.is_tar, readers, columns=Columns._fields)
+FORMAT = Format(
+    "WebDataset shards", archives.is_tar, readers, columns=Columns._fields, is_self_contained=True
+)

@@ -72,6 +72,10 @@ class Revisions:
             revision = next((one for one in self.recorded() if not self.change_since(one)), new_revision())
         return self.output.with_revision(revision)
 
+    def is_confirmed(self) -> bool:
+        """Returns whether the probe signal alone shows that the extractor gives the dataset's numbers."""
+        return self.current().header.revision in self.recorded()
+
     def require_replace(self, change: str) -> None:
         if not self.may_replace and self.folder.has_shards():
             raise Refused(

@@ -31,6 +31,10 @@ def require_links(plan: Plan) -> None:
             raise Refused(f"the cuts take features from {dataset}, which {fault}")
 
 
+def has_links(plan: Plan) -> bool:
+    return any(collect(plan.executor, has_links_in_partition, plan.manifest.partitions, plan.rows))
+
+
 def broken_links(executor: Executor, dataset: StoragePath) -> Broken:
     found = executor.read([partial(published.chunks_of, dataset)], partial(broken_in_chunk, dataset))
     return {
@@ -41,11 +45,17 @@ def broken_links(executor: Executor, dataset: StoragePath) -> Broken:
     }
 
 
-def broken_in_partition(scanned: pa.Table, rows: pa.Table) -> Broken:
+def cuts_that_may_link(scanned: pa.Table, rows: pa.Table) -> Iterator[cuts.Cut]:
     is_linked = pc.fill_null(pc.match_substring(scanned["json"], f'"{keys.STORAGE_TYPE}'), False).to_numpy()
-    return check(
-        map(cuts.loads, scanned["json"].filter(is_linked & is_wanted(rows)[is_first(rows)]).to_pylist())
-    )
+    return map(cuts.loads, scanned["json"].filter(is_linked & is_wanted(rows)[is_first(rows)]).to_pylist())
+
+
+def broken_in_partition(scanned: pa.Table, rows: pa.Table) -> Broken:
+    return check(cuts_that_may_link(scanned, rows))
+
+
+def has_links_in_partition(scanned: pa.Table, rows: pa.Table) -> bool:
+    return any(True for cut in cuts_that_may_link(scanned, rows) for _ in links_in(cut))
 
 
 def broken_in_chunk(dataset: StoragePath, chunk: Chunk) -> Broken:

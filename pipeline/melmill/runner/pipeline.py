@@ -21,6 +21,8 @@ def run(job: Job) -> Summary:
     computing = job.compute_settings
     with RunSession(job) as session:
         session.open()
+        if summary := session.finish_if_sealed():
+            return summary
         executors = session.executors
         manifest = session.scan()
         revisions = [Revisions(output, options.replace) for output in session.outputs]
@@ -56,4 +58,7 @@ def run(job: Job) -> Summary:
         changes = publish(
             final, [*labels, *measuring], claim, session.number, copies=not options.leave_shards
         )
-        return session.finish(session.summary(planned, final, changes))
+        summary = session.summary(planned, final, changes)
+        if seal := session.seal:
+            seal.write(final, summary)
+        return session.finish(summary)

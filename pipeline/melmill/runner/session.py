@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from types import TracebackType
 from typing import Any, cast
 
@@ -30,6 +31,7 @@ from melmill.plan.revisions import Revisions
 from melmill.publish.changes import Changes
 from melmill.runner.admission import continuing, outputs_of, require_same_outputs
 from melmill.runner.log import RunLog
+from melmill.runner.seal import Seal, stamp_inputs
 from melmill.runner.summarizing import summary_of
 from melmill.runner.summary import Summary
 from melmill.scan.saving_lengths import save_lengths
@@ -80,6 +82,30 @@ class RunSession(ExitStack):
             )
             self.executors.require_gpus(self.job.compute_settings.pool_request(on_gpus))
 
+    @cached_property
+    def found(self) -> find.Found:
+        if self.job.cuts is not None:
+            return find.Found((), {}, [])
+        return find.recognize(self.inputs, self.job.scan_settings().reading)
+
+    @cached_property
+    def input_stamps(self) -> list[Any] | None:
+        return stamp_inputs(self.job, self.found)
+
+    @property
+    def seal(self) -> Seal | None:
+        return Seal(self.job, self.outputs, self.input_stamps) if self.input_stamps else None
+
+    def finish_if_sealed(self) -> Summary | None:
+        """Ends the run at once if nothing has changed since an earlier one."""
+        seal = self.seal
+        summary = seal.summary_if_intact(self.executors) if seal and self.claim else None
+        if not summary or not all(Revisions(output).is_confirmed() for output in self.outputs):
+            return None
+        self.start_record()
+        log.info("nothing has changed since the dataset was sealed")
+        return self.finish(replace(summary, seconds=time.monotonic() - self.began))
+
     def scan(self) -> Manifest:
         """Scans the inputs, which settles the sampling rate of a waveform for which nothing else has."""
         job = self.job
@@ -88,12 +114,13 @@ class RunSession(ExitStack):
             later_seconds += DRIVER_SECONDS  # Few recordings may make many cuts.
         may_scan_twice = job.extractors[0].for_corpus(0) != job.extractors[0] and not job.requests[0].field
         cuts = list(job.cuts) if may_scan_twice and isinstance(job.cuts, Iterator) else job.cuts
-        manifest = scan(self.executors, job.scan_settings(), self.inputs, cuts, later_seconds)
+        watches = self.input_stamps is not None
+        manifest = scan(self.executors, job.scan_settings(watches), self.found, cuts, later_seconds)
         self.job = job.with_extractors(lambda one: one.extractor.for_corpus(manifest.impression.highest_rate))
         self.outputs = outputs_of(self.job)
-        settings = self.job.scan_settings()
+        settings = self.job.scan_settings(watches)
         if may_scan_twice and settings.sampling_rate != manifest.settings.sampling_rate:
-            return scan(self.executors, settings, self.inputs, cuts, later_seconds)
+            return scan(self.executors, settings, self.found, cuts, later_seconds)
         return manifest
 
     def admit(self) -> None:
@@ -109,7 +136,7 @@ class RunSession(ExitStack):
         return self.claim
 
     def begin(self, plans: Sequence[Plan], revisions: Sequence[Revisions]) -> Claim:
-        """Comes before each computing. The first call also gives the run its number."""
+        """Comes before each computing. The first call also starts the record, and saves the lengths."""
         # The user should not learn of a wrong guess about the inputs only hours later.
         if not self.entry and sum(plan.tally.missing_cost for plan in plans) > LONG_RUN_SECONDS:
             Progress(self.job.options.quiet).say("\n".join(summary_of(self.job, plans).understood()))
@@ -117,7 +144,12 @@ class RunSession(ExitStack):
             if plan.tally.missing:
                 plan.output.extractor.prepare()
             own.probe_result  # noqa: B018  (An extractor that cannot run fails here, before anything is made.)
-        own_claim = self.claim if self.entry and self.claim else self.start_record(plans[0].manifest)
+        if not (own_claim := self.claim) or not self.entry:
+            own_claim = self.start_record()
+            manifest = plans[0].manifest
+            require_shared(manifest.executor, audio_check(manifest, self.record))
+            if manifest.lengths:
+                save_lengths(manifest.executor, self.folder.place, manifest.lengths)
         for plan, own in zip(plans, revisions):
             own.record(plan.output.header.revision)
         return own_claim
@@ -128,10 +160,8 @@ class RunSession(ExitStack):
             self.executors, self.job.compute_settings, self.number, self.record, probes, watch, self.work
         )
 
-    def start_record(self, manifest: Manifest) -> Claim:
-        """Marks the folder as ours, gives the run its number, and saves the lengths that the scan
-        has learned.
-        """
+    def start_record(self) -> Claim:
+        """Marks the folder as ours, and gives the run its number."""
         if not (own_claim := self.claim):
             own_claim = self.lock()
             if self.folder.info():
@@ -144,9 +174,6 @@ class RunSession(ExitStack):
         self.note("unfinished")
         self.log.place = self.folder.place / f"runs/{self.number:06d}.log"
         self.log.save()
-        require_shared(manifest.executor, audio_check(manifest, self.record))
-        if manifest.lengths:
-            save_lengths(manifest.executor, self.folder.place, manifest.lengths)
         return own_claim
 
     def mark_as_ours(self) -> None:

@@ -55,7 +55,10 @@ def assemble(executor: PoolExecutor, settings: ScanSettings, chunks: list[Handle
     with_lengths = [Handles(chunks[at] for at in group if summaries[at].has_lengths) for group in groups]
     lengths = executor.map(join_lengths, list(filter(None, with_lengths)))
     impression = sum((summary.impression for summary in summaries), Impression())
-    return Manifest(executor, settings, partitions, lengths, impression)
+    watched = None
+    if all(summary.is_watched for summary in summaries):
+        watched = executor.map(join_watched, [Handles(chunks[group.start : group.stop]) for group in groups])
+    return Manifest(executor, settings, partitions, lengths, impression, watched)
 
 
 def summaries_of(chunks: Iterable[ScannedChunk | MelmillError]) -> list[ChunkSummary | MelmillError]:
@@ -74,3 +77,9 @@ def join_chunks(partition: int, chunks: Iterable[ScannedChunk], numberings: Sequ
 
 def join_lengths(chunks: Iterable[ScannedChunk]) -> pa.Table:
     return concatenated(chunk.lengths for chunk in chunks)
+
+
+def join_watched(chunks: Iterable[ScannedChunk]) -> pa.Table:
+    """Lists each file once, unless it changed during the scan. Then a later stamp cannot match them all."""
+    files = concatenated(chunk.watched for chunk in chunks)
+    return files.take(np.sort(np.unique(column(files, "stamp"), return_index=True)[1]))

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from melmill.audio.cells import close_cursor
+from melmill.audio.stamps import Stamp
 from melmill.common import cuts
 from melmill.common.cuts import Cut
 from melmill.common.errors import MelmillError, Refused, Reject
@@ -20,11 +21,12 @@ from melmill.inputs import lines, shapes
 from melmill.inputs.chunks import BadLine, Chunk, Item
 from melmill.inputs.lengths import LengthReader
 from melmill.inputs.new_cuts import REJECTED, SKIPPED
+from melmill.scan import watching
 from melmill.scan.impressions import MOST_FIELDS, Example, Impression
 from melmill.scan.plain_cuts import PlainCut, PlainSource, as_plain, may_be_plain
 from melmill.scan.preparing import Prepared, Preparer
 from melmill.scan.settings import ScanSettings
-from melmill.scan.stamping import CutAudio, audio_table, rejected
+from melmill.scan.stamping import CutAudio, audio_table, rejected, stamps_of
 from melmill.scan.stepping import Dropped
 from melmill.scan.table import CUT_SCHEMA, AudioColumns, CutColumns, cut_columns
 from melmill.steps.base import LabelStep, Unusable
@@ -45,6 +47,7 @@ class ChunkSummary(NamedTuple):
     counts_on: bool
     rows: int
     has_lengths: bool
+    is_watched: bool
     bad_line: BadLine | None
     impression: Impression
 
@@ -52,6 +55,8 @@ class ChunkSummary(NamedTuple):
 class ScannedChunk(NamedTuple):
     cuts: pa.Table
     lengths: pa.Table  # These are the lengths of audio that were measured on the way.
+    # This has the stamps of the audio files, if nothing but those and the inputs has decided the cuts.
+    watched: pa.Table | None
     summary: ChunkSummary
 
 
@@ -82,8 +87,11 @@ def scan_chunk(settings: ScanSettings, chunk: Chunk) -> ScannedChunk:
     table = with_columns(scanner.table(), id_kind=np.full(len(scanner.rows), chunk.id_kind, np.uint8))
     impression = scanner.impression + Impression([*chunk.notes, *lengths.notes])
     place = chunk.label, chunk.numbers[-1], chunk.counts_on
-    summary = ChunkSummary(*place, len(table), bool(lengths.learned), bad_line, impression)
-    return ScannedChunk(table, lengths.table(), summary)
+    watched = watching.table_of(scanner.stamps) if settings.watches and not lengths.has_searched else None
+    summary = ChunkSummary(
+        *place, len(table), bool(lengths.learned), watched is not None, bad_line, impression
+    )
+    return ScannedChunk(table, lengths.table(), watched, summary)
 
 
 class Scanner:
@@ -94,13 +102,16 @@ class Scanner:
         self.audio: list[CutAudio | AudioColumns] = []
         self.audio_numbers: list[int] = []  # This has each row's index in `audio`.
         self.plain_audio: dict[tuple[PlainSource, int], int] = {}  # The keys are a source and a channel.
+        self.stamps: dict[str, Stamp | Reject] = {}
         self.impression = Impression()
         claims = (step.claims for step in settings.steps if isinstance(step, LabelStep))
         self.wanted_fields = set().union(*(step.reads for step in settings.steps), *claims)
         self.impression.kept_seconds = self.preparer.kept_seconds
 
     def table(self) -> pa.Table:
-        audio = audio_table(self.settings, self.audio, has_stamps=not self.settings.reading.trust_stored)
+        if not self.settings.reading.trust_stored:
+            self.stamps = stamps_of(self.settings, self.audio)
+        audio = audio_table(self.settings, self.audio, self.stamps)
         table = beside(from_records(self.rows, CUT_SCHEMA), audio.take(np.array(self.audio_numbers, int)))
         self.impression.highest_rate = int(column(table, "own_rate").max(initial=0))
         self.impression.example = Example.among(table)

@@ -38,21 +38,21 @@ log = logging.getLogger("melmill")
 def scan(
     executors: Executors,
     settings: ScanSettings,
-    places: Sequence[StoragePath],
+    found: find.Found,
     cuts: Iterable[Any] | None = None,
     later_seconds: float = 0.0,
 ) -> Manifest:
-    """Reads the files and folders in `places`, or else Lhotse's `cuts`, and applies the steps.
+    """Reads the inputs that were `found`, or else Lhotse's `cuts`, and applies the steps.
 
     The later stages use the same executor, so its choice allows for the `later_seconds` that they take.
     """
-    size = manifest_bytes(places)
+    size = manifest_bytes(found.places)
     factor = LARGE_CHUNK_FACTOR if size >= LARGE_MANIFEST_BYTES else 1
     reading = replace(settings.reading, chunk_bytes=factor * CHUNK_BYTES // slowdown_of(settings))
     settings = replace(settings, reading=reading)
-    notes = [] if cuts is None else ["read as Lhotse's cuts"]
-    readers = find.readers_of(places, reading, notes) if cuts is None else find.readers_of_cuts(cuts, reading)
-    manifest = scan_readers(executors, settings, readers, later_seconds, places, size)
+    notes = found.notes if cuts is None else ["read as Lhotse's cuts"]
+    readers = find.readers_of(found.formats, reading) if cuts is None else find.readers_of_cuts(cuts, reading)
+    manifest = scan_readers(executors, settings, readers, later_seconds, found.places, size)
 
     impression = manifest.impression
     impression.check_fields(settings)

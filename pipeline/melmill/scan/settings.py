@@ -21,6 +21,7 @@ class ScanSettings:
     stores_audio: bool  # The cut's recording will read from the stored waveform.
     makes_paths_absolute: bool
     keeps_json: bool  # A dry run publishes nothing, so it saves the memory.
+    watches: bool = False  # The scan keeps the stamps of the audio files, for the run's seal.
     first_step: int = 0  # The present stage begins with this step, and ends before the next label.
 
     @cached_property

@@ -36,10 +36,15 @@ class CutAudio(NamedTuple):
         return self.ingredients.first_source or NO_SOURCE
 
 
-def audio_table(settings: ScanSettings, audio: list[CutAudio | AudioColumns], has_stamps: bool) -> pa.Table:
+def stamps_of(settings: ScanSettings, audio: list[CutAudio | AudioColumns]) -> dict[str, Stamp | Reject]:
     """Stamps all the files at once, as a store answers for many of them with one listing."""
-    paths = {path for one in audio if isinstance(one, CutAudio) for path in one.ingredients.files}
-    stamps = stamp_all(paths, settings.reading.scan_id) if has_stamps else {}
+    paths = (path for one in audio if isinstance(one, CutAudio) for path in one.ingredients.files)
+    return stamp_all(dict.fromkeys(paths), settings.reading.scan_id)
+
+
+def audio_table(
+    settings: ScanSettings, audio: list[CutAudio | AudioColumns], stamps: dict[str, Stamp | Reject]
+) -> pa.Table:
     moves = Moves(settings.moved_audio)
     rows = [audio_columns(one, stamps, moves) if isinstance(one, CutAudio) else one for one in audio]
     return from_records(rows, AUDIO_SCHEMA)
@@ -80,4 +85,4 @@ def with_stamps(settings: ScanSettings, cuts: pa.Table, indices: np.ndarray) -> 
     """Stamps the audio of some cuts, in a table that `--trust-stored` has left without stamps."""
     texts = audio_json_of(cuts).take(indices).to_pylist()
     audio: list[CutAudio | AudioColumns] = [CutAudio.of(settings, loads(text)) for text in texts]
-    return with_changes(cuts, indices, audio_table(settings, audio, has_stamps=True))
+    return with_changes(cuts, indices, audio_table(settings, audio, stamps_of(settings, audio)))

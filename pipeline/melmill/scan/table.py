@@ -111,6 +111,9 @@ class Manifest:
     partitions: list[Handle]
     lengths: list[Handle]  # These tables hold the lengths of audio that the scan has measured.
     impression: Impression
+    watched: list[Handle] | None = (
+        None  # These tables hold the stamps of all the audio files: see `watching`.
+    )
 
 
 def cut_columns(cut: Cut, line: int, json: bytes, *audio: Any, keeps_json: bool = True) -> CutColumns:
