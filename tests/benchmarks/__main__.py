@@ -10,7 +10,8 @@ from tests.benchmarks.bench import Bench
 
 SUITES = {
     **{name: name for name in ("kernel", "front_ends", "models", "containers", "reads", "rerun", "soak")},
-    **{name: name for name in ("exchange", "outputs", "labels", "loader", "members")},
+    **{name: name for name in ("exchange", "outputs", "labels", "loader", "members", "decoders")},
+    "small_files": "containers",
     "label_run": "labels",
     **dict.fromkeys(
         ["whole", "lilcom", "floor", "opus", "mp3", "overheads", "augmented", "podcasts", "long"], "whole"

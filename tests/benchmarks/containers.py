@@ -1,10 +1,14 @@
 """The same audio as loose files, in Parquet and in tar shards."""
 
+import io
 from functools import partial
 from pathlib import Path
 
+import soundfile
+
 import melmill
 from tests.benchmarks.bench import cuts_of, warm
+from tests.material import babble
 from tests.pipeline.containers import write_parquet, write_shard
 from tests.pipeline.support import source_of
 
@@ -53,3 +57,22 @@ def containers(bench):
         small = timings[f"{kind}, a tenth"]
         bench.note(f"{kind}: growth in time, for ten times the input", seconds[kind] / small.seconds)
         bench.note(f"{kind}: MB for one worker", [round(one.worker_mb) for one in (small, timings[kind])])
+
+
+def small_files(bench):
+    """5,000 Parquet files of two short clips each."""
+    if not (folder := bench.work / "small-files").exists():
+        for number in range(5000):
+            rows = []
+            for name in f"{number}a", f"{number}b":
+                soundfile.write(clip := io.BytesIO(), babble(8000, number), 16000, format="FLAC")
+                rows.append({"id": name, "audio": {"bytes": clip.getvalue(), "path": None}, "text": name})
+            write_parquet(folder / f"{number:05}.parquet", rows)
+    bench.note("5,000 files, seconds: the first run", bench.melmill(folder).seconds)
+    rerun = bench.interleaved(ours=partial(bench.melmill, folder, fresh=False))["ours"]
+    assert rerun.summary["reused"] == 10_000
+    bench.note("5,000 files, seconds: a rerun with nothing to do", rerun.seconds)
+    (folder / "00000.parquet").touch()
+    bench.note(
+        "5,000 files, seconds: a rerun after one is touched", bench.melmill(folder, fresh=False).seconds
+    )

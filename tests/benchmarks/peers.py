@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 
 JOBS = 2
-MODELS = {"mimi": "kyutai/mimi", "wav2vec2": "facebook/wav2vec2-base-960h"}
+MODELS = {"mimi": "kyutai/mimi", "wav2vec2": "facebook/wav2vec2-base-960h", "whisper": "openai/whisper-base"}
 
 
 def lines_of(manifest):
@@ -140,11 +140,13 @@ def run_model(name, samples):
     import torch
 
     processor, model = load_model(name)
-    values = processor(samples, sampling_rate=processor.sampling_rate, return_tensors="pt").input_values
+    inputs = processor(samples, sampling_rate=processor.sampling_rate, return_tensors="pt")
     with torch.inference_mode():
         if "mimi" in name:
-            return model.encode(values).audio_codes[0].T.numpy()
-        return model(values).last_hidden_state[0].numpy()
+            return model.encode(inputs.input_values).audio_codes[0].T.numpy()
+        if "whisper" in name:
+            return model.encoder(inputs.input_features).last_hidden_state[0].numpy()
+        return model(inputs.input_values).last_hidden_state[0].numpy()
 
 
 def model_cuts(name, manifest):
@@ -164,17 +166,8 @@ def in_a_loop(name, manifest, out):
             np.save(out / cut.id, result)
 
 
-def model_in_lhotse(name, manifest, out):
-    from tests.benchmarks.model_extractor import Config, ModelExtractor
-
-    extractor = ModelExtractor(Config(name))
-    cuts = model_cuts(name, manifest)
-    cuts.compute_and_store_features(extractor, out / "features", num_jobs=JOBS, progress_bar=False)
-
-
 PEERS = {
     **{f"loop-{model}": partial(in_a_loop, name) for model, name in MODELS.items()},
-    **{f"lhotse-{model}": partial(model_in_lhotse, name) for model, name in MODELS.items()},
     "datasets-map": with_datasets_map,
     "lilcom": with_lhotse,
     "numpy": lambda manifest, out: with_lhotse(manifest, out, "NumpyFilesWriter"),

@@ -92,8 +92,10 @@ def run_and_rerun(bench, manifests, **environment):
     with mock.patch.dict(os.environ, environment), cluster_of_its_own() as address:
         first = bench.melmill(manifests, *address)
         again = bench.melmill(manifests, *address, fresh=False)
-    assert (first.summary["computed"], again.summary["reused"]) == (10**6, 10**6)
-    return {"the whole run": first, "a rerun": again}
+        next(manifests.parent.glob(manifests.name)).touch()
+        planned = bench.melmill(manifests, *address, fresh=False)
+    assert {first.summary["computed"], again.summary["reused"], planned.summary["reused"]} == {10**6}
+    return {"the whole run": first, "a rerun": again, "a rerun after a manifest is touched": planned}
 
 
 def scale(bench):
