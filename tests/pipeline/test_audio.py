@@ -126,13 +126,15 @@ def test_a_long_cut_that_overruns_is_padded_as_lhotse_pads_it(corpus, monkeypatc
     assert (rejects(corpus.out), list(melmill.open(corpus.out))) == ({"far": "past_end"}, ["over"])
 
 
-def test_a_few_seconds_of_a_long_cut_decode_one_row(corpus, monkeypatch):
+def test_a_few_seconds_of_a_long_cut_read_a_small_part_of_one_row(corpus, monkeypatch):
     corpus.add("long", 620, "wav")
     corpus.run()
     fetched, fetch = [], rows.fetch
-    monkeypatch.setattr(rows, "fetch", lambda *a: fetched.append(a[1].frames) or fetch(*a))
+    monkeypatch.setattr(rows, "fetch", lambda *a: fetched.append((a[1], a[3])) or fetch(*a))
     assert melmill.open(corpus.out).read("long", 40_000, 40_300).shape == (300, 80)
-    assert fetched == [30_000]
+    (row,) = {address for address, _ in fetched}
+    assert row.frames == 30_000
+    assert sum(size for _, size in fetched) < row.size / 10
 
 
 @pytest.mark.parametrize("encoding", ["compact", "float16", "float32"])
