@@ -69,7 +69,7 @@ def test_out_of_memory_halves_the_batch_and_goes_on(load, tmp_path, shortage, me
     computer = load("wav2vec2")
     sizes = limit(computer, method, lambda batch: sum(map(len, batch)) <= 20_000, SHORTAGES[shortage])
     signals = [babble(length, seed) for seed, length in enumerate([8000] * 8 + [24_000])]
-    values, frames, rejects = computer(list(map(Excerpt, signals)))()
+    values, frames, rejects, _ = computer(list(map(Excerpt, signals)))()
     assert (sizes, frames[8], rejects[8].reason, len(rejects)) == ([2] * 4, 0, "too_long", 1)
     tiny_models.assert_same(values, np.concatenate(list(map(tiny_models.Alone(tmp_path), signals[:8]))))
 
@@ -78,7 +78,7 @@ def test_out_of_memory_among_the_centroids_costs_only_that_cut(load, tmp_path):
     np.save(centroids := tmp_path / "centroids.npy", np.eye(16))
     computer = load("hubert", centroids=str(centroids))
     limit(computer, "row", lambda states: len(states) < 30, SHORTAGES["cuBLAS"])
-    _, frames, rejects = computer([Excerpt(babble(length)) for length in (8000, 11_000, 8000)])()
+    _, frames, rejects, _ = computer([Excerpt(babble(length)) for length in (8000, 11_000, 8000)])()
     assert (frames, list(rejects)) == ([24, 0, 24], [1])
 
 

@@ -101,5 +101,5 @@ def test_out_of_memory_splits_the_batch(monkeypatch):
     expected = np.concatenate([lhotse.Fbank().extract(signal, 16000) for signal in signals])
     assert_close(backend(list(map(Fbank().spec.whole, signals)))().values, expected, "fbank")
     room[0] = 100
-    _, frames, rejects = backend(list(map(Fbank().spec.whole, signals)))()
+    _, frames, rejects, _ = backend(list(map(Fbank().spec.whole, signals)))()
     assert (frames, {reject.reason for reject in rejects.values()}) == ([0] * 7, {"too_long"})

@@ -136,7 +136,7 @@ def test_only_the_crop_of_a_long_cut_is_read_and_other_readers_get_the_whole(cor
     np.testing.assert_array_equal(item["features"], whole[round(item["crop_start"] * 100) :][:100])
     assert sum(sizes) < 80_000
     (shard,) = shards(corpus.out)
-    by_duckdb = duckdb.execute(f"SELECT features FROM '{shard}'").fetchone()[0]
+    by_duckdb = duckdb.execute(f"SELECT features FROM '{shard}'").fetchall()[0][0]
     for values in (
         by_duckdb,
         polars.read_parquet(shard)["features"][0],

@@ -169,7 +169,7 @@ def test_every_command_on_tokens_and_vectors(corpus, tiny, cli, kind, options, f
         assert [assert_same(cut.custom[field].load(), expected[cut.id]) for cut in cuts] == [None] * 4
     query = f"SELECT features FROM '{corpus.out}/shards/*.parquet' WHERE id = 'cut1'"
     for values in (
-        duckdb.execute(query).fetchone()[0],
+        duckdb.execute(query).fetchall()[0][0],
         kaldiio.load_scp(str(corpus.folder / "kaldi/feats.scp"))["cut1"],
     ):
         np.testing.assert_allclose(np.ravel(values), expected["cut1"].ravel(), atol=1e-4)

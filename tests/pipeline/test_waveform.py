@@ -94,15 +94,16 @@ def test_a_damaged_crop_is_never_returned(corpus):
     (row,) = pq.read_table(corpus.out / "index.parquet").to_pylist()
     whole = melmill.open(corpus.out)["one"]
     end = row["offset"] + row["size"]
-    damaged = 0
-    for at in *range(row["offset"], end, 997), *range(end - 48, end):
+    seek_table = end - 48
+    for at in range(row["offset"] + 100, seek_table - 100, 997):
         flip(shards(corpus.out)[0], at)
-        try:
-            assert np.array_equal(melmill.open(corpus.out).read("one", 100, 17000), whole[100:17000])
-        except melmill.Damaged:
-            damaged += 1
+        with pytest.raises(melmill.Damaged):
+            melmill.open(corpus.out).read("one", 100, 17000)
         flip(shards(corpus.out)[0], at)
-    assert damaged > 50
+    for at in range(seek_table, end):  # The values are sound, so the whole row is read instead.
+        flip(shards(corpus.out)[0], at)
+        assert np.array_equal(melmill.open(corpus.out).read("one", 100, 17000), whole[100:17000])
+        flip(shards(corpus.out)[0], at)
 
 
 def test_stored_audio_leaves_a_cut_s_other_fields_as_they_were(corpus, tmp_path):

@@ -13,6 +13,7 @@ import pyarrow as pa
 from melmill.common.tables import column, is_set, nulled
 from melmill.common.words import in_hours
 from melmill.compute.comparing import Comparison
+from melmill.compute.failures import Failures
 from melmill.compute.progress import Progress
 from melmill.compute.sizing import ComputeSettings
 from melmill.compute.worker.checkers import DefinitionChecker, LookalikeChecker
@@ -53,6 +54,7 @@ def reuse_equal_audio(executors: Executors, settings: ComputeSettings, planned: 
     if not (seconds := comparison.workload.audio_seconds):
         return planned
     findings = Findings()
+    failures = Failures(planned.executor)
     with closing(Progress(settings.quiet)) as progress:
         progress.say(f"Checking whether {in_hours(seconds / 3600)} of audio has changed")
         for receipt in progress.following(
@@ -60,8 +62,9 @@ def reuse_equal_audio(executors: Executors, settings: ComputeSettings, planned: 
         ):
             findings.same.append(np.array(receipt.same_rows, np.uint64))
             findings.measured |= receipt.measured_rows
-            findings.rejects |= receipt.rejects
-    return apply_findings(planned, comparison.addresses, findings)
+            for position, reject in receipt.rejects.items():
+                failures.add(position, reject)
+    return apply_findings(failures.applied_to(planned), comparison.addresses, findings)
 
 
 class Sample(NamedTuple):

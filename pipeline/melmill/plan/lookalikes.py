@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from melmill.common.errors import Reject
 from melmill.common.tables import (
     Tables,
     beside,
@@ -39,7 +38,6 @@ from melmill.plan.rows import (
     in_whole_cut,
     is_missing,
     no_addresses,
-    with_rejects,
 )
 from melmill.plan.stored import LOCATION, is_among, of_definition, stored_rows
 from melmill.scan.table import by_position, indices_of
@@ -63,12 +61,11 @@ class Findings:
     same: list[np.ndarray] = field(default_factory=list)
     # These lookalikes had no measures. Each has its new ones, or None if its features are wrong.
     measured: dict[int, dict[str, Any] | None] = field(default_factory=dict)
-    rejects: dict[int, Reject] = field(default_factory=dict)
 
     def by_partition(self, count: int) -> list["Findings"]:
         same = pa.table({"position": np.concatenate([np.empty(0, np.uint64), *self.same])})
         own = ([column(table, "position")] for table in by_position(count).split(same))
-        return list(map(Findings, own, by_partition(self.measured, count), by_partition(self.rejects, count)))
+        return list(map(Findings, own, by_partition(self.measured, count)))
 
 
 def find_lookalikes(plan: Plan) -> list[Handle]:
@@ -127,7 +124,7 @@ def apply_findings(plan: Plan, lookalikes: list[Handle], findings: Findings) -> 
     own = findings.by_partition(len(plan.rows))
     select = partial(lookalike_changes, plan.output.extractor.needs_whole_cut)
     plan = plan.relabelled(plan.executor.exchange(select, plan.stored.route, plan.rows, lookalikes, own))
-    return match_with_stored(plan.mapped(with_rejects, [one.rejects for one in own]))
+    return match_with_stored(plan)
 
 
 def lookalike_changes(
