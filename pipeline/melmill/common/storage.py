@@ -1,5 +1,6 @@
 """Files on a local disk or in an object store, behind one small class."""
 
+import errno
 import io
 import json
 import os
@@ -22,6 +23,7 @@ from pyarrow import fs
 from melmill.common.errors import Refused, explain, using_temporary_folder
 from melmill.common.fsspec_stores import open_store
 from melmill.common.secret_urls import public_url
+from melmill.common.store_answers import Answers, answers_about
 
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "abfs", "abfss")
@@ -35,6 +37,7 @@ AZURE_HOST = re.compile(r"[a-z0-9-]+(\.(dfs|blob)\.core\.windows\.net)?")
 BLOCK = 4 << 20
 # Most of a large object is read in requests of this size, as stores limit the number of requests.
 REQUEST_BYTES = 32 << 20
+REQUESTS_AT_ONCE = 32
 
 
 def is_url(path: str) -> bool:
@@ -88,6 +91,7 @@ def filesystem(scheme: str, bucket: str, query: str, pid: int, settings: tuple) 
     aws = {key.removeprefix("AWS_"): value for key, value in settings}
     endpoint = aws.get("ENDPOINT_URL_S3") or aws.get("ENDPOINT_URL")
     region = aws.get("REGION") or aws.get("DEFAULT_REGION")
+    pa.set_io_thread_count(max(pa.io_thread_count(), REQUESTS_AT_ONCE))
     try:
         if scheme == "s3" and not query and (endpoint or "ACCESS_KEY_ID" in aws or region):
             return fs.S3FileSystem(
@@ -164,7 +168,7 @@ class StoragePath:
 
     @property
     def name(self) -> str:
-        return (self.url.partition("?")[0] if self.remote else self.url).rpartition("/")[2]
+        return self.without_query.rpartition("/")[2]
 
     @property
     def parent(self) -> "StoragePath":
@@ -185,7 +189,31 @@ class StoragePath:
             path = fs.FileSystem.from_uri(self.url)[1]
         return system, path
 
+    @property
+    def without_query(self) -> str:
+        return self.url.partition("?")[0] if self.remote else self.url
+
+    @property
+    def answers(self) -> Answers | None:
+        return answers_about(self.without_query) if self.is_object_store else None
+
+    def remembered_info(self) -> fs.FileInfo | None:
+        """Answers from the parent's listing, if that is remembered."""
+        if not (self.answers and self.parent.answers):
+            return None
+        return self.parent.children().get(self.name, fs.FileInfo(self.name, fs.FileType.NotFound))
+
+    def is_known_to_be_absent(self) -> bool:
+        info = self.remembered_info()
+        return info is not None and info.type == fs.FileType.NotFound
+
+    def forget_answers(self) -> None:
+        if answers := self.answers:
+            answers.forget(self.without_query)
+
     def info(self) -> fs.FileInfo:
+        if (info := self.remembered_info()) is not None:
+            return info
         system, path = self.locate()
         return system.get_file_info(path)
 
@@ -197,6 +225,13 @@ class StoragePath:
 
     def children(self, recursive: bool = False) -> dict[str, fs.FileInfo]:
         """Returns the contents of a folder by their relative paths, in order. A missing folder has none."""
+        if recursive or not (answers := self.answers):
+            return self.list_now(recursive)
+        if self.without_query not in answers.listings:
+            answers.listings[self.without_query] = {} if self.is_known_to_be_absent() else self.list_now()
+        return answers.listings[self.without_query]
+
+    def list_now(self, recursive: bool = False) -> dict[str, fs.FileInfo]:
         system, path = self.locate()
         found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
         prefix = path.split("://")[-1].strip("/")
@@ -204,6 +239,8 @@ class StoragePath:
         return {name: named[name] for name in sorted(named) if name}  # fsspec also lists the folder itself.
 
     def random_access(self) -> pa.NativeFile:
+        if self.is_known_to_be_absent():
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
         system, path = self.locate()
         return system.open_input_file(path)
 
@@ -218,8 +255,11 @@ class StoragePath:
         return io.BufferedReader(self.random_access(), block) if self.remote else open(self.url, "rb")
 
     def read(self) -> bytes:
-        with self.random_access() if self.remote else open(self.url, "rb", buffering=0) as file:
-            return file.read()
+        known = answers.contents if (answers := self.answers) else {}
+        if self.without_query not in known:
+            with self.random_access() if self.remote else open(self.url, "rb", buffering=0) as file:
+                known[self.without_query] = file.read()
+        return known[self.without_query]
 
     def digest(self) -> str:
         digest = xxhash.xxh3_64()
@@ -258,6 +298,7 @@ class StoragePath:
         """Copies a file within one store. The copy appears whole."""
         if self.is_object_store and not self.url.startswith(NOT_ATOMIC):
             system, path = self.locate()
+            target.forget_answers()
             system.copy_file(path, target.locate()[1])
             return
         with target.parent.scratch() as scratch, self.open() as source:
@@ -277,6 +318,7 @@ class StoragePath:
 
     def take(self, scratch: str) -> None:
         """Makes a finished scratch file appear here whole: by one rename, or by one upload."""
+        self.forget_answers()
         if self.url.startswith(NOT_ATOMIC):
             draft = self.parent / os.path.basename(scratch)
             draft.upload(scratch)
@@ -303,8 +345,11 @@ class StoragePath:
             with open(scratch, "wb") as file:
                 file.write(content)
             self.take(scratch)
+        if answers := self.answers:
+            answers.contents[self.without_query] = bytes(content)
 
     def delete(self) -> None:
+        self.forget_answers()
         system, path = self.locate()
         with suppress(FileNotFoundError):
             system.delete_file(path)

@@ -40,8 +40,10 @@ def confirm_reuse(
     """
     planned = reuse_equal_audio(executors, settings, by_stamps)
     takes_up_old_rows = planned.tally.old_rows > by_stamps.tally.old_rows
+    if not planned.stored.shards:
+        return planned
     is_unproven = takes_up_old_rows or planned.output.header.revision not in revisions.recorded()
-    if planned.stored.shards and is_unproven and (change := change_in_rows(executors, settings, planned)):
+    if is_unproven and (change := change_in_rows(executors, settings, planned)):
         revisions.require_replace(change)
         return plan(planned.manifest, planned.output.with_revision(new_revision()))
     return planned

@@ -42,12 +42,14 @@ class CatalogPartition:
 
 def list_shards(folder: Folder, subfolders: Iterable[str] = (KEPT, SHARDS)) -> list[Listed]:
     """Returns the shards in some subfolders, oldest first."""
-    damaged = folder.damaged()
-    wrong = folder.wrong_rows()
-    cached = cached_shards(folder.place)
+    with folder.remembering():
+        damaged = folder.damaged()
+        wrong = folder.wrong_rows()
+        cached = cached_shards(folder.place)
+        sizes = {subfolder: folder.shards(subfolder) for subfolder in subfolders}
     found = {}
-    for subfolder in subfolders:  # A kill can leave a shard in both.
-        for name, size in folder.shards(subfolder).items():
+    for subfolder, own in sizes.items():  # A kill can leave a shard in both.
+        for name, size in own.items():
             group, cached_size = cached.get(name, (None, size))
             is_damaged = name in damaged or size != cached_size
             found[name] = Listed(name, subfolder, size, group, is_damaged, tuple(wrong.get(name, ())))

@@ -6,12 +6,13 @@ Each field has a folder of its own in fields/, which is laid out like the datase
 import json
 import re
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from melmill.common.errors import Refused
 from melmill.common.storage import NOT_ATOMIC, SCRATCH, StoragePath
+from melmill.common.store_answers import remembering
 from melmill.dataset.header import Header, require_known_version
 from melmill.dataset.shard import read_notes
 
@@ -41,6 +42,10 @@ class Folder:
         if "totals" not in info:
             raise Refused(f"no run on {folder.place} has finished: run `melmill run` again")
         return folder
+
+    def remembering(self) -> AbstractContextManager[None]:
+        """Spares repeated requests to an object store. No task or other thread may write here meanwhile."""
+        return remembering(self.place.without_query, (self.place / "locks").without_query)
 
     def load(self, name: str) -> Any:
         """Parses one of the dataset's JSON files. Returns None if the file is absent or is not JSON."""
@@ -187,17 +192,17 @@ class Folder:
                 "name a new or empty folder"
             )
 
+    @property
+    def may_have_scratch_files(self) -> bool:
+        return not self.place.remote or self.place.url.startswith(NOT_ATOMIC)
+
     def sweep(self) -> None:
         """Removes the scratch files of runs that were killed. Call it under the lock."""
-        if not self.place.remote or self.place.url.startswith(NOT_ATOMIC):
-            owners = [folder.place for folder in (self, *self.inner_folders())]
-            for folder in (
-                *owners,
-                self.place / "runs",
-                *(one / name for one in owners for name in (SHARDS, KEPT)),
-            ):
-                for name in filter(SCRATCH.fullmatch, folder.children()):
-                    (folder / name).delete()
+        owners = [folder.place for folder in (self, *self.inner_folders())]
+        of_shards = [one / name for one in owners for name in (SHARDS, KEPT)]
+        for folder in *owners, self.place / "runs", *of_shards:
+            for name in filter(SCRATCH.fullmatch, folder.children()):
+                (folder / name).delete()
 
 
 def is_field_name(name: str) -> bool:

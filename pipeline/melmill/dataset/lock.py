@@ -40,8 +40,9 @@ class Claim:
 
     def sweep(self) -> None:
         """Removes the scratch files of killed runs. Once the lease is lost, they may be another run's."""
-        if self.lease.exists():
-            Folder(self.dataset).sweep()
+        folder = Folder(self.dataset)
+        if folder.may_have_scratch_files and self.lease.exists():
+            folder.sweep()
 
 
 def busy(dataset: StoragePath) -> Refused:

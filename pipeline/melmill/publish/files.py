@@ -3,6 +3,7 @@
 import gzip
 import json
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from melmill.common.errors import using_temporary_folder
-from melmill.common.storage import StoragePath
+from melmill.common.storage import REQUESTS_AT_ONCE, StoragePath
 from melmill.dataset import catalog, cmvn, ids
 from melmill.dataset.catalog import CatalogPartition
 from melmill.dataset.folder import FIELDS, Folder
@@ -25,8 +26,9 @@ from melmill.version import VERSION
 
 INFO = "dataset.json"
 LISTS = ("rejects.parquet", "filtered.parquet", "labels.parquet")
-# The files of each output appear in this order. cuts.jsonl.gz follows them all, and dataset.json is the last.
 OUTPUT_FILES = ("catalog.parquet", "cmvn.txt", "cmvn.pt", "ids.parquet", "index.parquet")
+# These appear after the other files, one by one and in this order, as readers open them.
+ORDERED_FILES = ("index.parquet", "cuts.jsonl.gz", INFO)
 INDEX_GROUP_ROWS = 50_000
 INDEX_OPTIONS = {"compression": "zstd", "use_dictionary": ["shard"], "write_page_checksum": True}
 Staged = dict[str, str]  # This has the local path of each finished file, by its path in the dataset.
@@ -102,18 +104,34 @@ def write_files(
         write_json(staged[INFO], contents.dataset_info() | {"files": digests})
 
         claim.check()
-        earlier = dataset.outputs()
-        outdated = [
-            name for name in LISTS if name in (dataset.info() or {}).get("files", ()) and name not in staged
-        ]
-        if list(earlier) != [output.header.field for output in contents.outputs] or len(earlier) > 1:
-            save_indexes(dataset)
-        for name, path in staged.items():
-            (dataset.place / name).take(path)
-        for name in outdated:
-            (dataset.place / name).delete()
-        for folder in dataset, *dataset.field_folders():
-            delete_saved_indexes(folder)
+        with dataset.remembering():
+            outdated = prepare_to_replace(dataset, contents, staged)
+        put_in_place(dataset.place, staged)
+        with dataset.remembering():
+            for name in outdated:
+                (dataset.place / name).delete()
+            for folder in dataset, *dataset.field_folders():
+                delete_saved_indexes(folder)
+
+
+def prepare_to_replace(dataset: Folder, contents: Contents, staged: Staged) -> list[str]:
+    """Saves the indexes that readers still need, and returns the lists that the new publication lacks."""
+    earlier = dataset.outputs()
+    if list(earlier) != [output.header.field for output in contents.outputs] or len(earlier) > 1:
+        save_indexes(dataset)
+    return [name for name in LISTS if name in (dataset.info() or {}).get("files", ()) and name not in staged]
+
+
+def put_in_place(dataset: StoragePath, staged: Staged) -> None:
+    def put(name: str) -> None:
+        (dataset / name).take(staged[name])
+
+    unordered = [name for name in staged if (dataset / name).name not in ORDERED_FILES]
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE if dataset.remote else 1) as pool:
+        list(pool.map(put, unordered))
+    for name in staged:
+        if name not in unordered:
+            put(name)
 
 
 def write_output(

@@ -6,8 +6,9 @@ from melmill.publish.tidying import Leftovers, clear
 
 
 def unlisted_outputs(dataset: Folder) -> list[Folder]:
-    listed = list(dataset.outputs().values())
-    return [folder for folder in (dataset, *dataset.field_folders()) if folder not in listed]
+    with dataset.remembering():
+        listed = list(dataset.outputs().values())
+        return [folder for folder in (dataset, *dataset.field_folders()) if folder not in listed]
 
 
 def retire_unlisted(dataset: Folder) -> None:

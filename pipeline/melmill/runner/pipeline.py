@@ -21,12 +21,15 @@ def run(job: Job) -> Summary:
     computing = job.compute_settings
     with RunSession(job) as session:
         session.open()
-        if summary := session.finish_if_sealed():
-            return summary
+        remembering = session.folder.remembering
+        with remembering():
+            if summary := session.finish_if_sealed():
+                return summary
         executors = session.executors
         manifest = session.scan()
         revisions = [Revisions(output, options.replace) for output in session.outputs]
-        outputs = [own.current() for own in revisions]
+        with remembering():
+            outputs = [own.current() for own in revisions]
         marks = ChangeMarks.MAY_BE_ABSENT if options.dry_run else ChangeMarks.MUST_MATCH
 
         labels = []
@@ -34,8 +37,9 @@ def run(job: Job) -> Summary:
             labelled, manifest = label(session, manifest, step, marks)
             labels.append(labelled)
 
-        planned = [plan(manifest, output, marks) for output in outputs]
-        measuring = plan_measures(planned)
+        with remembering():
+            planned = [plan(manifest, output, marks) for output in outputs]
+            measuring = plan_measures(planned)
         if not options.dry_run:
             planned = [confirm_reuse(executors, computing, *pair) for pair in zip(planned, revisions)]
             measuring = [reuse_equal_audio(executors, computing, one) for one in measuring]
@@ -59,6 +63,7 @@ def run(job: Job) -> Summary:
             final, [*labels, *measuring], claim, session.number, copies=not options.leave_shards
         )
         summary = session.summary(planned, final, changes)
-        if seal := session.seal:
-            seal.write(final, summary)
-        return session.finish(summary)
+        with remembering():
+            if seal := session.seal:
+                seal.write(final, summary)
+            return session.finish(summary)

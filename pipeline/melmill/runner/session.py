@@ -26,6 +26,7 @@ from melmill.engine.shared_paths import require_shared
 from melmill.inputs import find
 from melmill.inputs.lazy_files import files_behind
 from melmill.plan.causes import why_missing
+from melmill.plan.outputs import Output
 from melmill.plan.plan import Plan
 from melmill.plan.revisions import Revisions
 from melmill.publish.changes import Changes
@@ -53,9 +54,9 @@ class RunSession(ExitStack):
         forget_listings()
         self.began = time.monotonic()
         self.inputs = find.expand(cast(tuple, job.options.inputs))
-        self.job = continuing(job)
+        self.job = job
         self.folder = Folder(job.dataset)
-        self.outputs = outputs_of(self.job)
+        self.outputs: list[Output] = []
         self.executors = Executors(job.options.executor, job.options.address, job.options.device)
         self.claim: Claim | None = None
         self.log = RunLog()
@@ -68,8 +69,12 @@ class RunSession(ExitStack):
         """Checks that the run may write to the dataset, and locks a dataset that exists."""
         options = self.job.options
         refuse_unsafe_output(self.folder.place, [*self.inputs, *files_behind(self.job.cuts)])
-        self.admit()
-        if not options.dry_run and (self.folder.info() or self.folder.has_any_shards()):
+        with self.folder.remembering():
+            self.job = continuing(self.job)
+            self.outputs = outputs_of(self.job)
+            self.admit()
+            exists = self.folder.info() or self.folder.has_any_shards()
+        if exists and not options.dry_run:
             self.lock()
         self.enter_context(self.log)
         self.push(self.note_failure)  # This comes after the workers have ended, so it finds all their files.
@@ -129,10 +134,13 @@ class RunSession(ExitStack):
         if not self.job.options.replace:
             require_same_outputs(self.folder, self.outputs)
 
-    def lock(self) -> Claim:
+    def lock(self, must_be_new: bool = False) -> Claim:
         self.claim = self.enter_context(claim(self.folder.place))
-        self.admit()
-        self.claim.sweep()
+        with self.folder.remembering():
+            self.admit()
+            self.claim.sweep()
+            if must_be_new and self.folder.info():
+                raise Refused(f"another melmill command made {self.folder.place} meanwhile: run again")
         return self.claim
 
     def begin(self, plans: Sequence[Plan], revisions: Sequence[Revisions]) -> Claim:
@@ -150,8 +158,9 @@ class RunSession(ExitStack):
             require_shared(manifest.executor, audio_check(manifest, self.record))
             if manifest.lengths:
                 save_lengths(manifest.executor, self.folder.place, manifest.lengths)
-        for plan, own in zip(plans, revisions):
-            own.record(plan.output.header.revision)
+        with self.folder.remembering():
+            for plan, own in zip(plans, revisions):
+                own.record(plan.output.header.revision)
         return own_claim
 
     def computation(self, revisions: Sequence[Revisions], watch: Callable[[Work], None]) -> Computation:
@@ -162,15 +171,11 @@ class RunSession(ExitStack):
 
     def start_record(self) -> Claim:
         """Marks the folder as ours, and gives the run its number."""
-        if not (own_claim := self.claim):
-            own_claim = self.lock()
-            if self.folder.info():
-                raise Refused(f"another melmill command made {self.folder.place} meanwhile: run again")
-        self.mark_as_ours()
-        self.entry = {
-            "run": self.folder.next_run(),
-            "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        }
+        own_claim = self.claim or self.lock(must_be_new=True)
+        with self.folder.remembering():
+            number = self.folder.next_run()
+            self.mark_as_ours()
+        self.entry = {"run": number, "started": datetime.now(UTC).isoformat(timespec="seconds")}
         self.note("unfinished")
         self.log.place = self.folder.place / f"runs/{self.number:06d}.log"
         self.log.save()
