@@ -12,6 +12,7 @@ SUITES = {
     **{name: name for name in ("kernel", "front_ends", "models", "containers", "reads", "rerun", "soak")},
     **{name: name for name in ("exchange", "outputs", "labels", "loader", "members", "decoders")},
     "small_files": "containers",
+    "bfloat16": "models",
     "label_run": "labels",
     **dict.fromkeys(
         ["whole", "lilcom", "floor", "opus", "mp3", "overheads", "augmented", "podcasts", "long"], "whole"

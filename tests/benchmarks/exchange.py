@@ -90,6 +90,7 @@ def exchange(bench):
             bench.note(f"{strategy}: seconds for a join of a million keys", seconds)
             out = bench.fresh("melmill")
             for job in "the whole run", "a rerun":
+                next(manifests.parent.glob(manifests.name)).touch()  # The rerun must plan, despite the seal.
                 timing = timed([*program, "run", manifests, "-o", out, "--json", *address])
                 assert timing.summary["cuts"] == ROWS
                 bench.note(f"{strategy}: seconds for {job}", timing.seconds)

@@ -50,31 +50,54 @@ def difference(bench, model, precision, cuts):
     return max(float(np.abs(own - expected).max() / np.abs(expected).max()) for own, expected in pairs)
 
 
-def models(bench):
-    cuts = sorted(cuts_of(bench.corpus(10))[: JOBS + CUTS], key=lambda cut: cut["duration"])
+def times_real_time(bench, cuts, **contenders):
+    """Each contender takes a manifest."""
     sizes = {"few": bench.manifest("few", cuts[:JOBS]), "many": bench.manifest("many", cuts)}
     warm(sizes["many"])
+    timings = bench.interleaved(
+        **{f"{who} {size}": partial(contenders[who], sizes[size]) for who in contenders for size in sizes}
+    )
     audio = sum(cut["duration"] for cut in cuts[JOBS:])
+    return {
+        who: audio / (timings[f"{who} many"].seconds - timings[f"{who} few"].seconds) for who in contenders
+    }
+
+
+def run(bench, name, precision, manifest):
+    flags = "--features", f"model:{name}", "--field", "result", "--set", f"precision={precision}"
+    return bench.melmill(manifest, *flags, "--executor", "local", "--workers", JOBS, name=precision)
+
+
+def cuts_for_models(bench):
+    return sorted(cuts_of(bench.corpus(10))[: JOBS + CUTS], key=lambda cut: cut["duration"])
+
+
+def models(bench):
+    cuts = cuts_for_models(bench)
     bench.note("the best matrix speed of a core, in GFLOP/s", best := best_matrix_speed())
-
-    def run(name, precision, manifest):
-        flags = "--features", f"model:{name}", "--field", "result", "--set", f"precision={precision}"
-        return bench.melmill(manifest, *flags, "--executor", "local", "--workers", JOBS, name=precision)
-
     for model, name in MODELS.items():
-        contenders = {precision: partial(run, name, precision) for precision in ("float32", "bfloat16")}
-        contenders["loop"] = partial(bench.peer, f"loop-{model}")
+        loop = partial(bench.peer, f"loop-{model}")
+        speeds = times_real_time(bench, cuts, ours=partial(run, bench, name, "float32"), loop=loop)
+        bench.note(f"{model}: times real time", {who: round(speed, 1) for who, speed in speeds.items()})
+        bench.note(f"{model}: against the plain loop", speeds["ours"] / speeds["loop"])
+        bench.note(f"{model}: difference", f"{(found := difference(bench, model, 'float32', cuts)):.3g}")
+        assert found <= 1e-3
+        seconds = sum(cut["duration"] for cut in cuts[JOBS:]) / speeds["ours"]
+        speed = gflop_of(name, bench.manifest("many", cuts)) / seconds / JOBS
+        bench.note(f"{model}: share of the best matrix speed", speed / best)
+
+
+def bfloat16(bench):
+    """Times the model alone in both precisions, on one short cut a core.
+
+    A processor without instructions for bfloat16 is too slow for all the cuts of `models`.
+    """
+    cuts = cuts_for_models(bench)[:JOBS]
+    for model, name in MODELS.items():
+        bench.peer(f"loop-{model}", manifest := bench.manifest("few", cuts))
         timings = bench.interleaved(
-            **{f"{who} {size}": partial(contenders[who], sizes[size]) for who in contenders for size in sizes}
+            **{one: partial(run, bench, name, one, manifest) for one in ("float32", "bfloat16")}
         )
-        seconds = {who: timings[f"{who} many"].seconds - timings[f"{who} few"].seconds for who in contenders}
-        speeds = {who: round(audio / took, 1) for who, took in seconds.items()}
-        bench.note(f"{model}: times real time", speeds)
-        for precision in "float32", "bfloat16":
-            bench.note(f"{model}, {precision}: against the plain loop", seconds["loop"] / seconds[precision])
-            bench.note(
-                f"{model}, {precision}: difference", f"{difference(bench, model, precision, cuts):.3g}"
-            )
-        assert difference(bench, model, "float32", cuts) <= 1e-3
-        speed = gflop_of(name, sizes["many"]) / seconds["float32"] / JOBS
-        bench.note(f"{model}, float32: share of the best matrix speed", speed / best)
+        seconds = {one: timing.summary["stage_seconds"]["kernel"] for one, timing in timings.items()}
+        bench.note(f"{model}: bfloat16 against float32", seconds["float32"] / seconds["bfloat16"])
+        bench.note(f"{model}: difference in bfloat16", f"{difference(bench, model, 'bfloat16', cuts):.3g}")
