@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 import signal
@@ -7,6 +8,8 @@ import pytest
 
 # A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Each search for cycles visits the millions of objects that torch and transformers import.
+gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)

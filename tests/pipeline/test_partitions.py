@@ -130,7 +130,8 @@ def test_reruns_and_maintenance_in_a_cluster(job, nodes, monkeypatch, cli):
 
 
 def test_the_driver_is_killed_in_each_stage(job, nodes):
-    for stage in STAGES:
+    # A kill between reading and dividing finds nothing written, so those two stand for the stages between.
+    for stage in "reading", "units.divide", "rendering.render", "files.write_files":
         result = call(sys.executable, "-c", DRIVER_THAT_DIES, stage, job.save(), job.out, nodes.address)
         assert result.returncode == -signal.SIGKILL, (stage, result.stderr)
     assert job.run(executor="local").computed == 0

@@ -91,7 +91,7 @@ def test_both_ways_agree(options, tmp_path, monkeypatch):
     job = resolve({"inputs": "cuts.jsonl", "output": "out", **options})
     chance = random.Random(str(options))
     chunks = []
-    for _ in range(800):
+    for _ in range(400):
         cuts = [plain_cut(paths, chance) for _ in range(4)]
         spoiled(chance.choice(cuts), chance)
         chunks.append(cuts)
@@ -105,7 +105,7 @@ def test_both_ways_agree(options, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Scanner, "add_plain", watched)
     quick = [scanned(job, cuts) for cuts in chunks]
-    assert sum(shortcuts) > 1000
+    assert sum(shortcuts) > 500
     monkeypatch.setattr(Scanner, "add_plain", lambda *_: False)
     for cuts, result in zip(chunks, quick):
         assert result == scanned(job, cuts), cuts

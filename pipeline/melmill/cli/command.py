@@ -1,6 +1,8 @@
 """The `melmill` command: parse, call one command, and print."""
 
+import atexit
 import ctypes
+import gc
 import importlib
 import json
 import os
@@ -80,8 +82,16 @@ def printing_to_stderr() -> Iterator[None]:
         os.close(descriptor)
 
 
+def collect_garbage_seldom() -> None:
+    """Saves a quarter of the time of imports, which make many objects that are never freed."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # The command has this process to itself.
+        arguments = sys.argv[1:]
+        collect_garbage_seldom()
     as_json = "--json" in arguments
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
