@@ -211,5 +211,5 @@ def test_a_run_says_what_it_understood(corpus, cli, flags):
     output = cli("run", folder, "-o", corpus.out, "--channels", "mix", *flags)[1]
     assert "read as tables: metadata.csv" in output
     assert "file_name for the audio, sentence for the text, client_id for the speaker" in output
-    assert f"1 of 2 cuts have text. For example, b is {folder}/b.wav, with '{TWO}'" in output
+    assert f"1 of 2 cuts has text. For example, b is {folder}/b.wav, with '{TWO}'" in output
     assert "--channels has no effect" in output

@@ -25,6 +25,10 @@ def in_hours(hours: float) -> str:
     return f"{hours:,.2f} h" if hours >= 0.1 or not hours else f"{hours:.2g} h"
 
 
+def times_real_time(speed: float) -> str:
+    return f"{speed:,.0f}x real time" if speed >= 10 else f"{speed:.2g}x real time"
+
+
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 

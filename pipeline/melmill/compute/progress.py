@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from tqdm import tqdm
 
-from melmill.common.words import clock, for_terminal, in_hours
+from melmill.common.words import clock, for_terminal, in_hours, times_real_time
 from melmill.compute.worker.receipts import Receipt
 
 LINE_SECONDS = 10
@@ -64,4 +64,4 @@ class Progress:
         if not self.done:
             return text
         speed = self.done / (time.monotonic() - self.began)
-        return f"{text}  {speed:,.0f}x real time  {clock(max(0, self.total - self.done) / speed)} left"
+        return f"{text}  {times_real_time(speed)}  {clock(max(0, self.total - self.done) / speed)} left"

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from melmill.common.words import amount, clock, counted, in_hours, reject_lines, stray_rows_note
+from melmill.common.words import (
+    amount,
+    clock,
+    counted,
+    in_hours,
+    reject_lines,
+    stray_rows_note,
+    times_real_time,
+)
 
 EQUAL_AUDIO = "A run first decodes the changed files, and reuses the cuts whose samples are the same."
 HOW_TO_LOAD = (
@@ -108,7 +116,8 @@ class Summary:
                 yield f"{indent}{cause}: {counted(int(part['cuts']), 'cut')}, {in_hours(part['hours'])}"
 
     def understood(self) -> list[str]:
-        text = f"  {self.with_text:,} of {counted(self.computed + self.reused, 'cut')} have text"
+        verb = "has" if self.with_text == 1 else "have"
+        text = f"  {self.with_text:,} of {counted(self.computed + self.reused, 'cut')} {verb} text"
         if example := self.example:
             said = repr(example["text"]) if example["text"] else "no text"
             text += f". For example, {example['cut_id']} is {example['source']}, with {said}"
@@ -122,7 +131,7 @@ class Summary:
                 f"Would add about {amount(self.expected_bytes)} to {self.dataset}. Nothing was written.",
             ]
         text = f"Published {self.dataset} in {clock(self.seconds)}"
-        text += f", {self.computed_hours * 3600 / self.seconds:,.0f}x real time." if self.computed else "."
+        text += f", {times_real_time(self.computed_hours * 3600 / self.seconds)}." if self.computed else "."
         if self.rejected:
             text += " Rejects are in rejects.parquet."
         if self.filtered:
