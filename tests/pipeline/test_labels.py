@@ -159,7 +159,9 @@ def test_mixes_channels_and_speed_copies_are_labelled(corpus, inline):
 def test_the_measures_are_a_label_where_later_labels_would_pay_for_what_they_drop(corpus, inline, scored):
     corpus.add("speech", rate=48000)
     corpus.add("silent", samples=np.zeros(16000))
-    summary = corpus.run(steps=[{"filter_audio": "level > -60"}, {"score": LOUDEST}])
+    steps = [{"filter_audio": "level > -60"}, {"score": LOUDEST}]
+    summary = corpus.run(steps=steps, fields={"audio": "waveform"})
+    assert list(summary.labels) == ["measures", "loudest"]
     assert (summary.filters, scored(), computed(summary)) == ({"filter_audio": 1}, ["speech"], [2, 1, 1])
     samples = as_lhotse(corpus.cuts[0]).load_audio()
     assert published(corpus.out)[0]["custom"]["level"] == pytest.approx(

@@ -113,10 +113,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, before)
     stream = sys.stderr if as_json else sys.stdout
-    print(
-        for_terminal(result.words).encode(stream.encoding, "backslashreplace").decode(stream.encoding),
-        file=stream,
-    )
+    encoding = stream.encoding or "utf-8"
+    print(for_terminal(result.words).encode(encoding, "backslashreplace").decode(encoding), file=stream)
     if as_json:
         print(json.dumps(public_copy(result.values)))
     return result.status

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from melmill.common.errors import Refused
 from melmill.common.validation import plain
-from melmill.labels.score import Score
+from melmill.labels.score import MEASURES, Score
 from melmill.labels.transcribe import Transcribe
 from melmill.steps.base import LabelStep, Step
 from melmill.steps.conditions import parse_all
@@ -62,7 +62,7 @@ def with_early_measures(steps: Sequence[Step]) -> tuple[Step, ...]:
     ordered: list[Step] = []
     for at, step in enumerate(steps):
         if isinstance(step, FilterAudio) and at < last_label:
-            is_measured = any(isinstance(one, Score) and one.label == "audio" for one in ordered)
+            is_measured = any(isinstance(one, Score) and one.label == MEASURES for one in ordered)
             ordered += [*([] if is_measured else [Score("audio").resolved()]), FilterMeasures(step.keep)]
         else:
             ordered.append(step)

@@ -16,6 +16,7 @@ from melmill.labels.base import RATE, Label, check_prefix, with_custom
 from melmill.steps.base import LabelStep
 
 KINDS = ("dnsmos", "audio", "python:MODULE:FUNCTION")
+MEASURES = "measures"  # The label of the kind `audio` has this name, as `audio` is the waveform's field.
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Score(LabelStep):
 
     @property
     def label(self) -> str:
+        if plain(self.kind) == "audio":
+            return self.prefix + MEASURES
         name = self.kind.rpartition(":")[2].rpartition(".")[2] if self.runs_code else plain(self.kind)
         return self.prefix + name if is_field_name(name) else f"{self.prefix}function"
 
