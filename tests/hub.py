@@ -22,11 +22,18 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.answer(200, json.dumps([*self.listing(found[1])]).encode())
         if path.startswith("/api/"):
             return self.answer(200, json.dumps({"id": "me/set", "sha": "0" * 40}).encode())
-        content = (hub.folder / path.partition("/resolve/")[2].partition("/")[2]).read_bytes()
+        if not (file := hub.folder / path.partition("/resolve/")[2].partition("/")[2]).is_file():
+            return self.answer(404, headers={"X-Error-Code": "EntryNotFound"})
+        content = file.read_bytes()
+        if self.command == "HEAD":
+            about = {"ETag": hashlib.sha1(content).hexdigest(), "X-Repo-Commit": "0" * 40}
+            return self.answer(200, headers=about | {"Content-Length": len(content)})
         first, last = map(int, re.findall(r"\d+", self.headers.get("Range", f"0-{len(content)}")))
         body = content[first : last + 1]
         hub.sent += len(body)
         self.answer(206, body, {"Content-Range": f"bytes {first}-{first + len(body) - 1}/{len(content)}"})
+
+    do_HEAD = do_GET
 
     def listing(self, folder):
         is_recursive = "recursive=true" in self.path.lower()
@@ -53,7 +60,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 @contextmanager
 def hub_server(folder):
-    """Serves a folder as the dataset me/set. `fault(path)` may return "limit" or "drop"."""
+    """Serves a folder as the dataset or model me/set. `fault(path)` may return "limit" or "drop"."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as hub:
         hub.folder, hub.requests, hub.sent, hub.token, hub.fault = folder, [], 0, None, lambda _: None
         threading.Thread(target=hub.serve_forever, args=[0.02], daemon=True).start()

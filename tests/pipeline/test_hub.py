@@ -1,4 +1,4 @@
-"""Corpora at hf:// URLs, through the Hub's own client."""
+"""Corpora and models on the Hub, through the Hub's own client."""
 
 import json
 import time
@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from melmill.engine.ray.settings import driver_settings
+from tests import tiny_models
 from tests.hub import hub_server
+from tests.pipeline.clusters import STORE, head_alone
 from tests.pipeline.support import MELMILL, call, contents, run
 from tests.pipeline.test_containers import write_tar
 
@@ -80,8 +81,19 @@ def test_a_network_fault_is_no_bug_of_ours(corpus, hub):
     )
 
 
-def test_workers_get_the_token_of_a_login(tmp_path, monkeypatch):
-    (token := tmp_path / "token").write_text("hf_saved\n")
-    monkeypatch.delenv("HF_TOKEN", raising=False)
-    monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(token))
-    assert driver_settings()["HF_TOKEN"] == "hf_saved"
+def test_another_node_reads_a_gated_corpus_and_model_with_the_driver_s_login(corpus, hub):
+    upload(corpus, hub, count=2)
+    tiny_models.save("wav2vec2", hub.folder)
+    hub.token = "hf_saved"
+    (home := corpus.folder / "home").mkdir()
+    (home / "token").write_text(f"{hub.token}\n")
+    node_home = corpus.folder / "node"
+    with head_alone() as cluster:
+        cluster.add_node(num_cpus=1, env_vars={"HF_HOME": str(node_home)}, **STORE)
+        flags = "--features", "model:me/set", "--address", cluster.address, "--json"
+        result = call(*MELMILL, "run", "hf://datasets/me/set/train.tar", "-o", corpus.out, *flags)
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["computed"] == 2
+    assert list(node_home.rglob("model.safetensors"))
+    stored = (path.read_bytes() for path in corpus.out.rglob("*") if path.is_file())
+    assert not any(hub.token.encode() in content for content in stored)

@@ -53,7 +53,7 @@ def pool_of(workers, work_seconds, gpu=None):
 
 @pytest.mark.parametrize("workers", [2, 200, 2000])
 def test_the_driver_keeps_up_with_a_million_hours(workers):
-    """Plays the job through, with the 17 ms that docs/sizing.md gives for each task that the driver sends."""
+    """Plays the job through, with 17 ms for each task that the driver sends, as on a slow machine."""
     count = 500_000
     work_seconds = 380 * HOUR
     per_task = pacing.pace_for(pool_of(workers, work_seconds), count).units_per_task
