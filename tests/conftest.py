@@ -12,6 +12,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(50_000)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test on a cluster or with a peer is slow. Slow files start first, so no core idles at the end."""
+    for item in items:
+        if {"cluster", "peer", "wheel"} & set(item.fixturenames) or item.get_closest_marker("needs_peers"):
+            item.add_marker(pytest.mark.slow)
+    items.sort(key=lambda item: not item.getparent(pytest.Module).get_closest_marker("slow"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     return only_gpu_skips((yield))

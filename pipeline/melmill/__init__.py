@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from melmill.training.dataset import Dataset, open
 
 __all__ = ["Damaged", "Dataset", "Failed", "MelmillError", "Refused", "Summary", "__version__", "open", "run"]
-# These are imported at first use, so that a process that only reads a dataset does not import the pipeline.
+# The public names are imported at first use, so a process that only reads a dataset skips the pipeline.
 _MODULES = {
     "run": "runner.api",
     "Summary": "runner.summary",

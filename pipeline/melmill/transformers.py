@@ -1,20 +1,27 @@
 """For training with transformers: a collator for stored features, and its Whisper extractor on our kernel."""
 
-import os
+import sys
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
-from melmill.common.storage import StoragePath
-from melmill.dataset.folder import Folder
-from melmill.extractors.batch_kernel import BatchKernel
-from melmill.extractors.whisper import whisper_spec
+from melmill.common.cuts import common_supervision, fields_of
+from melmill.common.languages import find_language
+from melmill.dataset.folder import without_features
+from melmill.dataset.versions import version_behind
+from melmill.extractors.front_ends.batch_kernel import BatchKernel
+from melmill.extractors.front_ends.whisper import whisper_spec
+from melmill.inputs.published import published_cuts
 
 __all__ = ["Collator", "MelmillWhisperFeatureExtractor"]
+
+IGNORED_LABEL = -100  # The loss skips this label.
+WHISPER_TOKENS = 448  # Whisper's decoder has this many positions.
+ENGLISH_END_TOKEN = 50256  # The text ends with this token in Whisper's English models, and only in those.
 
 
 @lru_cache(8)
@@ -53,8 +60,9 @@ class Collator:
     """Batches the items of `to_torch` for a `Trainer`, padded as the features' own model pads them.
 
     Args:
-        dataset: The folder or URL of the dataset that the items come from.
-        tokenizer: A tokenizer or a processor, which turns each item's `text` into its `labels`.
+        dataset: The `Dataset` that the items come from, or the folder or URL of its latest version.
+        tokenizer: A tokenizer or a processor, which turns each item's `text` into its `labels`. Whisper's
+            is told each cut's language, unless the cut has none.
 
     Example:
         >>> items = list(melmill.open("fbank").to_torch())
@@ -62,8 +70,11 @@ class Collator:
         ['attention_mask', 'input_features']
     """
 
-    def __init__(self, dataset: str | os.PathLike[str], tokenizer: Any = None) -> None:
-        self._padding = Folder.published(StoragePath.typed(dataset).url).published_header().padding
+    def __init__(self, dataset: Any, tokenizer: Any = None) -> None:
+        self._version = version_behind(dataset)
+        if not self._version.info["features"]:
+            raise without_features(self._version.dataset, self._version.info["fields"])
+        self._padding = self._version.header_of(self._version.dataset).padding
         self._tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
 
     def __call__(self, items: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:
@@ -77,15 +88,57 @@ class Collator:
         if self._padding.input_name == "input_features":
             batch["attention_mask"] = (torch.arange(frames) < lengths[:, None]).long()
         if self._tokenizer:
-            batch["labels"] = self._labels([item["text"] for item in items])
+            batch["labels"] = torch.nn.utils.rnn.pad_sequence(
+                [torch.tensor(self._tokens(item)) for item in items], True, IGNORED_LABEL
+            )
         elif "labels" in items[0]:
             batch["labels"] = torch.tensor([item["labels"] for item in items])
         return batch
 
-    def _labels(self, texts: list[str]) -> torch.Tensor:
-        tokens = self._tokenizer(texts, padding=True, return_tensors="pt", return_attention_mask=True)
-        # The loss skips the label -100.
-        labels = tokens["input_ids"].masked_fill(tokens["attention_mask"] == 0, -100)
-        # Whisper puts this token before the labels by itself.
-        first = self._tokenizer.convert_ids_to_tokens(tokens["input_ids"][0, :1].tolist())
-        return labels[:, 1:] if first == ["<|startoftranscript|>"] else labels
+    def _tokens(self, item: Mapping[str, Any]) -> list[int]:
+        tokenizer = self._tokenizer
+        cut = f"cut {item.get('id')!r}"
+        if not (item.get("text") or "").strip():
+            raise ValueError(f"{cut} has no text to train on: leave such cuts out with --filter 'words >= 1'")
+        if isinstance(tokenizer, transformers.WhisperTokenizer):
+            tokens = self._whisper_tokens(item)
+            most = WHISPER_TOKENS
+        else:
+            tokens = tokenizer(item["text"])["input_ids"]
+            most = tokenizer.model_max_length
+        if len(tokens) > most:
+            raise ValueError(f"{cut} has a text of {len(tokens):,} tokens, and the model takes {most:,}")
+        return tokens
+
+    def _whisper_tokens(self, item: Mapping[str, Any]) -> list[int]:
+        """Returns the tokens after the first, which Whisper puts before the labels by itself."""
+        tokenizer = self._tokenizer
+        _, *prompt = tokenizer.prefix_tokens
+        language = self._whisper_languages and (item.get("language") or self._languages.get(item.get("id")))
+        if language:
+            if not (code := find_language(language, self._whisper_languages)):
+                raise ValueError(f"cut {item.get('id')!r} is in {language!r}, a language that Whisper lacks")
+            timing = [] if tokenizer.predict_timestamps else ["notimestamps"]
+            names = [code, tokenizer.task or "transcribe", *timing]
+            prompt = tokenizer.convert_tokens_to_ids([f"<|{name}|>" for name in names])
+        text = tokenizer(item["text"], add_special_tokens=False, verbose=False)["input_ids"]
+        return [*prompt, *text, tokenizer.eos_token_id]
+
+    @cached_property
+    def _whisper_languages(self) -> list[str]:
+        """The languages that the model can be told. An English model has none, and a smaller vocabulary."""
+        from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+        vocabulary = self._tokenizer.get_vocab()
+        is_english_only = self._tokenizer.eos_token_id == ENGLISH_END_TOKEN
+        return [] if is_english_only else [code for code in LANGUAGES if f"<|{code}|>" in vocabulary]
+
+    @cached_property
+    def _languages(self) -> dict[Any, str]:
+        """Each cut's language by its id, as the corpus gives it or else as `transcribe` detected it."""
+        found = {}
+        for one in published_cuts(self._version):
+            fields = fields_of(one.cut, common_supervision(one.cut))
+            if language := fields.get("language") or fields.get("asr_language"):
+                found[str(one.cut["id"])] = sys.intern(str(language))
+        return found

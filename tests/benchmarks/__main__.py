@@ -17,7 +17,7 @@ SUITES = {
     **dict.fromkeys(
         ["whole", "lilcom", "floor", "opus", "mp3", "overheads", "augmented", "podcasts", "long"], "whole"
     ),
-    **dict.fromkeys(["scale", "driver", "dry", "store"], "scale"),
+    **dict.fromkeys(["scale", "versions", "driver", "dry", "store"], "scale"),
 }
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)

@@ -12,7 +12,7 @@ import soundfile
 import torch
 
 from melmill.config.features import choose
-from melmill.extractors.base import Placement
+from melmill.extractors.computer import Placement
 from tests import peer_code
 from tests.benchmarks.bench import cuts_of
 

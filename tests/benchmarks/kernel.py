@@ -10,8 +10,8 @@ import soundfile
 import torch
 import transformers
 
-from melmill.extractors.kaldi import Fbank
-from melmill.extractors.whisper import Whisper
+from melmill.extractors.front_ends.kaldi import Fbank
+from melmill.extractors.front_ends.whisper import Whisper
 from melmill_kernels.cpu.kernel import CpuKernel
 from melmill_kernels.cpu.library import built, instruction_set, load, usable_targets
 from tests.benchmarks.bench import cuts_of

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import soundfile
 import torch
 
-from melmill.extractors.base import Placement
+from melmill.extractors.computer import Placement
 from melmill.labels.score import Score
 from melmill.labels.segment import Segment
 from melmill.labels.transcribe import Transcribe

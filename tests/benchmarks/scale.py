@@ -28,8 +28,8 @@ FIRST_RELEASE = "101c1cb"
 CHANGED_DRIVER = """
 from melmill import cli
 from melmill.engine import partitions
-from melmill.engine.ray import pacing
-from melmill.scan import scanning
+from melmill.engine.ray import units_per_task
+from melmill.scan import first_pass
 {}
 raise SystemExit(cli.main())
 """
@@ -117,6 +117,34 @@ def scale(bench):
     print((bench.out("melmill") / "runs/000001.log").read_text())
 
 
+def versions(bench):
+    """Appends 10,000 cuts to a million. The peer is the first run."""
+    manifests = tiny_cuts(bench, 10**6)
+    out = bench.out("melmill")
+    with cluster_of_its_own() as address:
+        first = bench.melmill(manifests, *address)
+        flags = "--append", "--source", "new", "--source-speakers", "same", *address
+        append = bench.melmill(tiny_cuts(bench, 10**4), *flags, fresh=False)
+    assert append.summary["cuts"] == 1_010_000
+    note_driver(bench, "1,000,000 cuts, the first run", first)
+    note_driver(bench, "1,000,000 cuts, appending 1%", append)
+    bench.note("appending 1%: share of the first run's time", append.seconds / first.seconds)
+    for pattern in "versions/000001-*/*", "inputs/*":
+        bench.note(f"{pattern}: bytes a cut", sum(path.stat().st_size for path in out.glob(pattern)) / 10**6)
+    opening = {
+        name: partial(
+            timed,
+            [sys.executable, "-c", f"import melmill; melmill.open({str(out)!r}, version={number})['cut-7']"],
+        )
+        for name, number in (("old", 1), ("latest", 2))
+    }
+    timings = bench.interleaved(**opening)
+    bench.note(
+        "opening the old version: share of the latest's time",
+        timings["old"].seconds / timings["latest"].seconds,
+    )
+
+
 def driver(bench):
     """What the driver pays for the numbers of tasks and partitions that a far larger job has."""
     manifests = tiny_cuts(bench, 10**5)
@@ -125,7 +153,7 @@ def driver(bench):
         "as it is": ("", []),
         "small units, one to a task": ("pacing.DRIVER_SHARE = 1e9", many_units),
         "small units": ("", many_units),
-        "512 partitions": ("partitions.LARGEST_PARTITION_ROWS = 190; scanning.CHUNK_BYTES = 100_000", []),
+        "512 partitions": ("partitions.LARGEST_PARTITION_ROWS = 190; first_pass.CHUNK_BYTES = 100_000", []),
     }
     with cluster_of_its_own() as address:
         for name, (change, flags) in jobs.items():

@@ -37,11 +37,11 @@ class Card(emulator.Card):
         if Card.is_poisoned:
             raise torch.AcceleratorError(ILLEGAL_ACCESS)
 
-    def staging(self, count, dtype):
+    def draft(self, count, dtype):
         self.synchronize()
         if count > self.samples * Card.share:
             raise torch.OutOfMemoryError("CUDA out of memory.")
-        self.staged = [*self.staged[-1:], super().staging(count, dtype)]
+        self.staged = [*self.staged[-1:], super().draft(count, dtype)]
         return self.staged[-1]
 
     def fetch(self, values):

@@ -30,7 +30,7 @@ def compare(card, wait, name, cuts=100, length=12 * 16000, repeats=20):
     spec = EXTRACTORS[name]().spec
     segments = [spec.whole(babble(length, seed)) for seed in range(cuts)]
     kernel, formula = CudaKernel(spec, card), reference.Formula(spec, card.device, torch.float32)
-    host = card.staging(cuts * length, torch.float32).view(cuts, length)
+    host = card.draft(cuts * length, torch.float32).view(cuts, length)
     host.numpy()[:] = np.stack([segment.samples for segment in segments])
     samples, table = host.to(card.device), kernel.whole([length] * cuts)
     # Framing the sample numbers gives each frame's sources. Place 0 is the zero past the end.

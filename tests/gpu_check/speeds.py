@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from melmill.extractors.base import Placement
+from melmill.extractors.computer import Placement
 from melmill.extractors.models import Model
 from melmill.extractors.models.definition import Excerpt
 from melmill_kernels.cuda.card import Card

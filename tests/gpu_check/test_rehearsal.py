@@ -10,6 +10,8 @@ from tests.gpu_check import parity
 from tests.gpu_check.material import MODELS
 from tests.material import ROOT, shared
 
+pytestmark = pytest.mark.slow
+
 
 def gpu_check(folder, *flags):
     command = [ROOT / "scripts/gpu-check", "--output", folder, *flags]

@@ -2,8 +2,8 @@
 
 import random
 
-from melmill.extractors.kaldi import Fbank, FrameOptions, MelOptions, Mfcc
-from melmill.extractors.mel import Mel
+from melmill.extractors.front_ends.kaldi import Fbank, FrameOptions, MelOptions, Mfcc
+from melmill.extractors.front_ends.mel import Mel
 from melmill_kernels.filterbanks import WINDOWS
 
 

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from melmill.extractors.base import Placement
+from melmill.extractors.computer import Placement
 from melmill.extractors.models import Model
 from melmill.extractors.models.definition import TOLERANCES, Excerpt
 from tests.material import babble
+
+pytestmark = pytest.mark.slow
 
 PADDED = [
     "wav2vec2",
@@ -35,7 +37,7 @@ def tiny_models():
 def device(request, monkeypatch):
     if request.param == "gpu" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    monkeypatch.setattr("melmill.extractors.models.running.BATCH_SECONDS", {"cpu": 240, "cuda": 240})
+    monkeypatch.setattr("melmill.extractors.models.computer.BATCH_SECONDS", {"cpu": 240, "cuda": 240})
     return "cuda" if request.param == "gpu" else "cpu"
 
 

@@ -81,9 +81,9 @@ def test_other_flac_is_left_to_libsndfile():
 def test_levels(cpu_build):
     pcm = np.concatenate(list(signals()))
     x = pcm / 32768
-    expected = np.abs(x).max(), np.sqrt(np.mean(x**2)), np.mean(np.abs(x) >= 32767 / 32768), np.mean(x == 0)
-    assert measure.levels(pcm, 16000)[:4] == pytest.approx(expected, rel=1e-5)
-    assert measure.levels(x.astype("f4"), 16000)[:4] == pytest.approx(expected, rel=1e-5)
+    expected = np.abs(x).max(), np.sqrt(np.mean(x**2)), np.mean(np.abs(x) >= 32767 / 32768)
+    assert measure.levels(pcm, 16000)[:3] == pytest.approx(expected, rel=1e-5)
+    assert measure.levels(x.astype("f4"), 16000)[:3] == pytest.approx(expected, rel=1e-5)
     for bad in np.nan, np.inf:
         assert not np.isfinite(measure.levels(np.float32([0, 1, bad, 0]), 16000).rms)
 

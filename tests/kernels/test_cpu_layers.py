@@ -2,7 +2,7 @@
 
 import pytest
 
-from melmill.extractors.base import Placement
+from melmill.extractors.computer import Placement
 from melmill.extractors.models import Model
 from melmill.extractors.models.definition import Excerpt
 from tests.material import babble

@@ -11,15 +11,17 @@ import numpy as np
 import pytest
 import torch
 
-from melmill.extractors.kaldi import Fbank
-from melmill.extractors.nemo import PER_FEATURE, Nemo
-from melmill.extractors.whisper import Whisper
+from melmill.extractors.front_ends.kaldi import Fbank
+from melmill.extractors.front_ends.nemo import PER_FEATURE, Nemo
+from melmill.extractors.front_ends.whisper import Whisper
 from melmill_kernels.cuda.kernel import CudaKernel
 from melmill_kernels.cuda.source import program
 from tests.kernels import emulator
 from tests.kernels.options import kaldi_definition, mel_definition
 from tests.kernels.test_parity import DEFAULTS, DITHERED, exact
 from tests.material import ROOT, assert_close, babble
+
+pytestmark = pytest.mark.slow
 
 
 def compile_for(definition, architecture):

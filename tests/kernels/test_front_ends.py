@@ -5,12 +5,12 @@ from functools import cache
 import numpy as np
 import pytest
 
-from melmill.extractors import processors
+from melmill.extractors.front_ends import processors
 from tests import peer_code
 from tests.kernels.test_oracles import SPEECH, read
 from tests.material import assert_close, babble
 
-pytestmark = pytest.mark.needs_peers
+pytestmark = [pytest.mark.slow, pytest.mark.needs_peers]
 
 DECIBELS = np.log(10) / 10
 # Our name, the peer's function, and the options that both get.

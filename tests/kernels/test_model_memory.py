@@ -9,13 +9,15 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from melmill.common.errors import Failed
 from melmill.extractors import probe_signal
-from melmill.extractors.base import Placement
+from melmill.extractors.computer import Placement
 from melmill.extractors.models import Model
 from melmill.extractors.models.definition import Excerpt
 from melmill_kernels.cuda import card as real_card
 from tests import tiny_models
 from tests.kernels import emulator
 from tests.material import babble
+
+pytestmark = pytest.mark.slow
 
 
 def raising(error):

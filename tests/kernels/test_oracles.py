@@ -8,16 +8,18 @@ import pytest
 import torch
 
 from melmill.extractors import TABLE
-from melmill.extractors.backends import NativeCuda
-from melmill.extractors.front_end import FrontEnd
-from melmill.extractors.kaldi import Fbank, FrameOptions, MelOptions, Mfcc
-from melmill.extractors.kernel_check import check_backend
-from melmill.extractors.mel import Mel
-from melmill.extractors.whisper import Whisper
+from melmill.extractors.front_ends.backends import NativeCuda
+from melmill.extractors.front_ends.base import FrontEnd
+from melmill.extractors.front_ends.kaldi import Fbank, FrameOptions, MelOptions, Mfcc
+from melmill.extractors.front_ends.kernel_check import check_backend
+from melmill.extractors.front_ends.mel import Mel
+from melmill.extractors.front_ends.whisper import Whisper
 from melmill_kernels import reference
 from melmill_kernels.cuda.kernel import CudaKernel
 from tests.kernels.options import kaldi_definition
 from tests.material import assert_close, babble, shared
+
+pytestmark = pytest.mark.slow
 
 SPEECH = ["librispeech-1088-134315-0000.wav", "ami-ES2011a-headset.wav", "LJ002-0020.wav"]
 

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from melmill.extractors.kaldi import Fbank, FrameOptions, Mfcc
-from melmill.extractors.mel import Mel
-from melmill.extractors.melspectrogram import Melspectrogram
-from melmill.extractors.nemo import Nemo
-from melmill.extractors.processors.kaldi_style import SeamlessM4t
-from melmill.extractors.processors.whisper_style import GraniteSpeech
-from melmill.extractors.processors.whisper_style import Whisper as WhisperProcessor
-from melmill.extractors.vocoders import Vits
-from melmill.extractors.whisper import Whisper
+from melmill.extractors.front_ends.kaldi import Fbank, FrameOptions, Mfcc
+from melmill.extractors.front_ends.mel import Mel
+from melmill.extractors.front_ends.melspectrogram import Melspectrogram
+from melmill.extractors.front_ends.nemo import Nemo
+from melmill.extractors.front_ends.processors.kaldi_style import SeamlessM4t
+from melmill.extractors.front_ends.processors.whisper_style import GraniteSpeech
+from melmill.extractors.front_ends.processors.whisper_style import Whisper as WhisperProcessor
+from melmill.extractors.front_ends.vocoders import Vits
+from melmill.extractors.front_ends.whisper import Whisper
 from melmill_kernels import reference
 from melmill_kernels.spec import OVERFLOW, Segment
 from tests.kernels.options import FFT_SIZES, kaldi_definition, mel_definition

@@ -11,6 +11,8 @@ from melmill_kernels.cpu import library
 from tests.kernels.conftest import CPU_BUILDS
 from tests.material import ROOT
 
+pytestmark = pytest.mark.slow
+
 AVX2 = "-mavx2 -mfma -mbmi -mbmi2 -mlzcnt"
 FLAGS = {"baseline": "", "avx2": AVX2, "avx512": f"{AVX2} -mavx512f -mavx512dq -mavx512bw -mavx512vl"}
 

@@ -20,6 +20,7 @@ from tests.exact import kaldi_fbank
 from tests.material import assert_close, babble
 
 RATE = 16000
+FIXTURES = Path(__file__).parent
 MELMILL = [sys.executable, "-m", "melmill"]
 # Fingerprints hold paths. This one names the current folder, and is the same on every machine.
 FIXED_FOLDER = Path("/proc/self/cwd")

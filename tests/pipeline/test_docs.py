@@ -22,6 +22,7 @@ def test_the_api_reference_is_what_the_docstrings_say():
     assert api_reference.PAGE.read_text() == api_reference.render(), "run: python -m tests.api_reference"
 
 
+@pytest.mark.slow
 def test_every_public_name_describes_its_arguments_and_has_an_example_that_runs(corpus, cluster, monkeypatch):
     monkeypatch.chdir(corpus.folder)
     for number in range(8):

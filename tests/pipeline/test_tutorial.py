@@ -4,11 +4,14 @@ import re
 import shlex
 
 import datasets
+import pytest
 import soundfile
 
 import melmill
 from tests.long_recording import RATE, long_recording
 from tests.material import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_from_long_recordings_to_a_resumed_training_loop_and_an_export(

@@ -17,7 +17,7 @@ constexpr double HEARD_SHARE = 1e-4;
 
 // Mirrors `Levels` in measure.py.
 struct Levels {
-  double peak, rms, clipped, silence, flat_tops, quiet, top_frequency;
+  double peak, rms, clipped, flat_tops, quiet, top_frequency;
 };
 
 struct Block {
@@ -38,20 +38,19 @@ template <class T> static Block measure_block(const T* samples, int size, Levels
   for (int i = 0; i < size; i++) run[i] = samples[i] * scale;
   std::fill(run + size, run + padded + 1, 0.f);
   vec peak{}, sums{}, squares{}, steps{};
-  ivec clipped{}, zeros{};
+  ivec clipped{};
   for (int i = 0; i < padded; i += W) {
     vec x, next;
     memcpy(&x, run + i, sizeof x), memcpy(&next, run + i + 1, sizeof x);
     vec magnitude = (vec)((ivec)x & 0x7fffffff);
     peak = at_least(peak, magnitude);
     sums += x, squares += x * x, steps += (next - x) * (next - x);
-    clipped -= magnitude >= FULL_SCALE, zeros -= x == 0;
+    clipped -= magnitude >= FULL_SCALE;
   }
   float top = 0, mean = across(sums) / size, power = across(squares), last = run[size - 1];
   for (int l = 0; l < W; l++) top = std::max(top, peak[l]);
   out.peak = std::max<double>(out.peak, top), out.rms += power;
   out.clipped += across(__builtin_convertvector(clipped, vec));
-  out.silence += across(__builtin_convertvector(zeros, vec)) - (padded - size);
   return {top, power / size - mean * mean, across(steps) - last * last};
 }
 
@@ -108,7 +107,7 @@ template <class T> static int levels(const Plan& p, const T* samples, int64_t co
     if (out.peak >= LEAST_CLIPPED_PEAK && blocks[b].peak >= near)
       out.flat_tops += count_flat_tops(samples, count, b * BLOCK, near * (sizeof(T) == 2 ? 32768 : 1));
   }
-  for (double* sum : {&out.rms, &out.clipped, &out.silence, &out.flat_tops, &out.quiet}) *sum /= std::max<int64_t>(1, count);
+  for (double* sum : {&out.rms, &out.clipped, &out.flat_tops, &out.quiet}) *sum /= std::max<int64_t>(1, count);
   out.rms = std::sqrt(out.rms);
   out.top_frequency = count < p.fft_size ? NAN : top_frequency(p, samples, count, blocks.get(), rate);
   return 1;

@@ -16,15 +16,14 @@ SPECTRUM_SIZE = 256
 
 
 class Levels(NamedTuple):
-    """docs/format.md says what each is. The RMS is finite only if all the samples are."""
+    """What one pass over some samples tells. Full scale is 1."""
 
     peak: float
-    rms: float
-    clipped: float
-    silence: float
-    flat_tops: float
-    quiet: float
-    top_frequency: float
+    rms: float  # The RMS is finite only if all the samples are.
+    clipped: float  # The share of the samples that are at full scale or past it.
+    flat_tops: float  # The share of the samples that lie, with a neighbour, next to the peak.
+    quiet: float  # The share of the samples that lie in quiet blocks.
+    top_frequency: float  # The spectrum reaches this high, in Hz.
 
 
 @cache

@@ -39,13 +39,13 @@ class Card:
         stream = torch.cuda.current_stream(self.device).cuda_stream
         loaded(program, self.device.index).launch(name, blocks, program.threads, shared, stream, arguments)
 
-    def staging(self, count: int, dtype: torch.dtype) -> Tensor:
+    def draft(self, count: int, dtype: torch.dtype) -> Tensor:
         """Host memory that the card copies from and to without holding up the host."""
         return torch.empty(count, dtype=dtype, pin_memory=True)
 
     def fetch(self, values: Tensor) -> Callable[[], np.ndarray]:
         """Starts a copy to the host. The function returned waits for it."""
-        host = self.staging(values.numel(), values.dtype).view(values.shape).copy_(values, non_blocking=True)
+        host = self.draft(values.numel(), values.dtype).view(values.shape).copy_(values, non_blocking=True)
         copied = torch.cuda.current_stream(self.device).record_event()
 
         def wait() -> np.ndarray:

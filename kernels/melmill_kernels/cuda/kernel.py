@@ -45,7 +45,7 @@ class CudaKernel:
         """The segments' frames end to end, on the card: float32 or, given a step, int16 multiples of it."""
         narrow = all(segment.samples.dtype == np.int16 for segment in segments)
         signals = [segment.samples if narrow else as_float(segment.samples) for segment in segments]
-        staged = self.card.staging(sum(map(len, signals)), torch.int16 if narrow else torch.float32)
+        staged = self.card.draft(sum(map(len, signals)), torch.int16 if narrow else torch.float32)
         if signals:
             np.concatenate(signals, out=staged.numpy())
         known = {}
@@ -99,7 +99,7 @@ class CudaKernel:
             out = torch.empty((kept, spec.dim), dtype=torch.int16 if step else torch.float32, device=device)
         if not kept:
             return out.view(0, spec.width)
-        staged = self.card.staging(table.nbytes, torch.uint8)
+        staged = self.card.draft(table.nbytes, torch.uint8)
         staged.numpy()[:] = table.view(np.uint8)
         tensors = self.constants | {"samples": samples, "segments": staged.to(device, non_blocking=True)}
         tensors["quantized" if step else "out"] = tensors["unfinished"] = out

@@ -23,7 +23,7 @@ open_cursor = threading.local()
 class AudioColumn(NamedTuple):
     name: str
     content: str  # This column or field holds a file's bytes, or its samples.
-    rate: str | None = None  # This is set if the column holds samples.
+    rate: str | None = None  # A column of samples has its rate in this other column.
     path: str | None = None
 
 
@@ -84,7 +84,7 @@ class Cursor:
             raise Reject("undecodable", f"the file has no column of audio named {name!r}")
         self.column = column
         self.group = -1
-        self.first_row = 0  # This is the number of the current batch's first row.
+        self.first_row = 0  # The current batch starts at this row.
         self.contents = self.rates = pa.nulls(0)
 
     def read(self, group: int, row: int) -> bytes:

@@ -25,7 +25,7 @@ class Content(ExitStack):
     """The bytes of an audio file. Closing them also closes the decoders that were opened on them."""
 
     size: int
-    name = ""  # This is the file's name, if it has one.
+    name = ""  # Bytes in memory have no name.
 
     def __init__(self) -> None:
         super().__init__()

@@ -11,11 +11,14 @@ from melmill.audio.retries import with_retries
 from melmill.common.sources import Source
 from melmill.common.storage import StoragePath
 
+OTHER_TRACKS = "left unread: all audio tracks but the default one, in files that have several"
+
 
 class AudioInfo(NamedTuple):
     rate: int
     channels: int
     samples: int
+    message: str | None = None  # This tells the user what of the file is left unread.
 
 
 def measure(content: Content) -> AudioInfo:
@@ -25,7 +28,9 @@ def measure(content: Content) -> AudioInfo:
         samples = decoder.length()
         if samples is None:
             samples = sum(iter(lambda: len(decoder.read(BLOCK_SAMPLES)), 0))
-        return AudioInfo(decoder.rate, decoder.channels, samples)
+        return AudioInfo(
+            decoder.rate, decoder.channels, samples, OTHER_TRACKS if decoder.tracks > 1 else None
+        )
 
 
 def measure_source(source: Source, root: StoragePath, patience: float) -> AudioInfo:

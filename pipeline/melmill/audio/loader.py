@@ -21,7 +21,7 @@ from melmill_kernels.spec import as_float
 
 
 class CutAudio(NamedTuple):
-    read: Callable[[int, int], np.ndarray]  # This returns all the samples between a start and a stop.
+    read: Callable[[int, int], np.ndarray]  # It takes a start and a stop, and returns all those samples.
     length: int
 
 

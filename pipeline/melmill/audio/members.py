@@ -11,7 +11,7 @@ from melmill.common.cuts import count_samples
 from melmill.common.sources import LINK, Source
 from melmill.common.storage import StoragePath
 
-# These are the sizes of a read on a disk and in a store. A member of a few such reads is read whole.
+# A read takes this much on a disk, and in a store. A member of a few such reads is read whole.
 LOCAL_BLOCK = 64 << 10
 REMOTE_BLOCK = 1 << 20
 LEAST_BLOCKS = 8

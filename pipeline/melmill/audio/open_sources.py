@@ -47,7 +47,7 @@ class OpenSources:
         self.open: dict[Source, Opened] = {}
         self.failed: dict[Source, Reject] = {}
         self.used: set[Source] = set()
-        self.waited = 0.0  # This counts the seconds spent waiting for disks, stores and commands.
+        self.waited = 0.0  # Seconds pass here while disks, stores and commands answer.
 
     def read(self, source: Source, stated: Stated, start: int, stop: int, to_the_end: bool) -> np.ndarray:
         """Returns the samples from `start` to `stop`. With `to_the_end`, the audio may end before `stop`."""

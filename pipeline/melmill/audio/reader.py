@@ -18,7 +18,7 @@ class SourceReader:
         self.heartbeat = heartbeat
         self.buffer = np.empty((0, decoder.channels), np.int16)
         self.start = 0  # The buffer begins at this sample.
-        self.end: int | None = None  # This is the length of the audio, once its end has been reached.
+        self.end: int | None = None  # The audio's length is known once its end has been reached.
         if isinstance(decoder, Decoded):
             self.buffer = decoder.samples
             self.end = len(self.buffer)

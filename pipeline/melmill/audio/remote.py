@@ -29,7 +29,7 @@ class FsspecObject:
     def __init__(self, place: StoragePath) -> None:
         system, self.path = place.locate()
         self.store = system.handler
-        # This is the whole file, if the server ignores requests for ranges.
+        # A server that ignores requests for ranges has sent the whole file.
         self.copy: IO[bytes] | None = None
         self.total = describe(place)["size"]
         if not self.total:

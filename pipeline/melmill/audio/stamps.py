@@ -25,7 +25,7 @@ class Stamp(NamedTuple):
     modified: object  # A time or an ETag. The fingerprint covers this and the size.
     # The change time and the inode, which `rsync -t` and `tar` cannot preserve. Git watches the same two.
     changed: tuple[int, ...] = ()
-    # This is the second in which the file last changed, if its store counts time in whole seconds.
+    # A store that counts time in whole seconds last changed the file in this second.
     second: int = 0
 
 

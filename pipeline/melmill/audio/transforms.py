@@ -20,10 +20,10 @@ from melmill.common.lhotse_internals import span_before, transform_from_dict
 from melmill_kernels.cpu import polyphase
 from melmill_kernels.spec import as_float
 
-MARGIN_SAMPLES = 4096  # This is far more than the filter of any resampler reaches.
-# This is the period from 11,025 Hz to 16,000 Hz. Measuring a longer one takes more time than a cut does.
+MARGIN_SAMPLES = 4096  # The filter of no resampler reaches nearly this far.
+# Resampling 11,025 Hz to 16,000 Hz has this period. Measuring a longer one takes more time than a cut does.
 LONGEST_PERIOD = 640
-# This returns the samples between a start and a stop, as int16 or float32. There are fewer if the audio ends.
+# A read takes a start and a stop, and returns int16 or float32 samples. There are fewer if the audio ends.
 Read = Callable[[int, int], np.ndarray]
 
 

@@ -20,7 +20,8 @@ TOLERANCE_SECONDS = 0.5  # Lhotse pads audio that ends up to this long before it
 def load_whole(cut: Cut, sources: OpenSources, rate: int | None = None) -> np.ndarray:
     """Has Lhotse load a whole cut, and returns the sum of its channels."""
     with blaming_the_cut("load it"):
-        whole = cuts.to_lhotse(cut)
+        # With features, Lhotse would take their sampling rate for the audio's.
+        whole = cuts.to_lhotse(cuts.audio_only(cut))
         if rate not in (None, whole.sampling_rate):
             whole = whole.resample(rate)
         for recording in recordings_of(whole):

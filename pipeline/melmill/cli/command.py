@@ -20,7 +20,7 @@ from melmill.common.secret_urls import public_copy
 from melmill.common.storage import choose_endpoint
 from melmill.common.tables import do_without_pandas
 from melmill.common.validation import updated
-from melmill.common.words import for_terminal
+from melmill.common.words import for_terminal, show
 from melmill.config.options import (
     CompactOptions,
     ExportOptions,
@@ -28,6 +28,7 @@ from melmill.config.options import (
     ReportOptions,
     RunOptions,
     StatusOptions,
+    TagOptions,
     VerifyOptions,
 )
 
@@ -35,6 +36,7 @@ COMMANDS: dict[str, type] = {
     "run": RunOptions,
     "features": FeaturesOptions,
     "status": StatusOptions,
+    "tag": TagOptions,
     "verify": VerifyOptions,
     "compact": CompactOptions,
     "export": ExportOptions,
@@ -52,7 +54,7 @@ class Result(NamedTuple):
 def execute(command: str, given: dict[str, Any]) -> Result:
     do_without_pandas()
     if command == "run":
-        from melmill.config.job import resolve
+        from melmill.config.resolve import resolve
         from melmill.runner.pipeline import run
 
         summary = run(job := resolve(given))
@@ -100,21 +102,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
             result = execute(command, given)
     except MelmillError as error:
         if "--debug" in arguments:
-            print(for_terminal("".join(traceback.format_exception(error))), file=sys.stderr)
-        print(for_terminal(f"melmill: {error}"), file=sys.stderr)
+            show(for_terminal("".join(traceback.format_exception(error))), sys.stderr)
+        show(for_terminal(f"melmill: {error}"), sys.stderr)
         if as_json:
-            print(json.dumps({"error": str(error)}))
+            show(json.dumps({"error": str(error)}), sys.stdout)
         return REFUSED if isinstance(error, Refused) else FAILED
     except KeyboardInterrupt:
-        print(
-            "melmill: stopped. What was stored is kept: the same command goes on from there.", file=sys.stderr
-        )
+        show("melmill: stopped. What was stored is kept: the same command goes on from there.", sys.stderr)
         return INTERRUPTED
     finally:
         signal.signal(signal.SIGTERM, before)
-    stream = sys.stderr if as_json else sys.stdout
-    encoding = stream.encoding or "utf-8"
-    print(for_terminal(result.words).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    show(for_terminal(result.words), sys.stderr if as_json else sys.stdout)
     if as_json:
-        print(json.dumps(public_copy(result.values)))
+        show(json.dumps(public_copy(result.values)), sys.stdout)
     return result.status

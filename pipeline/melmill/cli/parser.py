@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 
 from melmill.common.errors import Refused
 from melmill.common.validation import unknown
-from melmill.config.declaring import Flag, flags_of
+from melmill.config.flags import Flag, flags_of
+from melmill.config.options import DatasetOptions
 from melmill.version import VERSION
 
 
@@ -39,14 +40,15 @@ def make_parsers(commands: dict[str, type]) -> dict[str, Parser]:
     for name, kind in commands.items():
         parser = parsers[name] = subparsers.add_parser(name, help=title_of(kind), description=kind.__doc__)
         for group in reversed(kind.__mro__[:-1]):
-            holder = parser if group in commands.values() else parser.add_argument_group(title_of(group))
+            is_own = group is kind or issubclass(group, DatasetOptions)
+            holder = parser if is_own else parser.add_argument_group(title_of(group))
             for key in filter(flags_of(group).__contains__, inspect.get_annotations(group)):
                 add_flag(holder, key, flags_of(group)[key], getattr(group, key))
         parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
         parser.add_argument(
             "--debug", action="store_true", help="show the traceback of a failure, a worker's too"
         )
-    parsers["run"].usage = "melmill run INPUT... -o DATASET [options]"
+    parsers["run"].usage = "melmill run [INPUT...] -o DATASET [options]"
     return parsers
 
 

@@ -34,9 +34,9 @@ def spell(value: Any) -> Any:
     """Returns a JSON value for what JSON lacks, such as YAML's bytes, dates and sets."""
     if isinstance(value, bytes):
         return {BYTES: base64.b64encode(value).decode()}
-    if hasattr(value, "to_dict"):  # This is a Lhotse object in a custom field.
+    if hasattr(value, "to_dict"):  # A custom field may hold a Lhotse object.
         return value.to_dict()
-    if hasattr(value, "tolist"):  # These are NumPy's and torch's numbers and arrays.
+    if hasattr(value, "tolist"):  # NumPy and torch have their own numbers and arrays.
         return value.tolist()
     return sorted(value, key=str) if isinstance(value, set) else str(value)
 
@@ -75,6 +75,36 @@ def fields_of(cut: Cut, supervision: dict[str, Any]) -> dict[str, Any]:
     The cut's own field wins over a custom one, and both win over the supervision's.
     """
     return (supervision.get("custom") or {}) | supervision | (cut.get("custom") or {}) | cut
+
+
+def custom_field(cut: Cut, name: str) -> Any:
+    """Returns a custom field, or None. A mix has those of its tracks."""
+    values = (custom_field(track["cut"], name) for track in cut.get("tracks", ()))
+    return next((value for value in values if value is not None), (cut.get("custom") or {}).get(name))
+
+
+def with_custom_field(cut: Cut, name: str, value: Any) -> Cut:
+    if "tracks" in cut:
+        return cut | {
+            "tracks": [one | {"cut": with_custom_field(one["cut"], name, value)} for one in cut["tracks"]]
+        }
+    return cut | {"custom": (cut.get("custom") or {}) | {name: value}}
+
+
+def common_supervision(cut: Cut) -> dict[str, Any]:
+    """Returns the fields on which all of a cut's supervisions agree. The others are None."""
+
+    def common_to(mappings: list[dict[str, Any]]) -> dict[str, Any]:
+        merged = {name: value for mapping in mappings for name, value in mapping.items()}
+        return {
+            name: value if all(mapping.get(name) == value for mapping in mappings) else None
+            for name, value in merged.items()
+        }
+
+    supervisions = list(supervisions_of(cut))
+    if len(supervisions) == 1:
+        return supervisions[0]
+    return common_to(supervisions) | {"custom": common_to([one.get("custom") or {} for one in supervisions])}
 
 
 def field_names(cut: Cut) -> set[str]:

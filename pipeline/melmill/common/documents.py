@@ -17,8 +17,13 @@ class Loader(yaml.CSafeLoader):
         """Keeps `workers: 2:8` as text. YAML 1.1 would read it as 128, in base 60."""
         return node.value if ":" in node.value else self.construct_yaml_int(node)
 
+    def construct_truth(self, node: yaml.ScalarNode) -> bool | str:
+        """Keeps `no`, which is also Norwegian, as text. An option that is a truth still takes it."""
+        return node.value if node.value.lower() == "no" else self.construct_yaml_bool(node)
+
 
 Loader.add_constructor("tag:yaml.org,2002:int", Loader.construct_integer)
+Loader.add_constructor("tag:yaml.org,2002:bool", Loader.construct_truth)
 
 
 def decode(content: bytes, name: object) -> str:

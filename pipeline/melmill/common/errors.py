@@ -6,9 +6,11 @@ import tempfile
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from melmill.common.secret_urls import without_secrets
+
+T = TypeVar("T")
 
 
 class MelmillError(Exception):
@@ -98,6 +100,7 @@ REASONS = {
     "wrong_channel": Reason("Correct the channels in the manifest, or in --channels."),
     "multi_channel": Reason("Pass --channels with mean, mix, split or a channel's number."),
     "not_finite": Reason("Replace the file: it holds NaN or infinity.", lasting=True),
+    "silent": Reason("Drop the cut, or take one channel with --channels, as the message says.", lasting=True),
     "too_short": Reason("Drop such cuts with --min-duration."),
     "too_long": Reason("Divide the cut with --cut-into-windows."),
     "no_audio": Reason("Give the cut a recording."),
@@ -205,3 +208,10 @@ def explained(doing: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise for_the_user(error, doing) from error
+
+
+def unless_error(result: T | MelmillError) -> T:
+    """Returns the result of a task that reads a chunk, or raises the error that stands in its place."""
+    if isinstance(result, MelmillError):
+        raise result
+    return result

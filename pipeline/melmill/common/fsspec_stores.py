@@ -21,11 +21,11 @@ T = TypeVar("T")
 
 GONE = (404, 410)
 TOO_MANY_REQUESTS = 429
-USUAL_WAIT_SECONDS = 5  # This is for a server that does not say how long to wait.
+USUAL_WAIT_SECONDS = 5  # A server need not say how long to wait.
 LONGEST_WAIT_SECONDS = 1800
 BEAT_SECONDS = 0.1
 
-# These are called during a wait for a server. A worker adds its pulse, so that it does not count as hung.
+# A wait for a server calls these functions. A worker adds its pulse, so that it does not count as hung.
 heartbeats: list[Callable[[], None]] = []
 
 

@@ -7,6 +7,9 @@ from urllib.parse import unquote
 # A URL ends at a space or a quote, unless it is the whole text.
 URL_IN_TEXT = re.compile(r"""(?<![A-Za-z0-9+])(?!melmill:)[A-Za-z][A-Za-z0-9+]{1,30}://[^\s"'\\<>]*""")
 WHOLE_URL = re.compile(r"""(?!melmill:)[A-Za-z][A-Za-z0-9+]{1,30}://[^"\n]*""")
+TRANSCRIPT_FIELD = re.compile(
+    r"(?i)(\w+[_ ])?(text|txt|sentence|transcript|transcription)(_normalized|_original)?"
+)
 ESCAPED_ASCII = re.compile(rb"\\u00[2-7]")
 SECRET_WORDS = "token secret passw pwd credential signature auth apikey accesskey jwt hmac session"
 # These also include the parameters that are renewed together with a signature.
@@ -64,10 +67,23 @@ def may_hold_secrets(json_text: bytes) -> bool:
     ) is not None
 
 
+def is_transcript_field(name: Any) -> bool:
+    """Returns whether a field of this name holds what is spoken, as `text` and `asr_text` do."""
+    return isinstance(name, str) and TRANSCRIPT_FIELD.fullmatch(name) is not None
+
+
 def public_copy(value: Any) -> Any:
-    """Returns JSON data without the secrets in its URLs."""
+    """Returns JSON data without the secrets in its URLs. A URL in a transcript is never read, so it stays."""
     if isinstance(value, str):
         return without_secrets(value)
     if isinstance(value, dict):
-        return {key: public_copy(member) for key, member in value.items()}
+        return {
+            key: member if is_spoken(key, member) else public_copy(member) for key, member in value.items()
+        }
     return list(map(public_copy, value)) if isinstance(value, list) else value
+
+
+def is_spoken(name: Any, value: Any) -> bool:
+    if name == "alignment":
+        return isinstance(value, dict) and all(isinstance(items, list) for items in value.values())
+    return isinstance(value, str) and (name == "word" or is_transcript_field(name))

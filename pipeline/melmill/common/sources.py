@@ -26,8 +26,8 @@ IN_A_FILE = ("file", "range", "cell")
 
 
 class Source(NamedTuple):
-    kind: str  # This is "file" for any path or URL, "command", or the kind of a link.
-    target: str  # This is a path or URL, a command, base64 or JSON.
+    kind: str  # Any path or URL is a "file". The other kinds are "command" and those of the links.
+    target: str  # Depending on the kind, the target is a path or URL, a command, base64 or JSON.
     details: tuple[str, ...] = ()
 
     @staticmethod

@@ -335,6 +335,13 @@ class StoragePath:
             os.replace(scratch, self.url)
             sync(self.parent.url)
 
+    def take_copy(self, scratch: str) -> None:
+        """Does what `take` does, and leaves the scratch file where it is."""
+        if self.remote:
+            self.take(scratch)
+        else:
+            StoragePath(scratch).copy_to(self)
+
     def upload(self, scratch: str) -> None:
         system, path = self.locate()
         with pa.memory_map(scratch) as source, system.open_output_stream(path, compression=None) as target:
@@ -347,6 +354,11 @@ class StoragePath:
             self.take(scratch)
         if answers := self.answers:
             answers.contents[self.without_query] = bytes(content)
+
+    def delete_if_empty(self) -> None:
+        """Deletes a folder, or raises `OSError`. An object store has no folders to delete."""
+        if not self.remote:
+            os.rmdir(self.url)
 
     def delete(self) -> None:
         self.forget_answers()

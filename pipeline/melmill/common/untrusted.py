@@ -16,7 +16,7 @@ HINTS = b"command pipe: memory_raw kaldiio withheld cut/ field/ .sph .wv \\/".sp
 SPHERE_SUFFIXES = (".sph", ".wv1", ".wv2")
 SHELL_MARKS = re.compile(r"[;&|$`<>\n]")
 
-Holder = dict[str, Any]  # This is one of a recording's sources, or the manifest of an array.
+Holder = dict[str, Any]  # A holder is one of a recording's sources, or the manifest of an array.
 
 
 def may_run_code(json_text: bytes) -> bool:

@@ -1,6 +1,9 @@
 """Numbers and text as people read them."""
 
+import os
 import re
+import unicodedata
+from typing import TextIO
 
 from melmill.common.errors import REASONS
 from melmill.common.secret_urls import without_secrets
@@ -33,9 +36,19 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def folded(text: str) -> str:
+    """Returns a form in which texts are equal if they differ only in letter case or Unicode form."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def valid_unicode(text: str) -> str:
+    """Spells out the lone surrogates that some file names and transcripts have, which UTF-8 cannot hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def printable(text: object) -> str:
-    """Returns text that may be stored: it has no secrets, and is valid Unicode, unlike some file names."""
-    return without_secrets(str(text)).encode(errors="backslashreplace").decode()
+    """Returns a name or a message in a form that may be stored: valid Unicode, without secrets."""
+    return valid_unicode(without_secrets(str(text)))
 
 
 def for_terminal(text: str) -> str:
@@ -57,3 +70,21 @@ def stray_rows_note(count: int | None) -> str:
         f"shards/ holds unpublished rows or old ids{how_many}, which a plain Parquet reader would see. "
         "A run without --leave-shards sorts them out."
     )
+
+
+def show(text: str, stream: TextIO) -> None:
+    """Prints a line in the stream's encoding. A reader that has gone, as `head` does, is no fault."""
+    encoding = stream.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except BrokenPipeError:
+        # Python would try to write the rest again at its exit.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def split_lines(splits: dict[str, dict[str, float]]) -> list[str]:
+    return [
+        f"  split {name}: {counted(int(own['cuts']), 'cut')}, {in_hours(own['hours'])}"
+        for name, own in splits.items()
+    ]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from tqdm import tqdm
 
-from melmill.common.words import clock, for_terminal, in_hours, times_real_time
+from melmill.common.words import clock, for_terminal, in_hours, show, times_real_time
 from melmill.compute.worker.receipts import Receipt
 
 LINE_SECONDS = 10
@@ -36,7 +36,7 @@ class Progress:
     def say(self, text: str) -> None:
         log.info(text)
         if not self.quiet:
-            print(for_terminal(text), file=sys.stderr, flush=True)
+            show(for_terminal(text), sys.stderr)
 
     def following(self, receipts: Iterable[Receipt], audio_seconds: float) -> Iterator[Receipt]:
         """Yields the receipts, and shows how much of the audio they have covered."""

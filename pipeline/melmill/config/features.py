@@ -8,8 +8,9 @@ from melmill.common.errors import Refused
 from melmill.common.storage import StoragePath
 from melmill.common.validation import convert, flatten, plain, unknown, updated
 from melmill.config import kaldi_configs, lhotse_configs, shipped
-from melmill.extractors import EXTRACTORS, hub, processors
+from melmill.extractors import EXTRACTORS, hub
 from melmill.extractors.base import Extractor
+from melmill.extractors.front_ends import processors
 
 KINDS = {plain(name): kind for name, kind in EXTRACTORS.items()}
 LISTED = [name for name, kind in EXTRACTORS.items() if kind.about]
@@ -60,7 +61,7 @@ def choose(
     """
     extractor, chunk_size = as_given(features, changes, allows_code)
     extractor = extractor.beside(lead)
-    extractor.frame_format  # noqa: B018  (This checks the options that have followed from the lead.)
+    extractor.check_options()  # Some have followed from the lead.
     return Chosen(extractor, chunk_size)
 
 
@@ -142,7 +143,7 @@ def from_mapping(
     if chunk_size is not None and chunk_size < 1:
         raise Refused("chunk_size must be 1 or more")
     extractor = updated(kind(), options).resolved()
-    extractor.frame_format  # noqa: B018  (it checks the options)
+    extractor.check_options()
     return Chosen(extractor, chunk_size)
 
 

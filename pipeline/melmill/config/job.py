@@ -1,31 +1,28 @@
-"""Makes a checked `Job` of the flags, keyword arguments and config that a run is given."""
+"""A `Job` is all that a run is asked to do, checked."""
 
-import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from itertools import takewhile
+from typing import Any
 
-from melmill.common.errors import Refused
 from melmill.common.lhotse_internals import resampler_in_use
-from melmill.common.storage import StoragePath, choose_endpoint
-from melmill.common.validation import convert, option_types, plain, unknown, updated
-from melmill.compute.sizing import ComputeSettings
-from melmill.config.declaring import flags_of, settings_from
-from melmill.config.files import find_config, read_config
+from melmill.common.storage import StoragePath
+from melmill.compute.pool_choice import ComputeSettings
+from melmill.config.flags import settings_from
 from melmill.config.options import RunOptions
-from melmill.config.outputs import Request, parse_set, requests_of
-from melmill.config.steps import steps_of
+from melmill.config.outputs import Request
+from melmill.config.recipes import config_of_outputs, config_of_steps
 from melmill.dataset.keys import AUDIO
-from melmill.engine.pools import Bounds
+from melmill.dataset.versions import Version
 from melmill.extractors.base import Extractor
-from melmill.inputs.settings import Columns, ReadSettings
+from melmill.inputs.groups import InputGroup
+from melmill.inputs.settings import ReadSettings
+from melmill.inputs.splits import ALL_SPLITS
 from melmill.scan.settings import ScanSettings
-from melmill.steps.base import LabelStep, Step
-
-KEYS = list(flags_of(RunOptions))
-# In the values of these options, letter case and spaces do not count.
-WORDS = ("workers", "gpu_workers", "channels", "max_rejects")
+from melmill.steps.base import BarrierStep, Step
+from melmill.steps.holdout import Holdout
+from melmill.steps.trim_to_supervisions import TrimToSupervisions
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,10 @@ class Job:
     options: RunOptions
     requests: tuple[Request, ...]
     steps: tuple[Step, ...]
+    has_holdout_flag: bool = False
+    groups: tuple[InputGroup, ...] = field(default=(), repr=False)
+    # The job goes on from this version, so no other may be published before it has the lock.
+    based_on: Version | None = field(default=None, repr=False)
     cuts: Iterable[Any] | None = field(default=None, repr=False)  # These stand in place of the inputs.
 
     @property
@@ -46,10 +47,29 @@ class Job:
     @property
     def all_extractors(self) -> list[Extractor]:
         """The extractors of the outputs, and those of the labels."""
-        return [*self.extractors, *(step.extractor for step in self.steps if isinstance(step, LabelStep))]
+        return [*self.extractors, *self.labels.values()]
 
-    def with_extractors(self, change: Callable[[Request], Extractor]) -> "Job":
-        return replace(self, requests=tuple(one._replace(extractor=change(one)) for one in self.requests))
+    @property
+    def labels(self) -> dict[str, Extractor]:
+        steps = self.steps_with_labels
+        return {
+            name: one for step in steps for name, one in (step.helpers | {step.label: step.extractor}).items()
+        }
+
+    @property
+    def steps_with_labels(self) -> list[BarrierStep]:
+        return [step for step in self.steps if isinstance(step, BarrierStep) and step.extractor]
+
+    @property
+    def holdout(self) -> Holdout | None:
+        return next((step for step in self.steps if isinstance(step, Holdout)), None)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The job's part of the recipe that its version records. The scan completes the inputs."""
+        others = {"channels": self.options.channels, "moved_audio": list(self.options.moved_audio)}
+        config = config_of_outputs(self.requests) | config_of_steps(self.steps, self.has_holdout_flag)
+        return config | {key: value for key, value in others.items() if value}
 
     @property
     def compute_settings(self) -> ComputeSettings:
@@ -57,29 +77,33 @@ class Job:
 
     def scan_settings(self, watches: bool = False) -> ScanSettings:
         options = self.options
-        first = self.requests[0]
+        features = next((one.extractor for one in self.requests if not one.field), None)
+        has_corpus_splits = any((group.split or "").lower() == ALL_SPLITS for group in self.groups)
+        has_barrier = any(isinstance(step, BarrierStep) for step in self.steps)
         reading = settings_from(
             options,
             ReadSettings,
-            root=StoragePath.of(options.audio_root or "."),
+            root=StoragePath.of(self.groups[0].root),
             dataset=self.dataset,
             scan_id=uuid.uuid4().hex,
-            columns=Columns(options.audio_column, cast(str, options.text_column), options.id_column),
         )
         return settings_from(
             options,
             ScanSettings,
             reading=reading,
             steps=self.steps,
+            channels=options.channels or default_channels(self.steps),
+            has_chosen_channels=bool(options.channels),
             resampler=resampler_in_use(),
-            sampling_rate=first.extractor.frame_format.sampling_rate,
-            keeps_features=bool(first.field),
+            features_rate=features.frame_format.sampling_rate if features else None,
             stores_audio=any(request.field == AUDIO for request in self.requests),
-            makes_paths_absolute=bool(options.audio_root),
+            groups=tuple(replace(group, path=()) for group in self.groups),
+            appends=options.append,
+            has_several_sources=len({group.source for group in self.groups}) > 1,
+            has_splits=has_corpus_splits or self.holdout is not None,
+            has_corpus_splits=has_corpus_splits,
             watches=watches,
-            keeps_json=options.trust_stored
-            or not options.dry_run
-            or len(self.all_extractors) > len(self.requests),
+            keeps_json=options.trust_stored or not options.dry_run or has_barrier,
         )
 
     def allowed_rejects(self, cuts: int) -> float:
@@ -96,91 +120,7 @@ class Job:
             yield "--chunk-size has no effect without --backend kaldifeat"
 
 
-def resolve(given: Mapping[str, Any]) -> Job:
-    """Checks the given options, which override those in the file that `config` names. None means
-    not given.
-    """
-    given = {
-        plain(key): value for key, value in given.items() if value is not None and not is_empty_list(value)
-    }
-    cuts = given.pop("inputs") if is_cuts(given.get("inputs")) else None
-    for key in "inputs", "output", "audio_root", "config", "features", "drop_overlap":
-        for path in given[key] if isinstance(given.get(key), list | tuple) else [given.get(key)]:
-            if isinstance(path, str):
-                choose_endpoint(path)
-    permissions = [convert(given.get(key, False), bool, key) for key in ("allow_code", "allow_commands")]
-    allows_code = any(permissions)
-    place = find_config(convert(given["config"], str, "config")) if "config" in given else None
-    saved = read_config(place) if place else {}
-    try:
-        job = build(saved, given, allows_code)
-    except Refused as error:
-        raise Refused(
-            f"{place}: {error}" if saved and lies_in(saved, allows_code, error) else str(error)
-        ) from None
-    check(job)
-    if cuts is not None:
-        job = replace(job, options=replace(job.options, inputs=()), cuts=cuts)
-    elif not job.options.inputs or "" in cast(tuple, job.options.inputs):
-        raise Refused("no input: name a manifest or a folder")
-    if not job.options.output:
-        raise Refused("no output: name the dataset with -o")
-    return job
-
-
-def lies_in(saved: dict[str, Any], allows_code: bool, fault: Refused) -> bool:
-    """Returns whether a config has the same fault without the flags, so that the message should
-    name the file.
-    """
-    try:
-        build(saved, {}, allows_code)
-    except Refused as error:
-        return str(error) == str(fault)
-    return False
-
-
-def is_empty_list(value: Any) -> bool:
-    return isinstance(value, list | tuple) and not value
-
-
-def is_cuts(value: Any) -> bool:
-    """Returns whether the inputs are a CutSet, or any other collection or stream of Lhotse's cuts."""
-    if isinstance(value, list | tuple):
-        return hasattr(value[0], "to_dict")
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes | os.PathLike | Mapping)
-
-
-def build(saved: dict[str, Any], flags: dict[str, Any], allows_code: bool) -> Job:
-    given = saved | flags
-    for key in given.keys() - KEYS:
-        raise unknown("option", key, KEYS, "see `melmill run --help`")
-    changes = parse_set(saved.get("set", {})) | parse_set(flags.get("set", {}))
-    steps = steps_of(saved, flags, changes, allows_code)
-    requests = requests_of(saved, flags, changes, allows_code)
-    own = {key: value for key, value in given.items() if key in option_types(RunOptions)}
-    own |= {key: plain(own[key]).replace(" ", "") for key in WORDS if key in own}
-    if isinstance(own.get("moved_audio"), Mapping):
-        own["moved_audio"] = [f"{old}={new}" for old, new in own["moved_audio"].items()]
-    chunk_size = next((request.chunk_size for request in requests if request.chunk_size), None)
-    return Job(updated(RunOptions(chunk_size=chunk_size), own), tuple(requests), steps)
-
-
-def check(job: Job) -> None:
-    options = job.options
-    for key in "workers", "gpu_workers":
-        if (bounds := Bounds.parse(getattr(options, key))) and bounds.least > bounds.most:
-            raise Refused(f"{key} must be MIN:MAX, with the smaller first")
-    root = StoragePath.of(options.audio_root or ".")
-    if not root.remote and not root.is_folder() and not options.trust_stored:
-        raise Refused(f"audio_root {root} is not a folder")
-    if options.device == "cuda" and all(extractor.gpu_cost is None for extractor in job.all_extractors):
-        raise Refused(f"--device cuda: {job.extractors[0].why_no_gpu}")
-    if options.backend != "auto" and not any(extractor.has_backends for extractor in job.extractors):
-        raise Refused(f"--backend is for melmill's own front ends, and not for {job.extractors[0].name}")
-    labels = [step for step in job.steps if isinstance(step, LabelStep)]
-    for name in {one.name for one in job.requests} & {
-        name for step in labels for name in (step.label, *step.claims)
-    }:
-        raise Refused(f"a label and a field are both named {name}: give the field another name")
-    for extractor in job.extractors:
-        extractor.check(job.compute_settings.placement(options.device, extractor))
+def default_channels(steps: Iterable[Step]) -> str | None:
+    """Returns what `--channels` is unless it is given. A trimmed cut keeps its supervision's channel."""
+    before_trimming = takewhile(lambda step: not isinstance(step, TrimToSupervisions), steps)
+    return "mean" if any(step.averages_channels for step in before_trimming) else None

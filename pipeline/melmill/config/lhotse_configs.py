@@ -7,7 +7,7 @@ from typing import Any
 
 from melmill.common.errors import Refused
 from melmill.common.validation import convert, plain
-from melmill.extractors.kaldi import FrameOptions, MelOptions
+from melmill.extractors.front_ends.kaldi import FrameOptions, MelOptions
 
 Options = dict[str, Any]
 LHOTSE_EPSILON = 1e-15

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Literal
 
-from melmill.config.declaring import at_least, like, option, step_flag, switch, tuning, up_to
-from melmill.dataset import measures
+from melmill.config.flags import at_least, like, option, step_flag, switch, tuning, up_to
+from melmill.dataset.measures import MEASURES
+from melmill.inputs.groups import SourceName, Speakers, Take
 from melmill.labels.align import Align
 from melmill.labels.score import Score
 from melmill.labels.segment import Segment
@@ -21,6 +22,7 @@ from melmill.steps.drop_overlap import DropOverlap
 from melmill.steps.filter_audio import FilterAudio
 from melmill.steps.filter_duration import FilterDuration
 from melmill.steps.filter_fields import Filter
+from melmill.steps.holdout import Holdout
 from melmill.steps.normalize_loudness import NormalizeLoudness
 from melmill.steps.perturb_speed import PerturbSpeed
 from melmill.steps.perturb_volume import PerturbVolume
@@ -42,15 +44,26 @@ Allowance = Annotated[str, like(r"\d{1,12}|\d{1,3}(\.\d+)?%", "a count, or a sha
 class InputOptions:
     """Datasets and tables."""
 
-    split: str | None = option("NAME", "which of the splits in a dataset's folder to take")
-    subset: str | None = option("NAME|all", "which of its configurations to take, such as a language")
-    take: Literal["audio", "shards", "tables"] | None = option(
-        "audio|shards|tables", "what to read in a folder that has several of these"
+    split: str | None = option(
+        "NAME|all", "which of the splits in a dataset's folder to take; all keeps them apart"
     )
+    subset: str | None = option("NAME|all", "which of its configurations to take, such as a language")
+    take: Take | None = option("audio|shards|tables", "what to read in a folder that has several of these")
     audio_column: str | None = option("NAME", "the column that has the audio, if that is in doubt")
     text_column: str | int | None = option("NAME|N|none", "the column that has the transcript, or its number")
     id_column: str | None = option(
         "NAME|none", "the column that has the id; with none, file names are the ids"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GrowthOptions:
+    """Adding to a dataset."""
+
+    append: bool = switch("add the inputs to those that the dataset has, with its steps and outputs")
+    source: SourceName | None = option("NAME", "put NAME/ before the inputs' ids, and set the field source")
+    source_speakers: Speakers | None = option(
+        "same|separate", "whether a speaker's name that another source uses too means the same person"
     )
 
 
@@ -81,11 +94,14 @@ class FeatureOptions:
         is_raw=True,
         repeats=True,
     )
-    # This maps names to extractors, and has no flag.
+    # Only a config or Python can map names to extractors.
     fields: Mapping[str, Any] | None = option(None, "", is_raw=True)
     allow_code: bool = switch("run the python: code that a config or a file names")
     replace: bool = switch(
         "allow other outputs, definitions or encodings than the dataset has, or another corpus"
+    )
+    recompute: Sequence[str] | str = option(
+        "NAME", "compute this output or label again, whatever its fingerprints say", (), repeats=True
     )
 
 
@@ -136,6 +152,19 @@ class StepOptions:
     filter: Sequence[str] = step_flag(
         Filter, "keep", "CONDITION", "keep the cuts for which it holds, such as 'dnsmos >= 3'", True
     )
+    filter_audio: Sequence[str] = step_flag(
+        FilterAudio,
+        "keep",
+        "CONDITION",
+        f"keep by {', '.join(MEASURES)}, such as 'silence < 0.8'",
+        True,
+    )
+    drop_overlap: Path | Sequence[Path] = step_flag(
+        DropOverlap, "datasets", "DATASET", "drop the cuts whose audio that dataset also holds", True
+    )
+    drop_duplicates: bool = step_flag(
+        DropDuplicates, None, None, "keep only the first cut with the same audio"
+    )
     score: Any = step_flag(
         Score,
         "kind",
@@ -145,6 +174,12 @@ class StepOptions:
     )
     transcribe: Path = step_flag(Transcribe, "model", "MODEL", "transcribe cuts with Whisper or a CTC model")
     align: Path = step_flag(Align, "model", "MODEL", "find the times of the words with a CTC model")
+    holdout: Sequence[str] | str = step_flag(
+        Holdout, "sizes", "NAME=SIZE,...", "set splits aside, such as dev=2h,test=5%%; the rest is train"
+    )
+    holdout_by: str = step_flag(
+        Holdout, "by", "FIELD", "keep each value in one split (default: the speaker, or else the recording)"
+    )
     resample: int = step_flag(Resample, "sampling_rate", "RATE", "resample before the speed copies are made")
     normalize_loudness: float = step_flag(
         NormalizeLoudness, "target", "LUFS", "scale each cut to this loudness"
@@ -154,19 +189,6 @@ class StepOptions:
     )
     perturb_volume: Sequence[float] | str = step_flag(
         PerturbVolume, "factors", "FACTORS", "add copies at other volumes, such as 0.5,2"
-    )
-    filter_audio: Sequence[str] = step_flag(
-        FilterAudio,
-        "keep",
-        "CONDITION",
-        f"keep by {', '.join(measures.NAMES)}, such as 'silence < 0.8'",
-        True,
-    )
-    drop_overlap: Path | Sequence[Path] = step_flag(
-        DropOverlap, "datasets", "DATASET", "drop the cuts whose audio that dataset also holds", True
-    )
-    drop_duplicates: bool = step_flag(
-        DropDuplicates, None, None, "keep only the first cut with the same audio"
     )
     shuffle: int = step_flag(Shuffle, "seed", "SEED", "publish the cuts in a random order")
 
@@ -211,18 +233,26 @@ class WorkerOptions:
 
 
 @dataclass(frozen=True)
-class RunOptions(WorkerOptions, ExecutorOptions, StepOptions, AudioOptions, FeatureOptions, InputOptions):
+class RunOptions(
+    WorkerOptions, ExecutorOptions, StepOptions, AudioOptions, FeatureOptions, GrowthOptions, InputOptions
+):
     """Compute what is missing, then publish."""
 
     inputs: Sequence[Path] | Path | Iterable[Any] = option(
-        "INPUT", "manifests, corpus files or folders, or patterns", (), is_positional=True, repeats=True
+        "INPUT",
+        "manifests, corpus files or folders, or patterns (default: those that the dataset records)",
+        (),
+        is_positional=True,
+        repeats=True,
+        is_raw=True,
     )
     output: Path | None = option("DATASET", "the dataset's folder or URL", short="-o")
     _: KW_ONLY
     config: Path | None = option(
         "NAME|FILE", "any of these options as YAML, or a recipe such as librispeech; flags override it"
     )
-    steps: Sequence[str | Mapping[str, Any]] = option(None, "", (), is_raw=True)  # This has no flag.
+    # Only a config or Python can list steps.
+    steps: Sequence[str | Mapping[str, Any]] = option(None, "", (), is_raw=True)
     leave_shards: bool = switch("rewrite no shard, although shards/ then holds unpublished rows too")
     dry_run: bool = switch("say what would be computed and why, and write nothing")
     quiet: bool = switch("show no progress")
@@ -234,14 +264,32 @@ class FeaturesOptions:
 
 
 @dataclass(frozen=True)
-class StatusOptions:
-    """Show totals, rejects and past runs."""
-
+class DatasetOptions:
     dataset: str = option("DATASET", "the dataset's folder or URL", is_positional=True)
 
 
 @dataclass(frozen=True)
-class VerifyOptions(ExecutorOptions, StatusOptions):
+class VersionOptions(DatasetOptions):
+    version: str | None = option("N|TAG", "the version to take (default: the latest)")
+
+
+@dataclass(frozen=True)
+class StatusOptions(DatasetOptions):
+    """Show totals, versions, rejects and past runs."""
+
+    config: bool = switch("print the latest version's recipe as a config instead")
+
+
+@dataclass(frozen=True)
+class TagOptions(VersionOptions):
+    """Name a version, which compact then keeps."""
+
+    name: str = option("NAME", "the tag", is_positional=True)
+    delete: bool = switch("remove the tag")
+
+
+@dataclass(frozen=True)
+class VerifyOptions(ExecutorOptions, VersionOptions):
     """Check every shard, and mark what is damaged for the next run."""
 
     recompute: Annotated[int, at_least(0)] = tuning("N", "compare N random cuts with their audio", 0)
@@ -251,15 +299,16 @@ class VerifyOptions(ExecutorOptions, StatusOptions):
 
 
 @dataclass(frozen=True)
-class CompactOptions(ExecutorOptions, StatusOptions):
-    """Drop superseded rows and merge small shards."""
+class CompactOptions(ExecutorOptions, DatasetOptions):
+    """End the earlier versions that have no tag, drop their rows, and merge small shards."""
 
     shard_hours: ShardHours = tuning("HOURS", "merge shards up to this much audio", 2.0)
     drop_missing: bool = switch("also drop the rows whose audio is missing or unreadable")
+    dry_run: bool = switch("say which versions would end, and change nothing")
 
 
 @dataclass(frozen=True)
-class ExportOptions(ExecutorOptions, StatusOptions):
+class ExportOptions(ExecutorOptions, VersionOptions):
     """Write a copy that other tools read without melmill."""
 
     to: Literal["huggingface", "webdataset", "nemo", "audiofolder", "shar", "lilcom", "kaldi"] = option(
@@ -267,13 +316,16 @@ class ExportOptions(ExecutorOptions, StatusOptions):
     )
     output: str = option("DIR", "a new or empty folder, or its URL", short="-o", is_required=True)
     audio: Literal["flac", "wav", "opus", "none"] | None = option(
-        "CODEC", "add the cuts' audio as flac, wav or opus, or none (default: flac; none for shar)"
+        "CODEC", "add the cuts' audio as flac, wav or opus, or none (the default depends on the format)"
     )
+    split: str | None = option("NAME", "export only this split (default: all of them, kept apart)")
+    filter: Sequence[str] = option("CONDITION", "export only the cuts for which it holds", (), repeats=True)
+    original_text: bool = switch("keep the transcripts as they were before the steps changed them")
     shard_hours: ShardHours = tuning("HOURS", "the most audio in one shard", 2.0)
 
 
 @dataclass(frozen=True)
-class ReportOptions(StatusOptions):
+class ReportOptions(VersionOptions):
     """Write an HTML page about the dataset."""
 
     output: str | None = option("FILE", "default: report.html or cut.html, in the dataset", short="-o")

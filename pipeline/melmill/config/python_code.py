@@ -16,10 +16,13 @@ import numpy as np
 from melmill.common.cuts import spell
 from melmill.common.errors import Refused
 from melmill.common.validation import convert, flatten, plain, unknown, updated
-from melmill.extractors.base import Extractor, FrameFormat, as_json
+from melmill.extractors.base import Extractor, as_json
+from melmill.extractors.frame_format import FrameFormat
 from melmill.extractors.from_lhotse import EDGE_FRAMES, FromLhotse, extract
+from melmill.extractors.probe_signal import probe_here
 from melmill.extractors.python import Python, users_code
 from melmill.extractors.source_digest import source_digest
+from melmill.extractors.used_values import tracking_uses
 
 DEFAULT_RATE = 16000
 RATE_KEYS = ("sampling_rate", "sample_rate", "frame_opts.samp_freq", "frame_opts.sampling_rate")
@@ -120,7 +123,9 @@ def moved(extractor: Any, device: str) -> Any:
 
 
 def of_ours(extractor: Extractor) -> Python:
-    return definition(extractor, type(extractor), as_json(extractor))
+    with tracking_uses(extractor) as uses:
+        probe_here(extractor)
+    return definition(extractor, type(extractor), as_json(extractor), uses.digest)
 
 
 def of_lhotse(make: Callable[[str], Any], rate: int | None) -> Python:
@@ -130,10 +135,11 @@ def of_lhotse(make: Callable[[str], Any], rate: int | None) -> Python:
     flat = dict(flatten(config))
     rate = int(rate or next((flat[key] for key in RATE_KEYS if flat.get(key)), DEFAULT_RATE))
     noise = np.random.default_rng(0).normal(0, 0.1, 2 * rate).astype(np.float32)
-    longer = extract(extractor, noise, rate)
-    began = time.perf_counter()
-    values = extract(extractor, noise[:rate], rate)
-    seconds = time.perf_counter() - began
+    with tracking_uses(extractor) as uses:
+        longer = extract(extractor, noise, rate)
+        began = time.perf_counter()
+        values = extract(extractor, noise[:rate], rate)
+        seconds = time.perf_counter() - began
     if values.ndim not in (1, 2) or values.dtype.kind not in "fiub":
         raise Refused(
             f"`extract` must give real numbers of the shape [frames, width], "
@@ -148,7 +154,9 @@ def of_lhotse(make: Callable[[str], Any], rate: int | None) -> Python:
     own = {key: value for key, value in vars(extractor).items() if isinstance(value, int | float | str)}
     has_device = config.pop("device", None) is not None
     window = window_frames(len(values), len(longer), shift) if shift else 0
-    return definition(FromLhotse(make, output, seconds, has_device, window), type(extractor), config, own)
+    return definition(
+        FromLhotse(make, output, seconds, has_device, window), type(extractor), config, uses.digest, own
+    )
 
 
 def window_frames(in_one_second: int, in_two_seconds: int, shift: float) -> int:
@@ -158,7 +166,7 @@ def window_frames(in_one_second: int, in_two_seconds: int, shift: float) -> int:
 
 
 def definition(
-    inner: Extractor, kind: type, config: dict[str, Any], attributes: dict | None = None
+    inner: Extractor, kind: type, config: dict[str, Any], state: str, attributes: dict | None = None
 ) -> Python:
     """Makes the definition of a user's extractor. Without a config, its plain attributes are its options."""
     digest = source_digest(kind, {} if config else attributes or {})
@@ -168,6 +176,7 @@ def definition(
         sampling_rate=inner.frame_format.sampling_rate,
         digest=digest,
         code=digest,
+        state=state,
         pickled=cloudpickle.dumps(inner),
         search_path=tuple(map(os.path.abspath, sys.path)),
     )

@@ -5,12 +5,18 @@ from typing import Any, NamedTuple
 
 from melmill.common.errors import Refused
 from melmill.common.validation import convert, flatten, option_types, plain, unknown, updated
-from melmill.config.declaring import flags_of
+from melmill.config.flags import flags_of
 from melmill.config.options import StepOptions
 from melmill.config.outputs import take_changes
-from melmill.config.step_order import around_labels, with_early_measures
+from melmill.config.step_order import (
+    around_labels,
+    with_holdout_in_place,
+    with_measures,
+    with_overlap_before_filters,
+)
 from melmill.labels.score import Score
 from melmill.steps.base import LabelStep, Step
+from melmill.steps.holdout import Holdout
 
 STEP_FLAGS = flags_of(StepOptions)
 STEPS = {flag.step.name: flag.step for flag in STEP_FLAGS.values() if flag.step}
@@ -91,4 +97,6 @@ def steps_of(
     first, second = (
         [make_step(one, own[one.kind], allows_code) for one in some] for some in (listed, by_flags)
     )
-    return with_early_measures([*first, *around_labels(second)])
+    steps = with_overlap_before_filters([*first, *around_labels(second)])
+    steps = with_holdout_in_place(steps, any(isinstance(step, Holdout) for step in second))
+    return with_measures([step.among(steps[:at], steps[at + 1 :]) for at, step in enumerate(steps)])

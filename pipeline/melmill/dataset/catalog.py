@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,13 @@ import pyarrow.parquet as pq
 from melmill.common.errors import SHORTAGES
 from melmill.common.storage import StoragePath
 from melmill.common.tables import balanced_ranges
-from melmill.dataset import old_releases
+from melmill.dataset import old_formats
 from melmill.dataset.folder import KEPT, SHARDS, Folder
 from melmill.dataset.schema import ENTRY
 from melmill.dataset.shard import Shard, survey
 
-SCHEMA = pa.schema({"name": pa.string(), "size": pa.int64(), "stored": pa.binary(), "sums": pa.binary()})
+ENTRIES = "entries_4"  # Each format version has its own name for this column, and its own type of entry.
+SCHEMA = pa.schema({"name": pa.string(), "size": pa.int64(), ENTRIES: pa.binary(), "sums": pa.binary()})
 SHARDS_PER_GROUP = 32
 UNREADABLE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
 
@@ -26,11 +27,11 @@ class Listed(NamedTuple):
     """A shard, as far as the driver knows it."""
 
     name: str
-    folder: str  # This is SHARDS or KEPT.
+    folder: str  # A shard lies in SHARDS or in KEPT.
     size: int
     cached_in: int | None = None  # This row group of catalog.parquet describes the shard.
     is_damaged: bool = False
-    wrong_rows: tuple[int, ...] = ()  # These are the offsets of the rows that `verify` found wrong.
+    wrong_rows: tuple[int, ...] = ()  # `verify` found the rows at these offsets wrong.
 
 
 @dataclass
@@ -81,7 +82,9 @@ def load_partition(dataset: StoragePath, listing: list[Listed], number: int = 0)
 
     def describe(listed: Listed) -> Shard | None:
         try:
-            return known.get(listed.name) or survey(dataset / listed.folder / listed.name)
+            place = dataset / listed.folder / listed.name
+            shard = known.get(listed.name) or survey(place)
+            return replace(shard, entries=old_formats.completed(place, shard.entries))
         except UNREADABLE as error:
             if getattr(error, "errno", None) in SHORTAGES:
                 raise
@@ -115,7 +118,7 @@ def read_cache(dataset: StoragePath, groups: list[int]) -> Iterator[Shard]:
 
 
 def entries_in(row: dict[str, bytes]) -> np.ndarray:
-    return np.frombuffer(row["stored"], ENTRY) if "stored" in row else old_releases.catalog_entries(row)
+    return np.frombuffer(row[ENTRIES], ENTRY) if ENTRIES in row else old_formats.catalog_entries(row)
 
 
 def write_cache(path: str, partitions: Iterable[CatalogPartition]) -> None:

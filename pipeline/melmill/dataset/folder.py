@@ -23,8 +23,10 @@ SHARDS = "shards"
 KEPT = "kept"  # This folder has the rows that are not published, until `compact` drops them.
 FIELDS = "fields"
 LABELS = "labels"
+VERSIONS = "versions"
+INPUTS = "inputs"
 FIELD_NAME = r"[A-Za-z]\w{0,99}"
-MEASURES = "measures"  # This folder caches the measures of audio that every output resamples.
+FIRST_MEASURES = "measures"  # In format version 3, this folder has some of the measures.
 HARMLESS = {".lock", "locks", ".DS_Store", "lost+found"}
 
 
@@ -54,9 +56,9 @@ class Folder:
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
             return None
 
-    def altered_files(self) -> list[str]:
-        """Returns the published files whose hashes differ from those in dataset.json."""
-        digests = (self.info() or {}).get("files", {})
+    def altered_files(self, key: str = "files") -> list[str]:
+        """Returns the published files whose hashes differ from those under a key of dataset.json."""
+        digests = (self.info() or {}).get(key, {})
         places = {name: self.place / name for name in digests}
         return [
             name for name, place in places.items() if not place.exists() or place.digest() != digests[name]
@@ -91,14 +93,18 @@ class Folder:
         own = {info.get("field"): self} if info["features"] else {}
         return own | {name: self.field(name) for name in info.get("fields", [])}
 
+    def labels(self, info: dict[str, Any] | None = None) -> list["Folder"]:
+        """Returns the folders of the labels that dataset.json lists."""
+        names = filter(is_field_name, (info or self.info() or {}).get("label_folders") or ())
+        return [Folder(self.place / LABELS / name) for name in names]
+
+    def prefix_of(self, inner: StoragePath) -> str:
+        """Returns the path from this folder to one inside it, such as "fields/f0/"."""
+        return f"{inner.without_query}/".removeprefix(f"{self.place.without_query}/")
+
     def field_folders(self) -> list["Folder"]:
         """Returns the folders of all fields, including those that are no longer published, or not yet."""
         return self.folders_in(FIELDS)
-
-    def label_folders(self) -> list["Folder"]:
-        """Returns the folders of the outputs that only steps read."""
-        measures = Folder(self.place / MEASURES)
-        return [*self.folders_in(LABELS), *([measures] if measures.place.exists() else [])]
 
     def folders_in(self, parent: str) -> list["Folder"]:
         listing = (self.place / parent).children().items()
@@ -109,7 +115,7 @@ class Folder:
         ]
 
     def inner_folders(self) -> list["Folder"]:
-        return [*self.field_folders(), *self.label_folders()]
+        return [*self.field_folders(), *self.folders_in(LABELS)]
 
     def refuse_a_field(self) -> None:
         if (self.info() or {}).get("is_inner"):
@@ -174,6 +180,11 @@ class Folder:
     def runs(self, last: int) -> list[dict[str, Any]]:
         return [run for name in self.run_files()[-last:] if (run := self.load(f"runs/{name}"))]
 
+    def last_finished_run(self) -> int:
+        runs = (self.load(f"runs/{name}") or {} for name in reversed(self.run_files()))
+        finished = next((run["run"] for run in runs if run.get("outcome") == "published"), 0)
+        return max(finished, (self.info() or {}).get("run", 0))
+
     def next_run(self) -> int:
         names = self.run_files()
         for folder in self, *self.inner_folders():
@@ -200,7 +211,7 @@ class Folder:
         """Removes the scratch files of runs that were killed. Call it under the lock."""
         owners = [folder.place for folder in (self, *self.inner_folders())]
         of_shards = [one / name for one in owners for name in (SHARDS, KEPT)]
-        for folder in *owners, self.place / "runs", *of_shards:
+        for folder in *owners, self.place / "runs", self.place / INPUTS, *of_shards:
             for name in filter(SCRATCH.fullmatch, folder.children()):
                 (folder / name).delete()
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from melmill.common.errors import Refused
-from melmill.dataset import old_releases
+from melmill.dataset import old_formats
 from melmill.dataset.padding import Padding
-from melmill.dataset.schema import Layout
+from melmill.dataset.schema import PCM, Layout
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 FORMAT = {"format": "melmill", "format_version": FORMAT_VERSION}
-FEATURES = "features"  # This is the name of the output that is no field.
+FEATURES = "features"  # The output that is no field has this name.
 
 
 @dataclass(frozen=True)
 class Header:
-    features: dict[str, Any]  # These are the type and the options of the extractor.
+    features: dict[str, Any]  # The mapping has the extractor's type and options.
     encoding: str
     step: float
     num_features: int
@@ -28,7 +28,7 @@ class Header:
     # If this is set, the rows are attached as a custom field and not as the features.
     field: str | None = None
     labels: dict[str, str] | None = None  # A label has the type of each of its values here, by name.
-    revision: str = ""  # This is set once the same definition has come to give other numbers.
+    revision: str = ""  # A definition gets a revision once it has come to give other numbers.
 
     @property
     def layout(self) -> Layout:
@@ -37,6 +37,14 @@ class Header:
     @property
     def hop(self) -> int:
         return round(self.frame_shift * self.sampling_rate)
+
+    @property
+    def is_label(self) -> bool:
+        return self.labels is not None
+
+    @property
+    def is_waveform(self) -> bool:
+        return self.encoding.startswith(PCM)
 
     @property
     def name(self) -> str:
@@ -48,7 +56,7 @@ class Header:
     @staticmethod
     def from_mapping(mapping: dict[str, Any]) -> "Header":
         require_known_version(mapping)
-        given = old_releases.header_defaults(mapping["features"]) | mapping
+        given = old_formats.present_header(mapping)
         given["padding"] = Padding(**given["padding"])
         return Header(**{name: given[name] for name in Header.__dataclass_fields__ if name in given})
 

@@ -14,6 +14,7 @@ from melmill.common.storage import StoragePath
 from melmill.dataset.header import Header
 from melmill.dataset.rows import Address
 from melmill.dataset.schema import METADATA, hash_id
+from melmill.dataset.versions import Version
 
 GROUP_ROWS = 8192
 # Under this key, both indexes hold the digest of the publication and its number of cuts.
@@ -49,30 +50,32 @@ def read_group(place: StoragePath, stamp: tuple[int, int], group: int) -> pa.Tab
 
 
 class IdIndex:
-    """Looks cuts up on disk.
+    """Looks up the cuts of one output of a version on disk."""
 
-    It holds no rows of its own, so it follows the dataset from one publication to the next.
-    """
-
-    def __init__(self, dataset: StoragePath, header: Header, cuts: int) -> None:
-        self.dataset = dataset
+    def __init__(self, version: Version, output: StoragePath, header: Header, cuts: int) -> None:
+        self.version = version
+        self.output = output
         self.header = header
         self.cuts = cuts
-        self.stamp = stamp_of(dataset / "ids.parquet")
+        self.find_file()
+
+    def find_file(self) -> None:
+        self.place = self.version.files_of(self.output) / "ids.parquet"
+        self.stamp = stamp_of(self.place)
 
     @staticmethod
-    def open(dataset: StoragePath, least_cuts: int) -> "IdIndex | None":
+    def open(version: Version, output: StoragePath, least_cuts: int) -> "IdIndex | None":
         """Returns None if there are fewer cuts, or if ids.parquet is absent or belongs to another
         publication.
         """
         try:
-            with (dataset / "index.parquet").random_access() as source:
+            with (version.files_of(output) / "index.parquet").random_access() as source:
                 notes = pq.read_metadata(source).metadata
             cuts = json.loads(notes[PUBLICATION])["cuts"]
             if cuts < least_cuts:
                 return None
-            index = IdIndex(dataset, Header.from_mapping(json.loads(notes[METADATA])), cuts)
-            own = read_footer(dataset / "ids.parquet", index.stamp).metadata.metadata
+            index = IdIndex(version, output, Header.from_mapping(json.loads(notes[METADATA])), cuts)
+            own = read_footer(index.place, index.stamp).metadata.metadata
         except (OSError, ValueError, KeyError):
             return None
         return index if own[PUBLICATION] == notes[PUBLICATION] else None
@@ -81,25 +84,25 @@ class IdIndex:
         return self.cuts
 
     def ids(self) -> Iterator[str]:
-        with (self.dataset / "index.parquet").parquet() as file:
+        with (self.version.files_of(self.output) / "index.parquet").parquet() as file:
             for batch in file.iter_batches(columns=["id", "first_frame"]):
                 yield from batch["id"].filter(batch["first_frame"].to_numpy() == 0).to_pylist()
 
     def locate(self, cut_id: str) -> list[Address]:
         """Returns the addresses of a cut's rows. There are none if there is no such cut."""
-        place = self.dataset / "ids.parquet"
         while True:
+            place, stamp = self.place, self.stamp
             try:
                 found = self.search(place, cut_id)
-                failure = None
+                if stamp_of(place) == stamp:
+                    return found
+                self.find_file()
             except (OSError, ValueError) as error:
-                failure = error
-            if (stamp := stamp_of(place)) == self.stamp:
-                break
-            self.stamp = stamp
-        if failure:
-            raise Damaged(f"cannot read {place}: {explain(failure)}. `melmill run` rebuilds it.")
-        return found
+                self.find_file()
+                if (self.place, self.stamp) == (place, stamp):
+                    raise Damaged(
+                        f"cannot read {place}: {explain(error)}. `melmill run` rebuilds it."
+                    ) from error
 
     def search(self, place: StoragePath, cut_id: str) -> list[Address]:
         footer = read_footer(place, self.stamp)

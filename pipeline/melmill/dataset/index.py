@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from melmill.common.errors import Damaged, Refused, explain
 from melmill.common.storage import StoragePath
-from melmill.dataset import old_releases
+from melmill.dataset import old_formats
 from melmill.dataset.header import Header
 from melmill.dataset.rows import Address
 from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, hash_id
@@ -28,15 +28,13 @@ def reading_published(place: StoragePath, **options: Any) -> Iterator[pq.Parquet
         raise Damaged(f"cannot read {place}: {explain(error)}. `melmill run` rebuilds it.") from error
 
 
-def read_index(
-    dataset: StoragePath, columns: Sequence[str], name: str = "index.parquet"
-) -> tuple[Header, pa.Table]:
-    place = dataset / name
+def read_index(dataset: StoragePath, columns: Sequence[str]) -> tuple[Header, pa.Table]:
+    place = dataset / "index.parquet"
     if not place.exists():
         raise Refused(f"{dataset} is not a published melmill dataset: it has no index.parquet")
     with reading_published(place, read_dictionary=["shard"]) as file:
         header = Header.from_mapping(json.loads(file.metadata.metadata[METADATA]))
-        return header, old_releases.read_columns(file, columns)
+        return header, old_formats.read_columns(file, columns)
 
 
 class Index:
@@ -52,8 +50,8 @@ class Index:
         self.table = table.drop_columns(["shard", "first_frame", *ADDRESS_NUMBERS])
 
     @staticmethod
-    def load(dataset: StoragePath, *columns: str, name: str = "index.parquet") -> "Index":
-        return Index(*read_index(dataset, ["shard", "first_frame", *ADDRESS_NUMBERS, *columns], name))
+    def load(dataset: StoragePath, *columns: str) -> "Index":
+        return Index(*read_index(dataset, ["shard", "first_frame", *ADDRESS_NUMBERS, *columns]))
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -66,18 +64,19 @@ class Index:
     def addresses(self, cut: int) -> list[Address]:
         return [self.address(row) for row in range(self.bounds[cut], self.bounds[cut + 1])]
 
-    def part(self, first: int, end: int) -> "Index":
-        """Returns the addresses of some cuts, as an index of their own."""
-        rows = np.arange(self.bounds[first], self.bounds[end])
+    def take(self, cuts: np.ndarray) -> "Index":
+        """Returns some cuts, by their numbers, as an index of their own."""
+        counts = self.bounds[cuts + 1] - self.bounds[cuts]
+        firsts = np.cumsum(counts) - counts
+        rows = np.arange(counts.sum()) + np.repeat(self.bounds[cuts] - firsts, counts)
         used, shards = np.unique(self.shards[rows], return_inverse=True)
         names = pa.DictionaryArray.from_arrays(
-            shards, pa.array([self.shard_names[one] for one in used], pa.string())
+            shards, pa.array([self.shard_names[at] for at in used], pa.string())
         )
-        numbers = {name: values[rows] for name, values in self.numbers.items()}
-        return Index(
-            self.header,
-            pa.table({"shard": names, "first_frame": ~np.isin(rows, self.bounds[first:end]), **numbers}),
-        )
+        columns = {name: values[rows] for name, values in self.numbers.items()}
+        columns |= {name: self.table[name].take(rows) for name in self.table.column_names}
+        is_later_row = ~np.isin(np.arange(len(rows)), firsts)
+        return Index(self.header, pa.table({"shard": names, "first_frame": is_later_row, **columns}))
 
     def value(self, column: str, cut: int) -> Any:
         return self.table[column][self.bounds.item(cut)].as_py()

@@ -20,12 +20,13 @@ import xxhash
 
 from melmill.common.errors import Failed, Refused
 from melmill.common.storage import StoragePath
-from melmill.dataset.folder import FIELDS, KEPT, LABELS, MEASURES, SHARDS, Folder
+from melmill.dataset.folder import FIELDS, FIRST_MEASURES, INPUTS, KEPT, LABELS, SHARDS, VERSIONS, Folder
+from melmill.dataset.versions import editions_in
 
 RENEWAL_SECONDS = 3.0
 LEASE_SECONDS = 20.0
 LEASE = re.compile(r"([0-9a-f]{8}-)?[0-9a-f]{32}")  # Other files in locks/ are not ours.
-WRITTEN_THROUGH = (SHARDS, KEPT, "runs", "locks", ".lock", FIELDS, LABELS, MEASURES)
+WRITTEN_THROUGH = (SHARDS, KEPT, "runs", "locks", ".lock", FIELDS, LABELS, FIRST_MEASURES, VERSIONS, INPUTS)
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,12 @@ def refuse_links(dataset: StoragePath) -> None:
     if dataset.remote:
         return
     inner = [folder.place for folder in Folder(dataset).inner_folders()]
-    for place in *inner, *(folder / name for folder in (dataset, *inner) for name in WRITTEN_THROUGH):
+    editions = [edition.folder_in(dataset).place for edition in editions_in(dataset)]
+    for place in (
+        *inner,
+        *editions,
+        *(folder / name for folder in (dataset, *inner) for name in WRITTEN_THROUGH),
+    ):
         if os.path.islink(place.url):
             raise Refused(
                 f"{place} is a link, so melmill would change files outside the dataset. Replace it with a "

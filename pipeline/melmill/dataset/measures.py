@@ -1,26 +1,30 @@
-"""What is known of each cut's audio, from the measures that its rows hold."""
-
-from collections.abc import Iterator
+"""The measures of audio: of some samples, of a stored row, and of a whole cut."""
 
 import numpy as np
 import pyarrow as pa
 
-from melmill.common.storage import StoragePath
 from melmill.common.tables import column, combine_hashes
-from melmill.dataset import old_releases
-from melmill.dataset.index import read_index, reading_published
-from melmill.dataset.schema import AUDIO_STATS
+from melmill.dataset.schema import ROW_MEASURES
+from melmill_kernels.cpu.measure import Levels
 
-NAMES = ("level", "peak", "clipping", "silence", "bandwidth")
-ROW_COLUMNS = ("id", "first_frame", "num_frames", "audio_hash", *AUDIO_STATS)
+# docs/steps.md defines these. The `level` of a cut follows from the `rms` of its rows.
+MEASURES = ("level", "peak", "clipping", "silence", "bandwidth")
+ROW_COLUMNS = ("first_frame", "num_frames", "audio_hash", *ROW_MEASURES)
 LEAST_POWER = 1e-12
-ROWS_AT_A_TIME = 250_000
+
+
+def of_samples(levels: Levels) -> dict[str, float]:
+    return {
+        "rms": levels.rms,
+        "peak": levels.peak,
+        "clipping": max(levels.clipped, levels.flat_tops),
+        "silence": levels.quiet,
+        "bandwidth": levels.top_frequency,
+    }
 
 
 def of_cuts(rows: pa.Table) -> pa.Table:
-    """Returns the `id`, the `audio_hash` and the measures in `NAMES` of whole cuts, whose rows lie side by
-    side.
-    """
+    """Returns the measures and the `audio_hash` of whole cuts, whose rows lie side by side."""
     first_frames = column(rows, "first_frame")
     starts = np.flatnonzero(first_frames == 0)
     frames = column(rows, "num_frames").astype(float)
@@ -30,44 +34,16 @@ def of_cuts(rows: pa.Table) -> pa.Table:
 
     return pa.table(
         {
-            "id": rows["id"].take(starts),
             "level": 10 * np.log10(np.maximum(LEAST_POWER, mean(column(rows, "rms").astype(float) ** 2))),
             "peak": np.maximum.reduceat(column(rows, "peak"), starts),
-            "clipping": np.maximum(
-                mean(old_releases.measure_of(rows, "flat_tops")), mean(column(rows, "clipped"))
-            ),
-            "silence": mean(old_releases.measure_of(rows, "quiet")),
-            "bandwidth": np.maximum.reduceat(old_releases.measure_of(rows, "top_frequency"), starts),
-            "audio_hash": audio_hashes(rows),
+            "clipping": mean(column(rows, "clipping")),
+            "silence": mean(column(rows, "silence")),
+            "bandwidth": np.maximum.reduceat(column(rows, "bandwidth"), starts),
+            "audio_hash": np.add.reduceat(row_hashes(column(rows, "audio_hash"), first_frames), starts),
         }
     )
 
 
-def audio_hashes(rows: pa.Table) -> np.ndarray:
-    """Returns one hash for each whole cut, which is 0 if any of its rows has none."""
-    first_frames = column(rows, "first_frame")
-    starts = np.flatnonzero(first_frames == 0)
-    is_known = np.logical_and.reduceat(column(rows, "audio_hash") != 0, starts)
-    return np.add.reduceat(combine_hashes(column(rows, "audio_hash"), first_frames), starts) * is_known
-
-
-def published_hashes(dataset: StoragePath) -> Iterator[pa.Table]:
-    """Yields the `id` and the `audio_hash` of a dataset's cuts, some at a time."""
-
-    def of_whole_cuts(rows: pa.Table) -> pa.Table:
-        ids = rows["id"].filter(column(rows, "first_frame") == 0)
-        return pa.table({"id": ids, "audio_hash": audio_hashes(rows)})
-
-    names = ["id", "first_frame", "audio_hash"]
-    unfinished: list[pa.Table] = []  # The last cut that has been read may have more rows.
-    with reading_published(dataset / "index.parquet") as file:
-        for batch in old_releases.read_batches(file, names, ROWS_AT_A_TIME):
-            rows = pa.concat_tables([*unfinished, batch])
-            last = np.flatnonzero(column(rows, "first_frame") == 0)[-1]
-            unfinished = [rows.slice(last)]
-            yield from [of_whole_cuts(rows.slice(0, last))] if last else ()
-    yield from map(of_whole_cuts, unfinished)
-
-
-def published_measures(dataset: StoragePath) -> pa.Table:
-    return of_cuts(read_index(dataset, ROW_COLUMNS)[1])
+def row_hashes(audio_hashes: np.ndarray, first_frames: np.ndarray) -> np.ndarray:
+    """Returns each row's part of its cut's hash, which is the sum of those parts."""
+    return combine_hashes(audio_hashes, first_frames)

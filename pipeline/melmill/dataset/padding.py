@@ -8,7 +8,7 @@ import numpy as np
 class Padding(NamedTuple):
     value: float = 0.0
     below_maximum: float | None = None  # The value is raised to at least the cut's maximum minus this.
-    frames: int | None = None  # This is set if the model takes exactly one number of frames.
+    frames: int | None = None  # Some models take exactly this number of frames.
     input_name: str = "input_features"
     time_last: bool = False
 

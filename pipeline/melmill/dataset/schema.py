@@ -8,15 +8,19 @@ import pyarrow as pa
 import xxhash
 
 METADATA = b"melmill"
-AUDIO_STATS = ("peak", "rms", "clipped", "silence", "bandwidth", "flat_tops", "quiet", "top_frequency")
-# The ingredients of a fingerprint are also hashed one by one, so that a plan can say which has changed.
-INGREDIENT_HASHES = ("paths_hash", "stamps_hash", "span_hash", "channels_hash", "transforms_hash")
-ORIGIN = np.dtype([("content", "<u8"), ("hashes", "<u4", len(INGREDIENT_HASHES))])
+# Each row has these measures of the samples that it was computed from. See measures.py.
+ROW_MEASURES = ("rms", "peak", "clipping", "silence", "bandwidth")
+# The parts of a fingerprint are also hashed one by one, so that a plan can say which has changed.
+PART_HASHES = ("paths_hash", "stamps_hash", "span_hash", "channels_hash", "transforms_hash")
+ORIGIN = np.dtype([("content", "<u8"), ("hashes", "<u4", len(PART_HASHES))])
 PAGE = np.dtype([("offset", "<u8"), ("size", "<u4")])
 # These serve to check a row against its audio. They lie in a shard's footer, and are not among its columns.
 # The seed of a row's dither is the hash of the id that the row was computed under.
 EVIDENCE = np.dtype([("change_mark", "<u8"), ("samples_hash", "<u8"), ("seed", "<u8")])
-# This is a stored row, as the catalog knows it.
+# These hash a row's paths, and its span, channels and transforms. They identify the row while its audio is
+# gone, for which the 32 bits of the `PART_HASHES` are too few. They lie in the footer too.
+SOURCE_KEYS = np.dtype([("paths_key", "<u8"), ("processing_key", "<u8")])
+# The catalog has one entry for each stored row.
 ENTRY = np.dtype(
     [
         ("fingerprint", "<u8", 2),
@@ -28,10 +32,12 @@ ENTRY = np.dtype(
         ("row", "<u4"),
         ("page", PAGE),
         ("checksum", "<u8"),
-        ("audio_stats", "<f4", len(AUDIO_STATS)),
+        ("measures", "<f4", len(ROW_MEASURES)),
         ("audio_hash", "<u8"),
-        ("has_all_columns", "?"),
+        ("has_present_columns", "?"),
         *EVIDENCE.descr,
+        *SOURCE_KEYS.descr,
+        ("recording_hash", "<u8"),
     ]
 )
 COLUMNS = {
@@ -46,7 +52,7 @@ COLUMNS = {
     "num_features": pa.int32(),
     "step": pa.float32(),
     "checksum": pa.uint64(),
-    **dict.fromkeys(AUDIO_STATS, pa.float32()),
+    **dict.fromkeys(ROW_MEASURES, pa.float32()),
     "origin": pa.binary(),
     "audio_hash": pa.uint64(),
 }
@@ -65,7 +71,8 @@ INDEX = pa.schema(
         "id_hash": pa.uint64(),
         "duration": pa.float64(),
         "text": pa.string(),
-        **dict.fromkeys(AUDIO_STATS, pa.float32()),
+        "split": pa.string(),
+        **dict.fromkeys(ROW_MEASURES, pa.float32()),
         "audio_hash": pa.uint64(),
     }
 )
@@ -73,9 +80,12 @@ REJECTS = pa.schema(
     dict.fromkeys(("id", "reason", "message", "source", "manifest", "fingerprint", "output"), pa.string())
 )
 FILTERED = pa.schema(
-    dict.fromkeys(("id", "step", "message", "manifest", "fingerprint", "text"), pa.string())
-    | {"duration": pa.float64()}
+    dict.fromkeys(("id", "step", "message", "manifest", "text"), pa.string()) | {"duration": pa.float64()}
 )
+# Each cut has a hash of its JSON and of its rows' values here, by which two versions are compared.
+CONTENTS = pa.schema({"id_hash": pa.uint64(), "content": pa.uint64()})
+TRAIN = "train"  # Only this split gets augmented copies, and counts for the mean and the variance.
+SPLIT = "split"  # A cut has its split in the custom field of this name.
 # In a label's shards, this column has the values. In filtered.parquet, it has all of a cut's labels.
 LABEL = "label"
 SPAN = {"start": pa.float64(), "end": pa.float64()}
@@ -125,13 +135,21 @@ def label_type(labels: Mapping[str, str]) -> pa.DataType:
 
 
 def shard_schema(layout: Layout, labels: Mapping[str, str] | None) -> pa.Schema:
+    """Returns the columns of a shard. A label has its typed values in place of the features."""
+    if labels is not None:
+        return pa.schema([*COLUMNS.items(), *([(LABEL, label_type(labels))] if labels else [])])
     values = pa.list_(pa.field("element", pa.from_numpy_dtype(layout.dtype), nullable=False))
-    label = [(LABEL, label_type(labels))] if labels else []
-    return pa.schema([pa.field("features", values, nullable=False), *COLUMNS.items(), *label])
+    return pa.schema([pa.field("features", values, nullable=False), *COLUMNS.items()])
 
 
 def hash_id(cut_id: str) -> int:
     return xxhash.xxh3_64_intdigest(cut_id.encode(errors="surrogatepass"))
+
+
+def hash_ids(ids: pa.ChunkedArray) -> np.ndarray:
+    """Hashes a column of ids, in which many may be equal. A null counts as the empty id."""
+    encoded = ids.fill_null("").combine_chunks().dictionary_encode()
+    return np.array(list(map(hash_id, encoded.dictionary.to_pylist())), np.uint64)[encoded.indices.to_numpy()]
 
 
 def checksum(values: np.ndarray) -> int:

@@ -18,14 +18,26 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from melmill.common.storage import StoragePath
-from melmill.dataset import cmvn, old_releases, pages, schema
+from melmill.dataset import cmvn, old_formats, pages, schema
 from melmill.dataset.header import Header
-from melmill.dataset.schema import AUDIO_STATS, COLUMNS, ENTRY, EVIDENCE, METADATA, ORIGIN, PAGE
+from melmill.dataset.schema import (
+    COLUMNS,
+    ENTRY,
+    EVIDENCE,
+    LABEL,
+    METADATA,
+    ORIGIN,
+    PAGE,
+    ROW_MEASURES,
+    SOURCE_KEYS,
+)
 
 MAX_SHARD_ROWS = 10_000
 GROUP_VALUES = 4_000_000
-PAGES, SUMS, EVIDENCE_KEY = "melmill.pages", "melmill.sums", "melmill.evidence"
-EVIDENCE_NAMES = list(EVIDENCE.names or ())
+PAGES, SUMS, FILES = "melmill.pages", "melmill.sums", "melmill.files"
+# Under each of these keys, the footer has one record for each row.
+RECORDS = {"melmill.evidence": EVIDENCE, "melmill.keys": SOURCE_KEYS}
+RECORD_NAMES = [name for record in RECORDS.values() for name in record.names or ()]
 LEAF = "features.list.element"
 
 
@@ -63,6 +75,9 @@ class ShardWriter:
         self.chunks: list[pages.ColumnChunk] = []
         self.rows: list[dict[str, Any]] = []
         self.entries: list[np.ndarray] = []
+        self.is_label = header.is_label
+        self.is_waveform = header.is_waveform
+        self.files: dict[int, list[str]] = {}  # A waveform lists its audio files, by the rows' `paths_key`.
         self.syncs: list[Future[None]] = []
         self.waiting = 0
         with ExitStack() as stack:
@@ -99,18 +114,24 @@ class ShardWriter:
         self.sums += sums
         self.add_page(row, pages.encode_values(values, self.layout, row["checksum"]))
 
+    def add_label(self, row: dict[str, Any]) -> None:
+        """Adds a row of a label, which has its values among its columns."""
+        values = json.dumps([row.get(LABEL), row["audio_hash"]])
+        self.rows.append({"checksum": schema.hash_id(values)} | row)
+
     def add_page(self, row: dict[str, Any], body: bytes | memoryview) -> None:
         """Adds a row whose values are encoded already. The caller adds their sums to `self.sums`."""
         count = row["num_frames"] * self.layout.dim
         self.rows.append(row)
+        if self.is_waveform and row["files"]:
+            self.files[row["paths_key"]] = row["files"]
         self.pages += pages.head(self.layout, count, len(body)), body
         self.waiting += count
         if self.waiting >= GROUP_VALUES:
             self.flush()
 
-    def flush(self) -> None:
-        if not self.rows:
-            return
+    def write_pages(self) -> np.ndarray:
+        """Writes the features of the waiting rows, and returns where each row's values lie."""
         start = self.sink.tell()
         sizes = np.array(list(map(len, self.pages)))
         self.sink.write(b"".join(self.pages))
@@ -118,11 +139,24 @@ class ShardWriter:
         places = np.empty(len(self.rows), PAGE)
         places["offset"] = start + sizes.cumsum()[::2]
         places["size"] = sizes[1::2]
-        table = pa.Table.from_pylist(self.rows, self.schema.remove(0))
-        empty = pa.array([[]] * len(table), self.schema[0].type)
-        self.writer.write_table(table.add_column(0, self.schema[0], empty))
-        evidence = np.array([tuple(row[name] for name in EVIDENCE_NAMES) for row in self.rows], EVIDENCE)
-        self.entries.append(to_entries(table, len(self.entries), places, evidence))
+        return places
+
+    def flush(self) -> None:
+        if not self.rows:
+            return
+        if self.is_label:  # A label's shard is one row group, and a row's number stands for its offset.
+            places = np.array([(number, 1) for number in range(len(self.rows))], PAGE)
+            table = pa.Table.from_pylist(self.rows, self.schema)
+        else:
+            places = self.write_pages()
+            empty = pa.array([[]] * len(self.rows), self.schema[0].type)
+            table = pa.Table.from_pylist(self.rows, self.schema.remove(0)).add_column(
+                0, self.schema[0], empty
+            )
+        self.writer.write_table(table)
+        self.entries.append(entries := to_entries(table, len(self.entries), places))
+        for name in RECORD_NAMES:
+            entries[name] = [row[name] for row in self.rows]
         if self.waiting >= GROUP_VALUES and not self.folder.remote:  # the disk works while we compute
             self.syncs.append(self.syncer.submit(os.fsync, self.file.fileno()))
         self.rows = []
@@ -145,14 +179,18 @@ class ShardWriter:
             return None
         entries = np.concatenate(self.entries)
         sums = self.sums * [[self.layout.step], [self.layout.step**2]]
-        evidence = entries[EVIDENCE_NAMES].astype(EVIDENCE)
-        packed = {PAGES: entries["page"].tobytes(), SUMS: sums.tobytes(), EVIDENCE_KEY: evidence.tobytes()}
+        packed = {PAGES: entries["page"].tobytes(), SUMS: sums.tobytes()}
+        packed |= {
+            key: entries[list(kind.names or ())].astype(kind).tobytes() for key, kind in RECORDS.items()
+        }
+        self.metadata |= {FILES: json.dumps(self.files)} if self.is_waveform else {}
         self.writer.add_key_value_metadata(
             self.metadata | {k: base64.b64encode(v) for k, v in packed.items()}
         )
         self.writer.close()
         self.sink.close()
-        self.correct_footer()
+        if not self.is_label:
+            self.correct_footer()
         for sync in self.syncs:
             sync.result()
         # Named by content: a retried unit overwrites its shard with the same bytes, and any damage shows.
@@ -162,7 +200,7 @@ class ShardWriter:
         return Shard(name, size, entries, sums)
 
 
-def to_entries(table: pa.Table, row_group: int, places: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+def to_entries(table: pa.Table, row_group: int, places: np.ndarray) -> np.ndarray:
     entries = np.zeros(len(table), ENTRY)
     entries["fingerprint"] = schema.from_hex(table["fingerprint"].to_pylist())
     entries["id"] = list(map(schema.hash_id, table["id"].to_pylist()))
@@ -172,11 +210,10 @@ def to_entries(table: pa.Table, row_group: int, places: np.ndarray, evidence: np
     entries["page"] = places
     for field, column in ("first_frame", "first_frame"), ("frames", "num_frames"), ("checksum", "checksum"):
         entries[field] = table[column].to_numpy()
-    entries["audio_stats"] = np.column_stack([table[name].to_numpy() for name in AUDIO_STATS])
+    entries["measures"] = np.column_stack([table[name].to_numpy() for name in ROW_MEASURES])
     entries["audio_hash"] = table["audio_hash"].to_numpy()
-    entries["has_all_columns"] = True
-    if len(evidence):
-        entries[EVIDENCE_NAMES] = evidence
+    entries["has_present_columns"] = True
+    entries["recording_hash"] = schema.hash_ids(table["recording_id"])
     return entries
 
 
@@ -185,17 +222,24 @@ def survey(place: StoragePath) -> Shard:
     with place.random_access() as source:
         file = pq.ParquetFile(source, pre_buffer=place.remote)
         metadata = file.metadata.metadata
-        table = old_releases.read_columns(file, list(COLUMNS))
+        table = old_formats.read_columns(file, list(COLUMNS))
         Header.from_mapping(json.loads(metadata[METADATA]))
         places = np.frombuffer(base64.b64decode(metadata[PAGES.encode()]), PAGE)
-        evidence = np.frombuffer(base64.b64decode(metadata.get(EVIDENCE_KEY.encode(), b"")), EVIDENCE)
-        entries = to_entries(table, 0, places, evidence)
-        entries["has_all_columns"] = COLUMNS.keys() <= set(file.schema_arrow.names)
+        entries = to_entries(table, 0, places)
+        for key, kind in RECORDS.items():
+            if packed := metadata.get(key.encode()):
+                entries[list(kind.names or ())] = np.frombuffer(base64.b64decode(packed), kind)
+        entries["has_present_columns"] = COLUMNS.keys() <= set(file.schema_arrow.names)
         sizes = np.array([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
         entries["row_group"] = np.repeat(np.arange(len(sizes)), sizes)
         entries["row"] = np.arange(len(table)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         sums = np.frombuffer(base64.b64decode(metadata[SUMS.encode()])).reshape(2, -1)
         return Shard(place.name, source.size(), entries, sums)
+
+
+def files_in(metadata: pq.FileMetaData) -> dict[int, list[str]]:
+    """Returns the audio files that a waveform's rows were made of, by the rows' `paths_key`."""
+    return {int(key): paths for key, paths in json.loads(metadata.metadata.get(FILES.encode(), "{}")).items()}
 
 
 def is_intact(place: StoragePath) -> bool:

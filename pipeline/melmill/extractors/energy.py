@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from melmill.extractors.base import Computer, Features, Framing, Placement, Wait, require
-from melmill.extractors.front_end import FrontEnd
-from melmill.extractors.lined_up import LinedUp
-from melmill.extractors.stft import stft
+from melmill.extractors.base import require
+from melmill.extractors.computer import Computer, Features, Placement, Wait
+from melmill.extractors.frame_aligned import FrameAligned
+from melmill.extractors.frame_format import Framing
+from melmill.extractors.front_ends.base import FrontEnd
+from melmill.extractors.front_ends.stft import stft
 from melmill_kernels.spec import MAX_FFT_SIZE, Spec
 
 
 @dataclass(frozen=True)
-class Energy(LinedUp, FrontEnd):
+class Energy(FrameAligned, FrontEnd):
     name = "energy"
     about = "the norm of each STFT frame, lined up with the main features: FastSpeech 2, ESPnet"
 

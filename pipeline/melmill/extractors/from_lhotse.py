@@ -10,17 +10,9 @@ import numpy as np
 
 from melmill.common.errors import Reject, explain
 from melmill.extractors import devices
-from melmill.extractors.base import (
-    Computer,
-    Extractor,
-    Features,
-    FrameFormat,
-    Placement,
-    Read,
-    Signal,
-    Wait,
-    join_features,
-)
+from melmill.extractors.base import Extractor
+from melmill.extractors.computer import Computer, Features, Placement, Read, Signal, Wait, join_features
+from melmill.extractors.frame_format import FrameFormat
 from melmill_kernels.spec import as_float
 
 LONGEST_SECONDS = 3600

@@ -44,11 +44,12 @@ def find_file(name: str, files: Sequence[str], revision: str | None = None) -> P
     require_transformers("a model from the Hub")
     from huggingface_hub import errors, hf_hub_download, utils
 
+    with warnings.catch_warnings(action="ignore"):
+        utils.disable_progress_bars()
     unreached = None
     for file in files:
         try:
-            with utils.disable_progress_bars():
-                return Path(hf_hub_download(name, file, revision=revision))
+            return Path(hf_hub_download(name, file, revision=revision))
         except errors.LocalEntryNotFoundError as error:
             unreached = error
         except errors.EntryNotFoundError:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from melmill.common.errors import Reject
-from melmill.extractors.base import Computer, Extractor, Features, Placement, Wait, join_features
+from melmill.extractors.base import Extractor
+from melmill.extractors.computer import Computer, Features, Placement, Wait, join_features
 
 
 class Samples(NamedTuple):

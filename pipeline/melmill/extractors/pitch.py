@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from melmill.common.errors import Refused
-from melmill.extractors.base import FrameFormat, Placement, Read, require
-from melmill.extractors.front_end import ROW_SECONDS
-from melmill.extractors.lined_up import LinedUp
+from melmill.extractors.base import require
+from melmill.extractors.computer import Placement, Read
+from melmill.extractors.frame_aligned import FrameAligned
+from melmill.extractors.frame_format import FrameFormat
+from melmill.extractors.front_ends.base import ROW_SECONDS
+from melmill.extractors.front_ends.stft import NO_FILTERS
 from melmill.extractors.on_cpus import CpuExtractor
-from melmill.extractors.stft import NO_FILTERS
 from melmill_kernels.spec import Spec, as_float
 
 MARGIN_SECONDS = 2  # A row of a long cut is tracked with this much audio on either side.
@@ -42,7 +44,7 @@ def import_world() -> Any:
 
 
 @dataclass(frozen=True)
-class Pitch(LinedUp, CpuExtractor):
+class Pitch(FrameAligned, CpuExtractor):
     name = "pitch"
     about = "WORLD's F0 by DIO and StoneMask, lined up with the main features: FastSpeech 2, ESPnet"
 

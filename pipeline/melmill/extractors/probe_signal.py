@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from melmill.common.errors import Failed, Reject
-from melmill.extractors.base import Computer, Extractor, Placement, Signal, join_features
+from melmill.extractors.base import Extractor
+from melmill.extractors.computer import Computer, Placement, Signal, join_features
 
 SAMPLED_VALUES = 2048
 # Another processor flips a token where two are about as close, and with it those of the later codebooks.
@@ -23,15 +24,16 @@ class ProbeResult(NamedTuple):
     shape: tuple[int, ...]  # The shape is empty if even that is random.
     sample: np.ndarray  # These values come from all over the result.
     spread: float = 0.0  # The distance between two results with different random seeds.
+    state: str = ""  # The extractor had this `state`.
 
     def to_json(self) -> dict[str, Any]:
         sample = base64.b64encode(self.sample.astype("<f4").tobytes()).decode()
-        return {"shape": self.shape, "spread": self.spread, "sample": sample}
+        return {"shape": self.shape, "spread": self.spread, "sample": sample, "state": self.state}
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "ProbeResult":
         sample = np.frombuffer(base64.b64decode(saved["sample"]), "<f4")
-        return ProbeResult(tuple(saved["shape"]), sample, float(saved["spread"]))
+        return ProbeResult(tuple(saved["shape"]), sample, float(saved["spread"]), saved.get("state", ""))
 
 
 def make_signal(rate: int, seconds: float) -> np.ndarray:
@@ -90,7 +92,10 @@ def run_probe(extractor: Extractor, computer: Computer) -> ProbeResult | None:
 
 def probe_here(extractor: Extractor) -> ProbeResult | None:
     """Runs the probe in this process, on the CPU."""
-    return run_probe(extractor, extractor.load(Placement())) if extractor.probe_seconds else None
+    result = run_probe(extractor, extractor.load(Placement())) if extractor.probe_seconds else None
+    if not extractor.state:
+        return result
+    return (result or ProbeResult((), np.empty(0, np.float32)))._replace(state=extractor.state)
 
 
 def distance(extractor: Extractor, first: np.ndarray, second: np.ndarray) -> float:

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from melmill.common.errors import Failed, MelmillError, Reject, explain
-from melmill.dataset import old_releases
-from melmill.extractors.base import Computer, Extractor, Placement
+from melmill.dataset import old_formats
+from melmill.extractors.base import Extractor
+from melmill.extractors.computer import Computer, Placement
 
 
 @contextmanager
@@ -37,12 +38,13 @@ class Python(Extractor):
     about = ""
     unhashed = ("target", "code")
 
-    target: str = ""  # This is MODULE:CLASS.
-    config: str = "{}"  # This is JSON.
+    target: str = ""  # The target is written MODULE:CLASS.
+    config: str = "{}"  # The config is kept as JSON.
     sampling_rate: int = 0
     digest: str = ""  # This stands for the class's code in the fingerprint.
     code: str = ""  # The hash of that code without its comments. In a new dataset, the two are equal.
-    # These two reach the workers, and not the header.
+    # These three reach the workers, and not the header.
+    state: str = ""
     pickled: bytes = b""
     search_path: tuple[str, ...] = ()
 
@@ -53,7 +55,7 @@ class Python(Extractor):
 
     def continuing(self, earlier: Mapping[str, Any]) -> "Python":
         """Keeps the digest in the dataset's fingerprints for as long as the code is the same."""
-        is_same_code = old_releases.is_same_code(earlier, self.target, self.code)
+        is_same_code = old_formats.is_same_code(earlier, self.target, self.code)
         return replace(self, digest=earlier["digest"]) if is_same_code else self
 
     def __repr__(self) -> str:

@@ -8,13 +8,15 @@ import numpy as np
 
 from melmill.common.errors import Reject
 from melmill.dataset.schema import PCM
-from melmill.extractors.base import Extractor, FrameFormat, Read
-from melmill.extractors.front_end import ROW_SECONDS, require_rate
+from melmill.extractors.base import Extractor
+from melmill.extractors.computer import Read
+from melmill.extractors.frame_format import FrameFormat
+from melmill.extractors.front_ends.base import ROW_SECONDS, require_rate
 from melmill.extractors.on_cpus import CpuExtractor, Samples
 from melmill_kernels.cpu.codecs import DELTA_LIMIT
 from melmill_kernels.spec import as_float
 
-STEP = 2.0**-15  # This is the step of 16-bit audio, which is therefore stored exactly.
+STEP = 2.0**-15  # 16-bit audio has this step, and is therefore stored exactly.
 USUAL_RATE = 16000
 MOST_ROW_SAMPLES = 1 << 25
 RESAMPLING_ERROR = 1e-5

@@ -23,7 +23,7 @@ class Archive(NamedTuple):
     path: str
     # The keys are names, in the file's order. For a text, `message` is its content.
     members: dict[str, CachedLength]
-    fault: Reject | None = None  # This is set if the archive cannot be read to its end.
+    fault: Reject | None = None  # The archive could not be read to its end.
     lost: tuple[str, ...] = ()  # The archive had these members when it was last seen whole.
 
     def recording(self, name: str, recording_id: str) -> Recording | Reject:
@@ -48,7 +48,7 @@ def read_archive(path: str, lengths: LengthReader) -> Archive:
     settings = lengths.settings
     prefix = os.fsencode(without_secrets(path)) + b"\0member\0"
     known = sorted(remembered(settings.dataset, settings.scan_id, prefix), key=lambda cached: cached.offset)
-    # The probe with no name stands for the whole: it counts the members, and says what is wrong at the end.
+    # The entry with no name stands for the whole: it counts the members, and says what is wrong at the end.
     whole = next((cached for cached in known if cached.key == prefix), None)
     current = [cached for cached in known if whole and cached.stamp == whole.stamp]
     is_known = whole is not None and len(current) == whole.samples + 1
@@ -68,6 +68,9 @@ def read_archive(path: str, lengths: LengthReader) -> Archive:
                 lengths.learned += current
     members = {os.fsdecode(cached.key[len(prefix) :]): cached for cached in current}
     whole = members.pop("")
+    for name, cached in members.items():
+        if cached.message and not cached.reason and is_audio(name):
+            lengths.say(cached.message)
     if not whole.reason:
         return Archive(path, members)
     names = (os.fsdecode(cached.key[len(prefix) :]) for cached in known if cached.offset >= whole.offset)

@@ -4,8 +4,8 @@ A format recognizes an input, and gives *readers* for it. A reader streams *chun
 scan turns each chunk into cuts.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,6 +16,9 @@ from melmill.inputs.settings import Columns, ReadSettings
 
 FORMATS = "wav flac mp3 ogg oga opus m4a m4b mp4 aac webm wma sph aif aiff au caf w64"
 AUDIO = tuple(f".{suffix}" for suffix in FORMATS.split())
+# In a folder, such a file is mostly the original of the audio file of its name, if there is one.
+RARE_FORMATS = "mka mkv mov m4v 3gp avi wmv flv mts m2ts ac3 eac3 amr ape wv tta"
+RARE_AUDIO = tuple(f".{suffix}" for suffix in RARE_FORMATS.split())
 
 
 def is_audio(name: str) -> bool:
@@ -23,7 +26,9 @@ def is_audio(name: str) -> bool:
 
     Hidden names are not, such as the `._x.wav` that macOS leaves.
     """
-    return name.lower().endswith(AUDIO) and "/." not in "/" + name.replace("../", "").removeprefix("./")
+    return name.lower().endswith(AUDIO + RARE_AUDIO) and "/." not in "/" + name.replace(
+        "../", ""
+    ).removeprefix("./")
 
 
 @dataclass(eq=False)
@@ -36,16 +41,13 @@ class Input:
     place: StoragePath
     columns: Columns = Columns()
     root: StoragePath | None = None  # The file was found in this folder.
-    audio_split: str | None = None  # If this is set, only the audio in that split's folders counts.
-    # The audio beside this table makes cuts, whether or not a row names it.
-    takes_unlisted_audio: bool = False
+    splits: Collection[str] = ()  # If there are any, only the rows whose audio lies in their folders count.
+    # A table alone decides the cuts of this folder, so the audio that it leaves out is named as unread.
+    described_folder: StoragePath | None = None
     companions: list[StoragePath] = field(default_factory=list)
 
     def member(self, name: str) -> "Input":
         return Input(self.place / name, self.columns, self.place)
-
-    def narrowed(self, split: str | None) -> "Input":
-        return replace(self, audio_split=split)
 
     @property
     def name(self) -> str:
@@ -76,7 +78,7 @@ class Format(NamedTuple):
     knows: Callable[[Input], bool]
     readers: Callable[[list[Input], ReadSettings], Iterable[Reader]]
     gathers: bool = False  # The format takes all its inputs at once, after those of the other formats.
-    # This says whether the second input belongs to the first, as a tar file does to its manifest.
+    # It tells whether the second input belongs to the first, as a tar file does to its manifest.
     takes_along: Callable[[Input, Input], bool] | None = None
     columns: tuple[str, ...] = ()  # The format heeds these fields of `Columns`.
     # The cuts follow from the bytes of the inputs and their companions, whatever other files there are.

@@ -14,9 +14,9 @@ SECONDS_PER_BYTE = 5e-8  # Scanning the cuts in one byte of JSON takes about thi
 
 
 class Item(NamedTuple):
-    number: int  # This is the number of its line, row or sample, for messages.
+    number: int  # Messages name the item's line, row or sample by this number.
     value: Any
-    text: bytes | None = None  # This is the JSON that the value was parsed from, if it is unchanged.
+    text: bytes | None = None  # An unchanged value keeps the JSON that it was parsed from.
 
     def exact(self) -> Any:
         """Returns the value with integers of any size. The quick parser makes floats of those past
@@ -37,16 +37,21 @@ ToCuts = Callable[[list[Item], LengthReader], Iterable[Item]]
 
 
 class Chunk(NamedTuple):
-    label: str  # An item's number follows this in messages, as in "cuts.jsonl, line 7".
+    numbered_as: str  # An item's number follows this in messages, as in "cuts.jsonl, line 7".
     numbers: Sequence[int]
     lines: Compressed
-    to_cuts: ToCuts | None = None  # This is None if the lines are cuts already.
+    to_cuts: ToCuts | None = None  # Lines that are cuts already need no function.
     seconds: float = 0.0  # `to_cuts` is expected to take this long.
     # A reader that begins in mid-file does not know its line numbers. They continue the previous chunk's.
     counts_on: bool = False
     reads_audio: bool = False  # `to_cuts` reads audio in bulk, so it must not run in the driver.
     id_kind: IdKind = IdKind.GIVEN
     notes: tuple[str, ...] = ()  # These tell the user how the input was read.
+    group: int = 0  # The number of the chunk's input group.
+    is_kept: bool = False  # The cuts come from the dataset's own copy, and no longer from the input.
+    # With `--split all`, the cuts are in this split. If it is unnamed, their paths below the folder tell.
+    split: str | None = None
+    folder: str = ""
 
     @property
     def cost(self) -> float:
@@ -67,7 +72,7 @@ class BadLine(Refused):
 
 
 def to_chunks(
-    label: str,
+    numbered_as: str,
     items: Iterable[tuple[int, Any]],
     size: int,
     to_cuts: ToCuts | None = None,
@@ -79,13 +84,15 @@ def to_chunks(
     weight = 0.0
 
     def chunk() -> Chunk:
-        return Chunk(label, numbers, Compressed.of(b"\n".join(lines)), to_cuts, seconds_each * len(lines))
+        return Chunk(
+            numbered_as, numbers, Compressed.of(b"\n".join(lines)), to_cuts, seconds_each * len(lines)
+        )
 
     for number, item in items:
         try:
             lines.append(dumps(item))
         except (TypeError, RecursionError) as error:
-            raise Refused(f"{label} {number}: cannot be kept as JSON: {explain(error)}") from None
+            raise Refused(f"{numbered_as} {number}: cannot be kept as JSON: {explain(error)}") from None
         numbers.append(number)
         weight += len(lines[-1]) + seconds_each / SECONDS_PER_BYTE
         if weight >= size:

@@ -14,11 +14,11 @@ from melmill.common.errors import Refused
 from melmill.common.storage import StoragePath
 from melmill.common.validation import unknown
 from melmill.common.words import counted
-from melmill.inputs import nemo, tables
 from melmill.inputs.base import Input, is_audio
 from melmill.inputs.folder_survey import Survey, names_in, survey
+from melmill.inputs.formats import nemo, tables
 from melmill.inputs.settings import ReadSettings
-from melmill.inputs.splits import UNNAMED, choose_split, split_of, subset_of
+from melmill.inputs.splits import ALL_SPLITS, UNNAMED, choose_splits, split_of, subset_of
 
 DEMO = re.compile(r"(?i)(?<![a-z])(demo|sample|example|asset|preview)s?(?![a-z])")
 MOST_DEMO_FILES = 20
@@ -31,31 +31,32 @@ def members(root: Input, settings: ReadSettings, notes: list[str]) -> list[Input
     kind = settings.take or choose_kind(root, found)
     by_kind = {"tables": found.tables, "shards": found.shards, "audio": found.audio}
     if kind != "audio" and not by_kind[kind]:
+        if settings.may_be_empty:
+            return []
         raise Refused(f"--take {kind}: {root.place} has none")
     has_own_audio = kind == "tables" and names_audio_anywhere(root, found.tables)
     for other, names in (by_kind | {"older manifests": found.passed_over}).items():
         if names and other != kind and not (other == "audio" and has_own_audio):
             notes.append(f"left unread: {other} such as {names[0]}")
     if kind == "audio":
-        split = settings.split and choose_split(splits_of_folders(root.place), settings.split, root.place)
-        return [root.narrowed(split)]
+        return [root]
     names = by_kind[kind]
     # One table may serve all the splits.
     if kind == "tables" and len(names) == 1 and split_of(names[0]) == UNNAMED:
-        table = as_table(root, names[0])
-        return [
-            table.narrowed(choose_split(splits_of_folders(table.place.parent), settings.split, root.place))
-        ]
+        table = as_table(root, names[0], is_the_only_one=True)
+        splits = choose_splits(splits_of_folders(table.place.parent), settings.split, root.place)
+        table.splits = splits if settings.split not in (None, ALL_SPLITS) else ()
+        return [table]
     names = of_one_subset(names, settings.subset, root.place)
-    split = choose_split(set(map(split_of, names)), settings.split, root.place)
-    chosen = [name for name in names if split in (None, split_of(name))]
+    splits = choose_splits(set(map(split_of, names)), settings.split, root.place)
+    chosen = [name for name in names if split_of(name) in splits]
     if len(chosen) < len(by_kind[kind]):
         others = sorted(set(by_kind[kind]) - set(chosen))
         notes.append(
             f"left unread: {counted(len(others), 'file')} of other splits or subsets, such as {others[0]}"
         )
     if kind == "tables":
-        return [as_table(root, name) for name in chosen]
+        return [as_table(root, name, len(found.tables) == 1) for name in chosen]
     shards = [with_transcripts(root, name, found.transcripts) for name in chosen]
     return [given for given in shards if given.suffix != ".json" or nemo.knows(given)]
 
@@ -65,9 +66,12 @@ def names_audio_anywhere(root: Input, names: Sequence[str]) -> bool:
     return not all(tables.is_metadata(root.member(name)) for name in names)
 
 
-def as_table(root: Input, name: str) -> Input:
+def as_table(root: Input, name: str, is_the_only_one: bool) -> Input:
     table = root.member(name)
-    table.takes_unlisted_audio = tables.is_metadata(table) and table.suffix != ".tsv"
+    if tables.is_metadata(table):
+        table.described_folder = table.place.parent
+    elif is_the_only_one:
+        table.described_folder = root.place
     return table
 
 

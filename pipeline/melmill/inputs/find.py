@@ -12,10 +12,13 @@ from braceexpand import braceexpand
 
 from melmill.common.errors import Refused, explain
 from melmill.common.storage import StoragePath
-from melmill.inputs import TABLE, audio_files, corpus_folders
+from melmill.inputs import corpus_folders
 from melmill.inputs.base import Format, Input
-from melmill.inputs.chunks import Reader, to_chunks
+from melmill.inputs.chunks import Chunk, Reader, to_chunks
+from melmill.inputs.delimited import refuse_a_spreadsheet
+from melmill.inputs.formats import TABLE, audio_files
 from melmill.inputs.settings import ReadSettings
+from melmill.inputs.splits import ALL_SPLITS, UNNAMED, split_of
 
 MOST_NAMES = 1_000_000
 
@@ -38,6 +41,17 @@ def expand(inputs: Sequence[str]) -> list[StoragePath]:
             )
         places += found
     return list(dict.fromkeys(places))
+
+
+def expand_those_left(inputs: Sequence[str]) -> tuple[list[StoragePath], list[str]]:
+    """Expands recorded inputs. Returns the places that are still there, and the names that are not."""
+    places, gone = [], []
+    for name in (name for given in inputs for name in without_braces(given)):
+        try:
+            places += expand([name])
+        except Refused:
+            gone.append(name)
+    return list(dict.fromkeys(places)), gone
 
 
 def without_braces(name: str) -> list[str]:
@@ -81,6 +95,7 @@ def format_of(given: Input) -> Format:
             return candidate
     if given.place.name == "wav.scp":
         raise Refused(f"{given.place}: name the folder that holds it")
+    refuse_a_spreadsheet(given.place)
     kinds = "a manifest's name ends in .jsonl, .json or .yaml, and a table's in .tsv or .csv; gzipped or not"
     raise Refused(f"{given.place} is not audio, Parquet or tar; {kinds}")
 
@@ -97,7 +112,7 @@ def with_formats(
         else:
             formats[named] = kind
     for flag in "split", "subset", "take":
-        if getattr(settings, flag) and not has_folders:
+        if getattr(settings, flag) and not has_folders and not settings.may_be_empty:
             raise Refused(f"--{flag} chooses among the files in a dataset's folder: name that folder")
     taken = set()
     for given, kind in formats.items():
@@ -123,7 +138,7 @@ class Found(NamedTuple):
 
     places: Sequence[StoragePath]  # The user has named these.
     formats: dict[Input, Format]
-    notes: list[str]  # These say what the inputs are taken for, and what is left unread.
+    notes: list[str]  # The notes say what the inputs are taken for, and what is left unread.
 
 
 def recognize(places: Sequence[StoragePath], settings: ReadSettings) -> Found:
@@ -135,12 +150,26 @@ def recognize(places: Sequence[StoragePath], settings: ReadSettings) -> Found:
 def readers_of(formats: dict[Input, Format], settings: ReadSettings) -> list[Reader]:
     inputs = list(formats)
     readers: list[Reader] = []
+    if (settings.split or "").lower() == ALL_SPLITS:
+        inputs = [given for given in formats if formats[given].gathers]
+        for given in (given for given in formats if not formats[given].gathers):
+            place = {
+                "split": split_of(given.name) if given.root else UNNAMED,
+                "folder": (given.root or given.place).url,
+            }
+            readers += [
+                partial(with_details, one, place) for one in formats[given].readers([given], settings)
+            ]
     for kind, run in groupby((given for given in inputs if not formats[given].gathers), formats.__getitem__):
         readers += kind.readers(list(run), settings)
     for kind in reversed(TABLE):
         if kind.gathers and (own := [given for given in inputs if formats[given] is kind]):
             readers += kind.readers(own, settings)
     return readers
+
+
+def with_details(reader: Reader, details: dict[str, Any]) -> Iterator[Chunk]:
+    return (chunk._replace(**details) for chunk in reader())
 
 
 def readers_of_cuts(cuts: Iterable[Any], settings: ReadSettings) -> list[Reader]:

@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from melmill.common.errors import Refused, explain
 from melmill.common.storage import StoragePath
-from melmill.inputs import records, tables
+from melmill.inputs import records
 from melmill.inputs.base import Input, is_audio
 from melmill.inputs.delimited import DELIMITED
-from melmill.inputs.tables import METADATA_FILES
+from melmill.inputs.formats import tables
+from melmill.inputs.formats.tables import METADATA_FILES
 
 ENOUGH_AUDIO = 2000  # With so many audio files and no table, the search ends.
 MOST_LISTS = 30  # A folder with more text files has one for each clip.
@@ -29,7 +30,7 @@ class Survey(NamedTuple):
 
     tables: list[str]
     shards: list[str]
-    audio: list[str]  # These are some of the audio files that lie outside the tables' folders.
+    audio: list[str]  # A few of the audio files outside the tables' folders serve as examples.
     transcripts: list[str]  # The audio of these tables is not on the disk, so it may lie in the shards.
     passed_over: list[str]
 

@@ -23,14 +23,14 @@ AFTER_ALL_KEYS = b"\xff" * 8
 
 
 class CachedLength(NamedTuple):
-    key: bytes  # This names the source, and starts with its path.
-    stamp: int  # This hashes the stamps of the source's files.
+    key: bytes  # The key names the source, and starts with its path.
+    stamp: int  # It hashes the stamps of the source's files.
     rate: int = 0
     channels: int = 0
     samples: int = 0
     offset: int = 0  # The audio starts at this byte, if it is only a range of its file.
     size: int = 0
-    reason: str | None = None  # This is set if the audio cannot be used.
+    reason: str | None = None  # Audio that cannot be used has a reason in place of a length.
     message: str | None = None
 
 

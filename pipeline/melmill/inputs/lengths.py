@@ -19,6 +19,7 @@ from melmill.inputs.settings import ReadSettings
 from melmill.version import VERSION
 
 REVISION = 2  # Raising this number has every length measured again.
+REVISIONS = dict.fromkeys((".ogg", ".oga"), 3)  # All files with one ending share a revision.
 THREADS = 8
 SECONDS_EACH = 3e-4
 Recording = dict[str, Any]
@@ -28,12 +29,15 @@ def key_of(source: Source) -> bytes:
     return b"\0".join(map(os.fsencode, (without_secrets(source.target), source.kind, *source.details)))
 
 
-def stamp_of(stamps: list[Any], is_reject: bool) -> int:
+def stamp_of(stamps: list[Any], is_reject: bool, source: Source | None = None) -> int:
     """Hashes the stamps of some files.
 
     A reject's hash includes the version, so a new release tries that audio again.
     """
-    return xxhash.xxh3_64_intdigest(ascii([REVISION, stamps, VERSION if is_reject else ""]).encode())
+    suffix = os.path.splitext(source.target)[1].lower() if source else ""
+    return xxhash.xxh3_64_intdigest(
+        ascii([REVISIONS.get(suffix, REVISION), stamps, VERSION if is_reject else ""]).encode()
+    )
 
 
 class LengthReader:
@@ -78,7 +82,7 @@ class LengthReader:
             if failure := next((stamp for stamp in own if isinstance(stamp, Reject)), None):
                 # With its last known length, a published cut can outlast a disk that is not mounted.
                 found[source] = cached if cached and not cached.reason else failure
-            elif cached and cached.stamp == stamp_of(own, cached.reason is not None):
+            elif cached and cached.stamp == stamp_of(own, cached.reason is not None, source):
                 found[source] = cached
             else:
                 unknown[source] = own
@@ -91,6 +95,9 @@ class LengthReader:
             found |= zip(
                 unknown, run_each(lambda source: self.measure(source, unknown[source], locate), unknown)
             )
+        for length in found.values():
+            if isinstance(length, CachedLength) and length.message and not length.reason:
+                self.say(length.message)
         return list(map(to_recording, names, sources, map(found.__getitem__, absolute)))
 
     def files_of(self, source: Source) -> list[str]:
@@ -108,13 +115,14 @@ class LengthReader:
         try:
             located = locate(source)
             info = measure_source(located, self.settings.root, self.settings.decode_timeout)
-            span = map(int, located.details) if located.kind == "range" else ()
-            cached = CachedLength(key_of(source), stamp_of(stamps, False), *info, *span)
+            offset, size = map(int, located.details) if located.kind == "range" else (0, 0)
+            stamp = stamp_of(stamps, False, source)
+            cached = CachedLength(key_of(source), stamp, offset=offset, size=size, **info._asdict())
         except Reject as reject:
             if not REASONS[reject.reason].lasting or source.kind == "command":
                 return reject
             cached = CachedLength(
-                key_of(source), stamp_of(stamps, True), reason=reject.reason, message=reject.message
+                key_of(source), stamp_of(stamps, True, source), reason=reject.reason, message=reject.message
             )
         self.learned.append(cached)
         return cached

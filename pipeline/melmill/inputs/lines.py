@@ -150,19 +150,19 @@ def parse(chunk: Chunk) -> Iterator[Item]:
 
 
 @contextmanager
-def naming_lines(label: str) -> Iterator[None]:
+def naming_lines(numbered_as: str) -> Iterator[None]:
     """Turns a `BadLine` into a message, for a file that one task reads from its start."""
     try:
         yield
     except BadLine as bad:
-        raise Refused(f"{label} {bad.number}: {bad.fault}") from None
+        raise Refused(f"{numbered_as} {bad.number}: {bad.fault}") from None
 
 
 def read_items(place: StoragePath, size: int = 1 << 20) -> Iterator[tuple[str, Item]]:
-    """Yields each item of a file, with the label that goes before its number in a message."""
+    """Yields each item of a file, with the text that goes before its number in a message."""
     for chunk in read_chunks(place, size):
-        with naming_lines(chunk.label):
-            yield from ((chunk.label, item) for item in parse(chunk))
+        with naming_lines(chunk.numbered_as):
+            yield from ((chunk.numbered_as, item) for item in parse(chunk))
 
 
 def first_item(place: StoragePath) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 from melmill.common.cuts import Cut
 from melmill.common.errors import Reject
 
-# These are the `type` of a placeholder.
+# A placeholder has one of these types.
 REJECTED = "Rejected"  # The item's audio could not be found or opened.
 SKIPPED = "Skipped"  # The manifest says to leave the item out.
 

@@ -1,16 +1,22 @@
-"""Reads a dataset's own cuts.jsonl.gz."""
+"""Reads the cuts.jsonl.gz of a version of a dataset."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from melmill.common.cuts import Cut
+import numpy as np
+
+from melmill.common.cuts import Cut, dumps
 from melmill.common.errors import Damaged, Refused
 from melmill.common.storage import StoragePath
+from melmill.common.tables import Compressed
+from melmill.dataset import old_formats
+from melmill.dataset.attach_rows import detach
 from melmill.dataset.folder import Folder
-from melmill.dataset.keys import Key, location_of, stored_by_melmill
+from melmill.dataset.keys import Key, location_of
+from melmill.dataset.versions import Version
 from melmill.inputs import lines
-from melmill.inputs.chunks import Chunk
+from melmill.inputs.chunks import Chunk, Item
 
 CHUNK_BYTES = 4 << 20
 SECONDS_PER_CUT = 3e-5
@@ -20,7 +26,7 @@ class PublishedCut(NamedTuple):
     line: int
     text: bytes
     cut: Cut
-    keys: dict[str | None, Key]  # These are of the dataset's own outputs, as in `Folder.outputs`.
+    keys: dict[str | None, Key]  # Each of the dataset's own outputs has a key, as in `Folder.outputs`.
 
 
 @contextmanager
@@ -35,26 +41,53 @@ def as_damage(dataset: StoragePath) -> Iterator[None]:
         ) from error
 
 
-def chunks_of(dataset: StoragePath) -> Iterator[Chunk]:
-    with as_damage(dataset):
-        yield from lines.read_chunks(dataset / "cuts.jsonl.gz", CHUNK_BYTES)
+def chunks_of(version: Version) -> Iterator[Chunk]:
+    files = version.find_files()
+    info = version.info if files == version.dataset else Folder(files).info() or {}
+    to_cuts = with_right_word_times if old_formats.has_wrong_word_times(info) else None
+    with as_damage(version.dataset):
+        yield from lines.read_chunks(files / "cuts.jsonl.gz", CHUNK_BYTES, to_cuts)
 
 
-def cuts_in(dataset: StoragePath, chunk: Chunk) -> list[PublishedCut]:
-    fields = list(Folder(dataset).outputs())
-    found = []
-    with as_damage(dataset), lines.naming_lines(chunk.label):
-        for number, cut, text in lines.parse(chunk):
-            # A run that removes an output replaces this file just before dataset.json.
-            present = (
-                fields if len(fields) == 1 else [one for one in fields if one in set(stored_by_melmill(cut))]
-            )
-            found.append(
-                PublishedCut(number, text or b"", cut, {one: location_of(cut, one)[1] for one in present})
-            )
-    return found
+def with_right_word_times(items: list[Item], *_: object) -> Iterator[Item]:
+    for item in items:
+        if b'"alignment"' in (item.text or b""):
+            cut = old_formats.with_right_word_times(item.exact())
+            item = Item(item.number, cut, dumps(cut))
+        yield item
 
 
-def published_cuts(dataset: StoragePath) -> Iterator[PublishedCut]:
-    for chunk in chunks_of(dataset):
-        yield from cuts_in(dataset, chunk)
+def cuts_in(version: Version, chunk: Chunk) -> list[PublishedCut]:
+    fields = list(version.outputs)
+    with as_damage(version.dataset), lines.naming_lines(chunk.numbered_as):
+        items = list(lines.parse(chunk))
+        return [
+            PublishedCut(number, text or b"", cut, {field: location_of(cut, field)[1] for field in fields})
+            for number, cut, text in (with_right_word_times(items) if chunk.to_cuts else items)
+        ]
+
+
+def published_cuts(version: Version, numbers: np.ndarray | None = None) -> Iterator[PublishedCut]:
+    """Yields all the cuts, or those that have some ascending numbers, which count from 0."""
+    for chunk in chunks_of(version) if numbers is None else chunks_with(version, numbers):
+        yield from cuts_in(version, chunk)
+
+
+def chunks_with(version: Version, numbers: np.ndarray) -> Iterator[Chunk]:
+    for chunk in chunks_of(version):
+        first = chunk.numbers[0]
+        own = numbers[numbers.searchsorted(first - 1) : numbers.searchsorted(chunk.numbers[-1])] + 1
+        if len(own):
+            texts = chunk.lines.unpack().split(b"\n")
+            chosen = b"\n".join(texts[line - first] for line in own.tolist())
+            yield chunk._replace(numbers=own.tolist(), lines=Compressed.of(chosen))
+
+
+def as_input(version: Version) -> Iterator[Chunk]:
+    """Yields the cuts without their fields. Their features tell the scan that they were resampled
+    for those.
+    """
+    for chunk in chunks_of(version):
+        fields = list(filter(None, version.outputs))
+        texts = [detach(one.text, fields) for one in cuts_in(version, chunk)]
+        yield chunk._replace(lines=Compressed.of(b"\n".join(texts)), to_cuts=None)

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -13,11 +14,15 @@ from melmill.common.sources import Source, absolute_path
 from melmill.common.storage import StoragePath, is_url
 from melmill.common.validation import plain
 from melmill.common.words import printable
+from melmill.inputs.chunks import BadLine
+from melmill.inputs.file_names import respelled
 from melmill.inputs.lengths import LengthReader, Recording
 from melmill.inputs.new_cuts import no_cut, whole_cut
 from melmill.inputs.settings import Columns
 
 Record = dict[str, Any]
+WINDOWS_PATH = re.compile(r"(?<![A-Za-z])[A-Za-z]:(\\|/(?!/))")
+ON_A_DRIVE = "is a path on a Windows drive: write the paths as they are from the file's own folder"
 NO_COLUMN = "none"
 EXPORTED_ID = "melmill_id"  # Our exports have this column, as their files are not named after the cuts.
 # The names that each role goes by. A later group counts only where no earlier one has a match.
@@ -35,6 +40,9 @@ NAMES = {
     "speaker": ["speaker", "speaker_id", "client_id", "spk", "spk_id"],
     "language": ["language", "lang", "locale"],
     "gender": ["gender"],
+    "start": ["start offset", "start_time begin begin_time start_seconds"],
+    "end": ["end", "end_time stop stop_time end_seconds"],
+    "duration": ["duration"],
 }
 LABELS = ("text", "speaker", "language", "gender")
 OVERSHOOT_SECONDS = 0.5
@@ -128,10 +136,10 @@ def to_cut(
         samples = min(count_samples(end - start, rate), recording["num_samples"] - count_samples(start, rate))
         cut |= {"start": start, "duration": samples / rate}
     columns = {role: getattr(roles, role) for role in LABELS}
-    labels = {role: str(record[name]) for role, name in columns.items() if record.get(name) not in (None, "")}
-    if labels:
+    values = {role: str(record[name]) for role, name in columns.items() if record.get(name) not in (None, "")}
+    if values:
         span = {"start": 0, "duration": cut["duration"], "channel": cut["channel"]}
-        cut["supervisions"] = [{"id": cut_id, "recording_id": recording["id"], **span, **labels}]
+        cut["supervisions"] = [{"id": cut_id, "recording_id": recording["id"], **span, **values}]
     custom = {name: value for name, value in record.items() if name not in roles and value is not None}
     return cut | {"custom": custom} if custom else cut
 
@@ -146,16 +154,23 @@ def without_suffix(path: str) -> str:
 
 def find_audio(path: str, folders: Sequence[StoragePath]) -> Source:
     """Resolves a relative path in the first folder that has the file, or else in the first that has the
-    file's folder.
+    file's folder. Letter case and Unicode form count only where they tell two files apart.
     """
+    if path.startswith("/") and not os.path.exists(path):
+        path = respelled(path) or path
     if is_url(path) or path.startswith("/") or folders[0].remote:
         return Source("file", absolute_path(path, folders[0]))
     spellings = dict.fromkeys([path.replace("\\", "/"), path])
     paths = [absolute_path(one.removeprefix("./"), folder) for folder in folders for one in spellings]
-    found = next(filter(os.path.exists, paths), None)
+    found = next(filter(os.path.exists, paths), None) or next(filter(None, map(respelled, paths)), None)
     return Source(
         "file", found or next((one for one in paths if os.path.isdir(os.path.dirname(one))), paths[0])
     )
+
+
+def require_usable_path(line: int, path: str) -> None:
+    if WINDOWS_PATH.match(path):
+        raise BadLine(line, f"{path[:200]!r} {ON_A_DRIVE}")
 
 
 def recordings_of(

@@ -1,12 +1,12 @@
 """What the extractors of labels have in common.
 
-A label's values go into a typed column of its shards. Its `features` are one frame with the label's numbers,
-by which the probe signal notices a change.
+A label's values go into a typed column of its shards. Its computer also gives them as one frame of numbers,
+which is not stored: the probe signal notices a change by it.
 """
 
 import hashlib
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,11 +14,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from melmill.common.errors import Refused, Reject, explain
+from melmill.common.errors import Failed, Refused, Reject, explain
 from melmill.dataset.folder import is_field_name
-from melmill.extractors.base import Computer, Extractor, Features, FrameFormat, Read, Wait, join_features
+from melmill.extractors.base import Extractor
+from melmill.extractors.computer import Computer, Features, Read, Wait, join_features
+from melmill.extractors.frame_format import FrameFormat
 
 RATE = 16000
+CARD_TOLERANCE = 1e-2
 Label = dict[str, Any]
 
 
@@ -65,6 +68,15 @@ class LabelExtractor(Extractor):
     def tolerance(self, values: np.ndarray) -> np.ndarray:
         return 1e-3 * np.abs(values)
 
+    @property
+    def earlier_form(self) -> "LabelExtractor | None":
+        """The definition with the `context` that an earlier release gave it, if that was another."""
+        return None
+
+    def accepts(self, label: Label, context: bytes) -> bool:
+        """Returns whether a label of the `earlier_form` is right for a cut that now has this context."""
+        return False
+
 
 class LabelComputer(Computer):
     def __init__(self, extractor: LabelExtractor, name: str) -> None:
@@ -76,15 +88,13 @@ class LabelComputer(Computer):
         """Returns one row's values, or raises `Reject`."""
         raise NotImplementedError
 
-    def launch(self, signals: Sequence[Any], step: float) -> Wait:
-        features = join_features([self.features_of(self.attempt(signal)) for signal in signals])
-        return lambda: features
+    def labels(self, signals: Sequence[Any]) -> Iterable[Label | Reject]:
+        """Labels a batch. By default, each signal goes alone."""
+        return [or_reject(self.label, signal) for signal in signals]
 
-    def attempt(self, signal: Any) -> Label | Reject:
-        try:
-            return self.label(signal)
-        except Reject as reject:
-            return reject
+    def launch(self, signals: Sequence[Any], step: float) -> Wait:
+        features = join_features(list(map(self.features_of, self.labels(signals))))
+        return lambda: features
 
     def features_of(self, label: Label | Reject) -> Features:
         if isinstance(label, Reject):
@@ -93,6 +103,23 @@ class LabelComputer(Computer):
         if not np.isfinite(numbers).all():
             return self.rejected(Reject("extractor_failed", f"{self.name} gave NaN or infinity"))
         return Features(numbers, [1], labels={0: label})
+
+
+def or_reject(function: Callable[..., Label], *arguments: Any) -> Label | Reject:
+    try:
+        return function(*arguments)
+    except Reject as reject:
+        return reject
+
+
+def require_same_on_card(name: str, on_cpu: np.ndarray, on_card: np.ndarray) -> None:
+    """Takes a model's outputs for the probe signal, both in float32."""
+    error = np.abs(on_card - on_cpu).max() / np.abs(on_cpu).max()
+    if not error <= CARD_TOLERANCE:
+        raise Failed(
+            f"{name} gives other numbers on the GPU than on the CPU for a test signal, by {error:.2g} of the "
+            "largest, so it stored nothing. Check the GPU and its driver"
+        )
 
 
 def as_number(value: Any) -> float:

@@ -6,8 +6,9 @@ the ends of each window, where they would have seen zeros.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,7 +16,8 @@ import numpy as np
 
 from melmill.common.errors import Failed, explain
 from melmill.extractors import devices
-from melmill.extractors.base import Computer, Placement
+from melmill.extractors.computer import Computer, Placement
+from melmill.extractors.probe_signal import make_signal
 from melmill.labels.base import (
     RATE,
     Label,
@@ -24,6 +26,7 @@ from melmill.labels.base import (
     WholeCut,
     file_digest,
     require_package,
+    require_same_on_card,
 )
 from melmill_kernels.spec import as_float
 
@@ -40,6 +43,13 @@ CALIBRATIONS = {
     "dnsmos_background": (-0.13166888, 1.60915514, -0.39604546),
     "dnsmos": (-0.06766283, 1.11546468, 0.04602535),
 }
+# The weights that count other speakers as noise have this digest, and their own polynomials.
+PERSONALIZED_DIGEST = "9e3a197449ca2177f0997afec3bd6b89"
+PERSONALIZED_CALIBRATIONS = {
+    "dnsmos_signal": (-0.01019296, 0.02751166, 1.19576786, -0.24348726),
+    "dnsmos_background": (-0.04976499, 0.44276479, -0.1644611, 0.96883132),
+    "dnsmos": (-0.00533021, 0.005101, 1.18058466, -0.11236046),
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,7 @@ class Dnsmos(LabelExtractor):
 
     path: str | None = None
     digest: str = ""
+    is_personalized: bool = False
 
     @property
     def model_file(self) -> Path:
@@ -70,13 +81,24 @@ class Dnsmos(LabelExtractor):
     def load(self, placement: Placement) -> Computer:
         if file_digest(self.model_file, "score") != self.digest:
             raise Failed(f"{self.model_file} has changed since the run began, or differs between nodes")
-        return DnsmosComputer(self, placement)
+        computer = DnsmosComputer(self, placement)
+        if placement.device == "cuda":
+            probe = [WholeCut(make_signal(RATE, 11))]
+            on_cpu = DnsmosComputer(self, Placement())
+            require_same_on_card(
+                computer.name, *(one.launch(probe, 0)().values for one in (on_cpu, computer))
+            )
+        return computer
 
 
 def definition_of(path: str | None) -> Dnsmos:
     require_package("onnx", "score")
     definition = Dnsmos(path and os.path.abspath(os.path.expanduser(path)))
-    return replace(definition, digest=file_digest(definition.model_file, "score"))
+    digest = file_digest(definition.model_file, "score")
+    is_personalized = digest == PERSONALIZED_DIGEST or definition.model_file.parent.name.lower().startswith(
+        "pdnsmos"
+    )
+    return replace(definition, digest=digest, is_personalized=is_personalized)
 
 
 def window_starts(samples: int) -> list[int]:
@@ -94,6 +116,8 @@ class DnsmosComputer(LabelComputer):
 
         super().__init__(definition, f"DNSMOS ({placement.device})")
         self.torch = torch
+        self.calibrations = PERSONALIZED_CALIBRATIONS if definition.is_personalized else CALIBRATIONS
+        self.batch_windows = WINDOWS_AT_A_TIME if placement.device == "cuda" else 1
         self.device = (
             devices.open_card(placement.memory_share).device if placement.device == "cuda" else "cpu"
         )
@@ -111,25 +135,30 @@ class DnsmosComputer(LabelComputer):
                 f"a worker cannot load {definition.model_file} as DNSMOS: {explain(error)}"
             ) from error
 
-    def label(self, signal: WholeCut) -> Label:
+    def labels(self, signals: Sequence[WholeCut]) -> Iterator[Label]:
+        """All windows have one length, so those of several cuts share a batch without any padding."""
+        owners = []
+        scores = []
+        windows = ((number, one) for number, signal in enumerate(signals) for one in self.windows(signal))
+        with self.torch.inference_mode():
+            while batch := list(islice(windows, self.batch_windows)):
+                owners += [number for number, _ in batch]
+                scores.append(self.back(self.torch.cat([window for _, window in batch])))
+        values = self.torch.cat(scores).cpu().double().numpy()
+        for own in np.split(values, np.flatnonzero(np.diff(owners)) + 1):
+            curves = zip(self.calibrations.items(), own.T)
+            yield {name: float(np.polyval(curve, raw).mean()) for (name, curve), raw in curves}
+
+    def windows(self, signal: WholeCut) -> Iterator[Any]:
+        """Yields each window of a cut as the first convolutions leave it."""
         samples = as_float(signal.samples)
         while len(samples) < int(WINDOW_SECONDS * RATE):
             samples = np.tile(samples, 2)
         starts = np.array(window_starts(len(samples)))
-        with self.torch.inference_mode():
-            groups = (
-                starts[starts // WINDOWS_AT_A_TIME == group]
-                for group in np.unique(starts // WINDOWS_AT_A_TIME)
-            )
-            scores = np.array(
-                [score for group in groups for score in self.window_scores(samples, group)], float
-            )
-        return {
-            name: float(np.polyval(curve, own).mean())
-            for (name, curve), own in zip(CALIBRATIONS.items(), scores.T)
-        }
+        for group in np.unique(starts // WINDOWS_AT_A_TIME):
+            yield from self.windows_at(samples, starts[starts // WINDOWS_AT_A_TIME == group])
 
-    def window_scores(self, samples: np.ndarray, starts: np.ndarray) -> Iterator[list[float]]:
+    def windows_at(self, samples: np.ndarray, starts: np.ndarray) -> Iterator[Any]:
         torch = self.torch
         span = samples[starts[0] * RATE : starts[-1] * RATE + (WINDOW_FRAMES + 1) * HOP]
         frames = torch.tensor(span, device=self.device).unfold(0, 2 * HOP, HOP)
@@ -146,7 +175,7 @@ class DnsmosComputer(LabelComputer):
             head = self.front(levels[first : first + 2 * REACH])[:, :, : REACH // 2]
             tail = self.front(levels[end - 2 * REACH : end])[:, :, REACH // 2 :]
             middle = shared[:, :, (first + REACH) // 2 : (end - REACH) // 2]
-            yield self.back(torch.cat([head, middle, tail], dim=2))
+            yield torch.cat([head, middle, tail], dim=2)
 
     def front(self, levels: Any) -> Any:
         """Runs the first four convolutions, and the pooling that halves the frames."""
@@ -155,13 +184,13 @@ class DnsmosComputer(LabelComputer):
             values = self.convolved(values, *layer)
         return self.torch.nn.functional.max_pool2d(values, 2)
 
-    def back(self, values: Any) -> list[float]:
+    def back(self, values: Any) -> Any:
         for layer in self.convolutions[4:6]:
             values = self.torch.nn.functional.max_pool2d(self.convolved(values, *layer), 2)
         values = self.convolved(values, *self.convolutions[6]).amax(dim=(2, 3))
         for number, (matrix, bias) in enumerate(self.dense):
             values = (values.relu() if number else values) @ matrix + bias
-        return values[0].tolist()
+        return values
 
     def convolved(self, values: Any, kernel: Any, bias: Any) -> Any:
         values = values.contiguous(memory_format=self.torch.channels_last)

@@ -10,6 +10,7 @@ import pickle
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,17 +18,18 @@ import cloudpickle
 import numpy as np
 
 from melmill.common import cuts
+from melmill.common.cut_rates import linked_recording
 from melmill.common.errors import Refused, Reject, explain
-from melmill.common.resampling import linked_recording
 from melmill.common.sources import Source
-from melmill.common.words import printable
+from melmill.common.words import valid_unicode
 from melmill.dataset.folder import is_field_name
 from melmill.extractors import devices
-from melmill.extractors.base import Computer, Placement
-from melmill.extractors.front_end import require_rate
+from melmill.extractors.computer import Computer, Placement
+from melmill.extractors.front_ends.base import require_rate
 from melmill.extractors.probe_signal import make_signal
 from melmill.extractors.python import users_code
 from melmill.extractors.source_digest import source_digest
+from melmill.extractors.used_values import tracking_uses
 from melmill.labels.base import RATE, Label, LabelComputer, LabelExtractor, WholeCut
 from melmill_kernels.spec import as_float
 
@@ -46,8 +48,9 @@ class Function(LabelExtractor):
     target: str = ""
     sampling_rate: int = RATE
     digest: str = ""
-    gives: tuple[tuple[str, str], ...] = ()  # These are the names and the types of its values.
-    # These three reach the workers, and not the header.
+    gives: tuple[tuple[str, str], ...] = ()  # Each value has a name and a type.
+    # These four reach the workers, and not the header.
+    state: str = ""
     seconds: float = 0.0
     pickled: bytes = field(default=b"", repr=False)
     search_path: tuple[str, ...] = field(default=(), repr=False)
@@ -56,7 +59,7 @@ class Function(LabelExtractor):
         return {
             key: value
             for key, value in super().options().items()
-            if key not in ("seconds", "pickled", "search_path")
+            if key not in ("state", "seconds", "pickled", "search_path")
         }
 
     @property
@@ -98,17 +101,19 @@ def definition_of(target: str, rate: int, types: dict[str, str]) -> Function:
         function = getattr(importlib.import_module(module), name)
         digest = source_digest(function, {})
     definition = Function(target, rate, digest, pickled=cloudpickle.dumps(function))
+    doing = f"try {target} on a test cut (to do without, list its names in `numbers` and `texts`)"
+    importlib.import_module("lhotse")  # The import is no part of the trial's time, or of the files it reads.
     began = time.perf_counter()
-    if not types:
-        doing = f"try {target} on a test cut (to do without, list its names in `numbers` and `texts`)"
-        with users_code(doing, Refused):
-            values = call(function, WholeCut(make_signal(rate, 1.0)), rate)
-        types = {key: "text" if isinstance(value, str) else "number" for key, value in values.items()}
+    with tracking_uses(function) as uses, suppress(*[Refused] if types else []), users_code(doing, Refused):
+        values = call(function, WholeCut(make_signal(rate, 1.0)), rate)
+        types = types or {key: "text" if isinstance(one, str) else "number" for key, one in values.items()}
     if wrong := [key for key in types if not is_field_name(str(key))] or not types:
         raise Refused(f"{target} must give values whose names have only letters, digits and `_`, not {wrong}")
     seconds = min(1.0, time.perf_counter() - began)
     search_path = tuple(map(os.path.abspath, sys.path))
-    return replace(definition, gives=tuple(types.items()), seconds=seconds, search_path=search_path)
+    return replace(
+        definition, gives=tuple(types.items()), state=uses.digest, seconds=seconds, search_path=search_path
+    )
 
 
 def trial_cut(seconds: float, rate: int) -> dict[str, Any]:
@@ -156,7 +161,7 @@ def checked(name: str, kind: str, value: Any) -> float | str | None:
     if value is None:
         return None
     if kind == "text" and isinstance(value, str):
-        return printable(value)
+        return valid_unicode(value)
     if kind == "number" and isinstance(value, numbers.Real) and not abs(float(value)) > 1e30:
         return float(value)
     raise Reject("extractor_failed", f"it gave {value!r:.100} as {name}, which must be a {kind}")

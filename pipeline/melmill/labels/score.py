@@ -8,15 +8,13 @@ from typing import Any
 
 from melmill.common.cuts import Cut
 from melmill.common.validation import plain, unknown
-from melmill.dataset import measures
 from melmill.dataset.folder import is_field_name
-from melmill.extractors.own_audio import OwnAudio
-from melmill.labels import dnsmos, functions
+from melmill.dataset.measures import MEASURES
+from melmill.labels import dnsmos, functions, measures
 from melmill.labels.base import RATE, Label, check_prefix, with_custom
 from melmill.steps.base import LabelStep
 
 KINDS = ("dnsmos", "audio", "python:MODULE:FUNCTION")
-MEASURES = "measures"  # The label of the kind `audio` has this name, as `audio` is the waveform's field.
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class Score(LabelStep):
 
     kind: str = "dnsmos"
     prefix: str = ""
-    model: str | None = None  # This is DNSMOS's file, if it is not to come from Microsoft's package.
+    model: str | None = None  # Without a file of the user's, DNSMOS comes from Microsoft's package.
     # These three are for a function. Without names, a trial shows what it gives.
     sampling_rate: int = RATE
     numbers: tuple[str, ...] = ()
@@ -41,26 +39,21 @@ class Score(LabelStep):
         return plain(self.kind).startswith("python:")
 
     def resolved(self) -> "Score":
-        extractor: Any = OwnAudio()
+        extractor: Any = measures.Measures()
         if self.runs_code:
             types = dict.fromkeys(self.numbers, "number") | dict.fromkeys(self.texts, "text")
-            extractor = functions.definition_of(
-                self.kind.partition(":")[2].strip(), self.sampling_rate, types
-            )
+            target = self.kind.partition(":")[2].strip()
+            extractor = functions.definition_of(target, self.sampling_rate, types)
         elif plain(self.kind) == "dnsmos":
             extractor = dnsmos.definition_of(self.model)
-        return replace(self, extractor=extractor)
-
-    @property
-    def label(self) -> str:
-        if plain(self.kind) == "audio":
-            return self.prefix + MEASURES
-        name = self.kind.rpartition(":")[2].rpartition(".")[2] if self.runs_code else plain(self.kind)
-        return self.prefix + name if is_field_name(name) else f"{self.prefix}function"
+        name = self.kind.rpartition(":")[2].rpartition(".")[2] if self.runs_code else extractor.name
+        return replace(
+            self, extractor=extractor, label=self.prefix + (name if is_field_name(name) else "function")
+        )
 
     @property
     def label_types(self) -> dict[str, str]:
-        types = self.extractor.frame_format.labels or dict.fromkeys(measures.NAMES, "number")
+        types = self.extractor.frame_format.labels or dict.fromkeys(MEASURES, "number")
         return {self.prefix + name: kind for name, kind in types.items()}
 
     def attach(self, cut: Cut, label: Label) -> Iterator[Any]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from melmill.common import cuts
 from melmill.common.cuts import Cut
 from melmill.common.errors import Refused
-from melmill.labels.base import Label, file_digest, require_package
+from melmill.labels.base import Label
 from melmill.labels.silero import Silero
 from melmill.steps.base import Filtered, LabelStep
 
@@ -24,6 +24,8 @@ class Segment(LabelStep):
     name = "segment"
     takes_one_value = False
     divides_cuts = True
+    gives_only_speech = True
+    averages_channels = True
 
     min: float = 3.0
     max: float = 30.0
@@ -40,18 +42,13 @@ class Segment(LabelStep):
             raise Refused("threshold must be between 0 and 1")
 
     def resolved(self) -> "Segment":
-        require_package("onnxruntime", self.name)
         silero = Silero(self.threshold, self.model and os.path.abspath(os.path.expanduser(self.model)))
-        return replace(self, extractor=replace(silero, digest=file_digest(silero.model_file, self.name)))
-
-    @property
-    def label(self) -> str:
-        return self.name
+        return replace(self, extractor=silero.checked(self.name), label=self.name)
 
     def attach(self, cut: Cut, label: Label) -> Iterator[Any]:
         speech = [Span(one["start"], min(one["end"], cut["duration"])) for one in label["speech"]]
         if not speech:
-            yield Filtered(cut["id"], "it has no speech")
+            yield Filtered(cut, "it has no speech")
         dips = [(dip["start"] + dip["end"]) / 2 for dip in label["dips"]]
         scores = [dip["score"] for dip in label["dips"]]
         short_enough = [part for span in speech for part in self.divided(span, dips, scores)]
@@ -61,7 +58,7 @@ class Segment(LabelStep):
                 yield segment
             else:
                 yield Filtered(
-                    segment["id"], f"it lasts {segment['duration']:.2f} s, and no other speech can join it"
+                    segment, f"it lasts {segment['duration']:.2f} s, and no other speech can join it"
                 )
 
     def divided(self, span: Span, dips: list[float], scores: list[float]) -> Iterator[Span]:

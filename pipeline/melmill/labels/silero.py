@@ -1,27 +1,29 @@
 """Silero VAD's spans of speech, found a few minutes at a time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from melmill.common.errors import Failed, explain
-from melmill.extractors.base import Computer, Placement, Read
+from melmill.common.errors import Failed, Refused
+from melmill.extractors.computer import Computer, Placement, Read
 from melmill.labels.base import RATE, Label, LabelComputer, LabelExtractor, file_digest, require_package
+from melmill.labels.onnx_models import input_names, open_model
 from melmill_kernels.spec import as_float
 
 WINDOW = 512  # The model gives one probability for each so many samples, and also sees the 64 before them.
 CONTEXT = 64
 WINDOWS_PER_CALL = 512
 ROW_SAMPLES = 16 * WINDOWS_PER_CALL * WINDOW
-# These are Silero's defaults, in samples.
+# Silero has these defaults, in samples.
 LEAST_SPEECH = 4000
 LEAST_SILENCE = 1600
 PADDING = 480
 HYSTERESIS = 0.15
+USUAL_INPUTS = {"input", "state", "sr"}
+SEQUENCE_INPUTS = {"input", "h", "c"}
 DIP_WINDOWS = 32  # The weakest of each so many windows is noted, as a place to divide speech without a pause.
 
 
@@ -82,17 +84,13 @@ class Silero(LabelExtractor):
         open_model(self.model_file)
         return SileroComputer(self, "Silero VAD (cpu)")
 
-
-@cache
-def open_model(path: Path) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    except Exception as error:
-        raise Failed(f"a worker cannot load {path}: {explain(error)}") from error
+    def checked(self, user: str) -> Self:
+        """Returns the definition with its file's digest, or refuses a file that is no Silero VAD."""
+        require_package("onnxruntime", user)
+        digest = file_digest(self.model_file, user)
+        if self.path and input_names(open_model(self.model_file)) not in (USUAL_INPUTS, SEQUENCE_INPUTS):
+            raise Refused(f"{self.path} is no Silero VAD of version 5 or later, such as silero_vad.onnx")
+        return replace(self, digest=digest)
 
 
 class Tracker:
@@ -132,12 +130,21 @@ class Tracker:
         self.context = padded[-CONTEXT:].copy()
         windows = np.lib.stride_tricks.sliding_window_view(padded, CONTEXT + WINDOW)[::WINDOW]
         model = open_model(self.definition.model_file)
+        if input_names(model) == USUAL_INPUTS:
+            return np.array([self.probability(model, window) for window in windows])
         found = []
         for first in range(0, len(windows), WINDOWS_PER_CALL):
             inputs = self.state | {"input": np.ascontiguousarray(windows[first : first + WINDOWS_PER_CALL])}
             values, self.state["h"], self.state["c"] = model.run(["speech_probs", "hn", "cn"], inputs)
             found.append(values.ravel())
         return np.concatenate(found)
+
+    def probability(self, model: Any, window: np.ndarray) -> float:
+        """Runs Silero's usual export, which takes one window at a time."""
+        state = np.concatenate([self.state["h"], self.state["c"]])
+        value, state = model.run(None, {"input": window[None].copy(), "state": state, "sr": np.array(RATE)})
+        self.state = {"h": state[:1], "c": state[1:]}
+        return value.item()
 
     def closed_spans(self, probabilities: np.ndarray) -> list[tuple[int, int]]:
         """Speech starts at the threshold. It ends where a silence begins, once that has lasted long

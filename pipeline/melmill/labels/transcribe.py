@@ -1,34 +1,33 @@
-"""`transcribe`: what Whisper or a CTC model hears in each cut."""
+"""`transcribe`: what a speech recognizer hears in each cut."""
 
+import json
 import unicodedata
-import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from melmill.common.cuts import Cut
-from melmill.common.errors import Refused, Reject
+from melmill.common.cuts import Cut, dumps
+from melmill.common.errors import Refused
 from melmill.common.transcripts import transcript
-from melmill.common.words import printable
-from melmill.extractors import hub
-from melmill.extractors.base import Computer, Placement, Wait, join_features
-from melmill.extractors.processors import from_saved
+from melmill.extractors.base import DERIVED
+from melmill.extractors.computer import Computer, Placement
 from melmill.labels.base import Label, WholeCut, check_prefix, require_package, with_custom
-from melmill.labels.recognizers import (
+from melmill.labels.recognizers.definition import (
+    CTC,
+    FOUND_FIELDS,
+    TRANSDUCER,
+    WHISPER,
     Precision,
     Recognizer,
-    RecognizerComputer,
-    language_code,
-    language_remarks,
 )
-from melmill.steps.base import LabelStep
-from melmill.steps.repetition import repetition
-from melmill_kernels.spec import as_float
+from melmill.labels.recognizers.languages import LacksLanguage, language_of
+from melmill.labels.silero import Silero
+from melmill.labels.speech_check import SPEECH_CHECK, SpeechCheck
+from melmill.steps.base import Filtered, LabelStep, Remark, Step
 
 # In this custom field, a cut and its supervision name the model that wrote the text.
 TEXT_MODEL = "text_model"
-CUTS_PER_BATCH = {"cpu": 1, "cuda": 32}  # One cut at a time gives the same text on every run.
-LOOP = 0.3  # From this `repetition` on, a text that has no end is taken for a loop.
+NO_SPEECH = "it has no speech, so it got no transcript"
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,7 @@ class Transcribe(LabelStep):
     prefix: str = ""
     precision: Precision = "float32"
     revision: str | None = None
+    speech_check: SpeechCheck | None = field(default=None, repr=False, metadata=DERIVED)
 
     def check(self) -> None:
         check_prefix(self.prefix)
@@ -49,30 +49,37 @@ class Transcribe(LabelStep):
     def resolved(self) -> "Transcribe":
         require_package("jiwer", self.name)
         model = Transcriber(source=self.model, precision=self.precision).found(self.revision)
-        if self.language and model.lacks(self.language):
-            raise Refused(
-                f"{self.model} lacks the language {self.language}. It has {', '.join(model.languages)}."
-            )
-        is_told = self.language and model.is_whisper
+        is_told = model.family == WHISPER or model.languages.has_adapters
+        language = model.languages.chosen_by_user(self.language, self.model, is_told)
+        model = replace(model, language=language if is_told else None, takes_any_cut=bool(language))
+        return replace(self, extractor=model, label=f"{self.prefix}asr")
+
+    def among(self, earlier: Sequence[Step], later: Sequence[Step]) -> "Transcribe":
+        is_read = any(
+            name.endswith(f"{self.prefix}asr_language_score") for step in later for name in step.reads
+        )
+        is_speech = next((step.gives_only_speech for step in reversed(earlier) if step.divides_cuts), False)
+        check = None if is_speech else SpeechCheck(Silero().checked(self.name))
         return replace(
-            self, extractor=replace(model, language=language_code(self.language or "") if is_told else None)
+            self, extractor=replace(self.extractor, needs_language_score=is_read), speech_check=check
         )
 
     @property
-    def label(self) -> str:
-        return f"{self.prefix}asr"
+    def helpers(self) -> dict[str, Any]:
+        return {self.prefix + SPEECH_CHECK: self.speech_check} if self.speech_check else {}
 
     @property
     def label_types(self) -> dict[str, str]:
         types = {
             "asr_text": "text",
             "asr_language": "text",
+            "asr_language_score": "number",
             "wer": "number",
             "cer": "number",
             TEXT_MODEL: "text",
         }
-        if not self.extractor.is_whisper:
-            del types["asr_language"]
+        if self.extractor.family != WHISPER:
+            del types["asr_language"], types["asr_language_score"]
         return {self.prefix + name: kind for name, kind in types.items()}
 
     @property
@@ -80,11 +87,18 @@ class Transcribe(LabelStep):
         return super().gives | {"text"}
 
     def attach(self, cut: Cut, label: Label) -> Iterator[Any]:
-        yield from language_remarks(self.extractor, cut, [])
-        values = {f"asr_{name}": value for name, value in label.items()}
+        try:
+            self.extractor.language_for(cut)
+        except LacksLanguage as lack:
+            yield Filtered(cut, f"{lack}; --set {self.name}.language overrides that")
+            return
+        if label.get("has_speech") == 0:
+            yield Remark(NO_SPEECH)
+            label = {}
+        values = {f"asr_{name}": label.get(name) for name in Transcriber.types}
         if (given := transcript(cut)).strip():
-            values |= error_rates(given, label["text"])
-        elif label["text"]:
+            values |= error_rates(given, label.get("text", ""))
+        elif label.get("text"):
             values[TEXT_MODEL] = model_name(self.extractor.source)
             cut = with_text(cut, label["text"], values[TEXT_MODEL])
         yield with_custom(cut, self.prefix, values)
@@ -132,66 +146,46 @@ def error_rates(given: str, heard: str) -> dict[str, float]:
 @dataclass(frozen=True)
 class Transcriber(Recognizer):
     name = "transcribe"
-    types: ClassVar = {"text": "text", "language": "text"}
+    unhashed = (*FOUND_FIELDS, "takes_any_cut", "needs_language_score", "is_earlier_form")
+    types: ClassVar = {"text": "text", "language": "text", "language_score": "number"}
 
-    language: str | None = None
+    language: str | None = None  # The model is told this for every cut.
+    takes_any_cut: bool = False  # The user has set a language, so that of a cut does not count.
+    needs_language_score: bool = False
+    is_earlier_form: bool = False
+
+    def language_for(self, cut: Cut) -> str | None:
+        return self.language if self.takes_any_cut else self.languages.for_cut(language_of(cut))
+
+    def context(self, cut: Cut) -> bytes:
+        if self.is_earlier_form:
+            return b""
+        try:
+            return dumps(self.choice_for(self.language_for(cut)))
+        except LacksLanguage:
+            return b"null"
+
+    def with_context(self, signal: Any, context: bytes, cut: Cut) -> WholeCut:
+        return WholeCut(signal.samples, json.loads(context or "null"))
+
+    @property
+    def earlier_form(self) -> "Transcriber":
+        """0.3 told the model nothing about a cut."""
+        return replace(self, is_earlier_form=True)
+
+    def accepts(self, label: Label, context: bytes) -> bool:
+        if self.languages.has_adapters or self.languages.are_unlisted:
+            return False
+        if told := (json.loads(context) or {}).get("language"):
+            return label["language"] == told
+        return not self.needs_language_score
 
     def load(self, placement: Placement) -> Computer:
-        return (WhisperComputer if self.is_whisper else CtcComputer)(self, placement)
+        from melmill.labels.recognizers import transcribers, whisper
 
-
-class CtcComputer(RecognizerComputer):
-    def label(self, signal: WholeCut) -> Label:
-        symbols = self.log_probabilities(signal.samples).argmax(axis=1)
-        return {"text": printable(self.tokenizer.decode(symbols)).strip(), "language": None}
-
-
-class WhisperComputer(RecognizerComputer):
-    """Runs the encoder once for each cut. Left to itself, transformers runs it again to detect the
-    language.
-    """
-
-    def __init__(self, model: Transcriber, placement: Placement) -> None:
-        from melmill.extractors.batch_kernel import BatchKernel
-
-        super().__init__(model, placement)
-        self.language = model.language
-        self.batch_size = CUTS_PER_BATCH[placement.device]
-        spec = from_saved(hub.saved_processor(model.source, model.commit)).spec
-        self.kernel = BatchKernel(
-            replace(spec, min_samples=spec.silence_until, silence_until=0), placement.device
-        )
-        config = self.network.generation_config
-        self.codes = {
-            number: token.strip("<|>")
-            for token, number in (getattr(config, "lang_to_id", None) or {}).items()
+        kinds = {
+            WHISPER: whisper.WhisperTranscriber,
+            CTC: transcribers.CtcTranscriber,
+            TRANSDUCER: transcribers.TransducerTranscriber,
         }
-
-    def launch(self, signals: Sequence[WholeCut], step: float) -> Wait:
-        batches = (
-            signals[first : first + self.batch_size] for first in range(0, len(signals), self.batch_size)
-        )
-        with self.torch.inference_mode(), warnings.catch_warnings(action="ignore"):
-            features = join_features(
-                [self.features_of(label) for batch in batches for label in self.labels(batch)]
-            )
-        return lambda: features
-
-    def labels(self, batch: Sequence[WholeCut]) -> Iterator[Label | Reject]:
-        network = self.network
-        mels = self.torch.stack(self.kernel([as_float(signal.samples) for signal in batch])).mT
-        encoded = network.get_encoder()(mels.to(self.device, self.dtype))
-        languages = [self.language or "en"] * len(batch)
-        if self.codes and not self.language:
-            languages = [
-                self.codes[number] for number in network.detect_language(encoder_outputs=encoded).tolist()
-            ]
-        prompt = {"language": languages, "task": "transcribe"} if self.codes else {}
-        options = {"do_sample": False, "num_beams": 1, "force_unique_generate_call": True}
-        tokens = network.generate(encoder_outputs=encoded, **prompt, **options)
-        for own, language in zip(tokens.tolist(), languages, strict=True):
-            text = printable(self.tokenizer.decode(own, skip_special_tokens=True)).strip()
-            if self.tokenizer.eos_token_id not in own and repetition(text) < LOOP:
-                yield Reject("too_long", "it has more words than Whisper can write for one cut: divide it")
-            else:
-                yield {"text": text, "language": language}
+        return kinds.get(self.family, transcribers.PipelineTranscriber)(self, placement)

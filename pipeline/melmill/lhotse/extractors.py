@@ -9,7 +9,7 @@ from lhotse.features.base import FeatureExtractor, register_extractor
 
 from melmill.common.errors import Refused
 from melmill.config.features import from_mapping
-from melmill.extractors.batch_kernel import BatchKernel, Signal
+from melmill.extractors.front_ends.batch_kernel import BatchKernel, Signal
 
 
 class WrongRate(ValueError, AssertionError):

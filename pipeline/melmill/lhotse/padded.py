@@ -1,14 +1,12 @@
 """Pads a batch as the features' own model does, and to a fixed length if that is asked for."""
 
-import os
 from typing import Any
 
 import numpy as np
 import torch
 from lhotse.dataset import PrecomputedFeatures
 
-from melmill.common.storage import StoragePath
-from melmill.dataset.folder import Folder
+from melmill.dataset.versions import version_behind
 from melmill.lhotse.own_values import padding_for
 
 
@@ -16,7 +14,7 @@ class PaddedFeatures(PrecomputedFeatures):
     """An `input_strategy` for Lhotse's datasets, which pads a batch as the features' own model does.
 
     Args:
-        dataset: The folder or URL of the dataset that the cuts come from.
+        dataset: The `Dataset` that the cuts come from, or the folder or URL of its latest version.
         pad_to: The number of frames to pad to. By default, that is the longest cut's.
 
     Example:
@@ -26,11 +24,12 @@ class PaddedFeatures(PrecomputedFeatures):
         (2, 300, 80)
     """
 
-    def __init__(self, dataset: str | os.PathLike[str], pad_to: int | None = None) -> None:
+    def __init__(self, dataset: Any, pad_to: int | None = None) -> None:
         super().__init__()
-        features = Folder.published(StoragePath.typed(dataset).url).outputs().get(None)
+        version = version_behind(dataset)
+        features = version.outputs.get(None)
         # If the dataset stores only fields, the features of its cuts come from another dataset.
-        self._padding = features.published_header().padding if features else None
+        self._padding = version.header_of(features).padding if features else None
         self._pad_to = pad_to
 
     def __call__(self, cuts: Any, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:

@@ -5,14 +5,18 @@ from functools import reduce
 from operator import add
 from typing import Any
 
+import yaml
+
 from melmill.common.errors import Refused
 from melmill.common.storage import StoragePath
-from melmill.common.words import amount, clock, counted, in_hours, reject_lines, stray_rows_note
+from melmill.common.words import amount, clock, counted, in_hours, reject_lines, split_lines, stray_rows_note
 from melmill.config.options import StatusOptions
+from melmill.config.recipes import config_to_show
 from melmill.dataset.folder import KEPT, Folder
 from melmill.dataset.header import FEATURES
 from melmill.dataset.index import reading_published
-from melmill.publish.retiring import unlisted_outputs
+from melmill.dataset.versions import RECORD, published_version, read_tags, standing_versions
+from melmill.publish.removed_outputs import unlisted_outputs
 
 LISTED_RUNS = 20
 DEFINITION = ("features", "encoding", "num_features", "frame_shift")
@@ -57,6 +61,8 @@ def status(options: StatusOptions) -> dict[str, Any]:
     if info is None:
         raise Refused(f"{folder.place} is not a melmill dataset: it has no readable dataset.json")
     folder.refuse_a_field()
+    if options.config:
+        return {"config": config_to_show(published_version(options.dataset))}
     published = "totals" in info
     outputs = {name or FEATURES: state_of(output, info) for name, output in folder.outputs(info).items()}
     first = next(iter(outputs.values()))
@@ -74,9 +80,36 @@ def status(options: StatusOptions) -> dict[str, Any]:
         **info.get("totals", {}),
         **sums,
         "outputs": outputs,
+        "versions": versions_of(folder),
+        "splits": info.get("splits") or {},
         "rejects": rejects_by_reason(folder) if published else {},
         "runs": folder.runs(LISTED_RUNS),
     }
+
+
+def versions_of(folder: Folder) -> list[dict[str, Any]]:
+    tags = read_tags(folder.place)
+    return [
+        {
+            "version": number,
+            "tags": sorted(name for name in tags if tags[name] == number),
+            "cuts": version.info["totals"]["cuts"],
+            "hours": version.info["totals"]["audio_hours"],
+            **{key: version.info.get(RECORD, {}).get(key) for key in ("added", "removed", "changed", "run")},
+        }
+        for number, version in standing_versions(folder.place).items()
+    ]
+
+
+def version_line(version: dict[str, Any]) -> str:
+    tags = f" ({', '.join(version['tags'])})" if version["tags"] else ""
+    line = (
+        f"version {version['version']}{tags}: {counted(version['cuts'], 'cut')}, {in_hours(version['hours'])}"
+    )
+    if version["run"] is None:
+        return line
+    counts = ", ".join(f"{version[key]:,} {key}" for key in ("added", "removed", "changed"))
+    return f"{line}; {counts} by run {version['run']}"
 
 
 def kind_of(state: dict[str, Any]) -> str:
@@ -86,6 +119,10 @@ def kind_of(state: dict[str, Any]) -> str:
 
 
 def describe(state: dict[str, Any]) -> str:
+    if "config" in state:
+        return yaml.safe_dump(
+            state["config"], sort_keys=False, allow_unicode=True, default_flow_style=None
+        ).rstrip()
     outputs = state["outputs"]
     kind = kind_of(state) if len(outputs) == 1 and state["features"] else counted(len(outputs), "output")
     lines = [f"{state['dataset']}: {kind}", "No run has finished."]
@@ -102,13 +139,14 @@ def describe(state: dict[str, Any]) -> str:
         storage += f"; {state['damaged_shards']:,} damaged"
     if len(outputs) > 1 or not state["features"]:
         lines += [f"  {name}: {kind_of(one)}, {amount(one['bytes'])}" for name, one in outputs.items()]
-    lines += [*reject_lines(state["rejects"]), storage]
+    lines += [*split_lines(state["splits"]), *reject_lines(state["rejects"]), storage]
     if state.get("stray_rows") or state.get("superseded_bytes"):
         lines.append(stray_rows_note(state.get("stray_rows")))
     if missing := state["missing_shards"]:
         lines.append(
             f"Missing: {counted(len(missing), 'shard')}, such as {missing[0]}. `melmill run` heals that."
         )
+    lines += map(version_line, state["versions"])
     for run in state["runs"]:
         line = f"run {run['run']}, {run['started']}: {run['outcome']}"
         if "computed" in run:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from melmill.common.tables import Tables, column, concatenated, look_up, with_columns
 from melmill.dataset.catalog import CatalogPartition
-from melmill.dataset.schema import INGREDIENT_HASHES
+from melmill.dataset.schema import PART_HASHES
 from melmill.engine.partitions import collect
 from melmill.plan.plan import Plan
 from melmill.plan.rows import is_first, is_missing, per_cut
@@ -15,7 +15,7 @@ from melmill.plan.stored import oldest_first, stored_rows
 
 
 class Cause(IntEnum):
-    """Why a cut is missing. The last five causes are in the order of `INGREDIENT_HASHES`."""
+    """Why a cut is missing. The last five causes are in the order of `PART_HASHES`."""
 
     NEW = 0
     PARTLY_STORED = 1
@@ -27,7 +27,7 @@ class Cause(IntEnum):
     TRANSFORMS_CHANGED = 7
 
 
-COMPARED = ("id_hash", "fingerprint_high", "change_mark", *INGREDIENT_HASHES)
+COMPARED = ("id_hash", "fingerprint_high", "change_mark", *PART_HASHES)
 
 
 def why_missing(plan: Plan) -> dict[str, dict[str, float]]:
@@ -68,7 +68,7 @@ def count_causes(missing_tables: Tables, stored_tables: Tables) -> np.ndarray:
     causes[known] = Cause.PARTLY_STORED
     causes[differing("change_mark")] = Cause.AUDIO_CHANGED
     causes[differing("fingerprint_high")] = Cause.DEFINITION_CHANGED
-    for cause, name in reversed(list(enumerate(INGREDIENT_HASHES, Cause.SOURCE_CHANGED))):
-        causes[differing(name)] = cause  # Where several ingredients differ, the first one is named.
+    for cause, name in reversed(list(enumerate(PART_HASHES, Cause.SOURCE_CHANGED))):
+        causes[differing(name)] = cause  # Where several parts differ, the first one is named.
     counts = np.bincount(causes, minlength=len(Cause))
     return np.column_stack([counts, np.bincount(causes, column(missing, "seconds"), len(Cause))])

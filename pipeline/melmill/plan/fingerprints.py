@@ -1,6 +1,4 @@
-"""Hashes the ingredients of cuts for one output. Any change here would make every dataset be
-computed again.
-"""
+"""Hashes what decides each cut's numbers in one output. Any change here makes every dataset compute again."""
 
 import json
 from collections.abc import Callable
@@ -11,28 +9,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from melmill.common.cut_rates import at_rate, resampled
 from melmill.common.cuts import count_samples, duration_of, is_streamable, loads
 from melmill.common.errors import Reject
-from melmill.common.resampling import at_rate, resampled
 from melmill.common.secret_urls import without_secrets
 from melmill.common.tables import column, from_records, is_set, with_changes, with_columns
 from melmill.common.words import printable
 from melmill.plan.outputs import Output
 from melmill.plan.rows import IDENTITY
-from melmill.scan.ingredients import Ingredients
+from melmill.scan.audio_identity import AudioIdentity
 from melmill.scan.settings import ScanSettings
 from melmill.scan.table import audio_json_of
 
 
 class Processing(NamedTuple):
-    """The ingredients of a cut that depend on the output's sampling rate, and what follows from them."""
+    """The parts of a fingerprint that depend on the output's sampling rate, and what follows from them."""
 
     span: bytes = b""
     transforms: bytes = b""
     samples: int = 0
     offset: float = 0.0  # The cut starts this many seconds into its first source.
     is_streamable: bool = True
-    reason: str | None = None  # This is set if the cut cannot be resampled.
+    reason: str | None = None  # A cut that cannot be resampled has a reason.
     message: str | None = None
 
 
@@ -78,7 +76,7 @@ def processing_of(settings: ScanSettings, output: Output, cuts: pa.Table) -> pa.
 
 def process(settings: ScanSettings, output: Output, cut: dict[str, Any]) -> Processing:
     rate = cut["rate"]
-    found = Ingredients(settings, rate)
+    found = AudioIdentity(settings, rate)
     if cut["plain_rate"]:
         recording = {"sampling_rate": cut["plain_rate"], "duration": cut["plain_duration"]}
         recording = recording if cut["plain_rate"] == rate else resampled(recording, rate)
@@ -122,7 +120,10 @@ def identities_of(output: Output, cuts: pa.Table, processing: pa.Table) -> pa.Ta
         (former,) = hashes(xxhash.xxh3_64_digest, "u8", cuts["former_paths"], cuts["sizes"], rest)
     texts = cuts["paths"], cuts["stamps"], processing["span"], cuts["channels"], processing["transforms"]
     parts = [hashes(xxhash.xxh32_digest, "u4", text)[0] for text in texts]
-    return pa.table([high, low, content, *parts, cuts["change_mark"], former], [*IDENTITY, "former_content"])
+    (paths_key,) = hashes(xxhash.xxh3_64_digest, "u8", cuts["paths"])
+    (processing_key,) = hashes(xxhash.xxh3_64_digest, "u8", *texts[2:])
+    identity = [high, low, content, *parts, cuts["change_mark"], paths_key, processing_key]
+    return pa.table([*identity, former], [*IDENTITY, "former_content"])
 
 
 def join_texts(*texts: Any) -> Any:

@@ -9,14 +9,14 @@ import pyarrow as pa
 from melmill.common.storage import StoragePath
 from melmill.common.tables import balanced_ranges
 from melmill.dataset.catalog import UNREADABLE, Listed
-from melmill.dataset.schema import ADDRESS_NUMBERS, INDEX
+from melmill.dataset.schema import ADDRESS_NUMBERS, CONTENTS, INDEX
 from melmill.engine.partitions import Executor, Handles, Route, count_partitions
 
 
-def index_ranges(place: StoragePath, cpus: int) -> list[range]:
+def index_ranges(place: StoragePath, cpus: int, name: str = "index.parquet") -> list[range]:
     """Returns ranges of the index's row groups. There are none if the index cannot be read."""
     try:
-        with (place / "index.parquet").parquet() as file:
+        with (place / name).parquet() as file:
             metadata = file.metadata
     except UNREADABLE:
         return []
@@ -24,13 +24,15 @@ def index_ranges(place: StoragePath, cpus: int) -> list[range]:
     return balanced_ranges(rows, count_partitions(sum(rows), cpus))
 
 
-def read_index_range(place: StoragePath, columns: Sequence[str], groups: range) -> pa.Table:
+def read_index_range(
+    place: StoragePath, columns: Sequence[str], groups: range, name: str = "index.parquet"
+) -> pa.Table:
     """Returns no rows if they cannot be read, as the run then rebuilds the index."""
     try:
-        with (place / "index.parquet").parquet() as file:
+        with (place / name).parquet() as file:
             return file.read_row_groups(groups, list(columns), use_threads=False)
     except UNREADABLE:
-        return INDEX.empty_table().select(columns)
+        return pa.unify_schemas([INDEX, CONTENTS]).empty_table().select(columns)
 
 
 def by_shard(listings: list[list[Listed]]) -> Route:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from functools import cached_property
 
 import pyarrow as pa
@@ -10,17 +9,10 @@ import pyarrow as pa
 from melmill.engine.partitions import Handle, Handles, Route, by_hash, collect, count_partitions
 from melmill.engine.pools import PoolExecutor
 from melmill.plan.outputs import Output
-from melmill.plan.stored import BYTES_PER_ROW, Stored, relabel
+from melmill.plan.rules import ChangeMarks
+from melmill.plan.stored import BYTES_PER_ROW, Stored, amend
 from melmill.plan.tally import Tally, count_rows
 from melmill.scan.table import Manifest
-
-
-class ChangeMarks(Enum):
-    """Says whether a stored row needs its cut's `change_mark`, beside its fingerprint, to be reused."""
-
-    MUST_MATCH = auto()
-    MAY_BE_ABSENT = auto()  # A dry run reads no audio, so it expects the rows of older releases to be right.
-    IGNORED = auto()  # `verify` compares the rows with their audio in any case.
 
 
 @dataclass(frozen=True)
@@ -41,18 +33,20 @@ class Plan:
     def tally(self) -> Tally:
         return sum(collect(self.executor, count_rows, self.manifest.partitions, self.rows), Tally())
 
-    def join_route(self, name: str) -> Route:
-        """Returns a route by a column of hashes, with enough partitions for the planned and the
-        stored rows.
-        """
+    @property
+    def join_partitions(self) -> int:
+        """The number of partitions that it takes to hold both the planned and the stored rows."""
         stored_rows = sum(listed.size for listed in self.stored.shards) // (10 * BYTES_PER_ROW)
-        return by_hash(name, max(len(self.rows), count_partitions(stored_rows, self.executor.cpus)))
+        return max(len(self.rows), count_partitions(stored_rows, self.executor.cpus))
+
+    def join_route(self, name: str) -> Route:
+        return by_hash(name, self.join_partitions)
 
     def mapped(self, function: Callable[..., pa.Table], *arguments: Sequence[Handle]) -> "Plan":
         """Returns a plan with new rows. The function takes a partition's rows, and then the `arguments`."""
         return replace(self, rows=self.executor.map(function, self.rows, *arguments))
 
-    def relabelled(self, changes: list[Handles]) -> "Plan":
-        """Returns a plan in which some stored rows have new identities: see `relabel`."""
-        partitions = self.executor.map(relabel, self.stored.partitions, changes)
+    def amended(self, changes: list[Handles]) -> "Plan":
+        """Returns a plan in which some stored rows have new identities or measures: see `amend`."""
+        partitions = self.executor.map(amend, self.stored.partitions, changes)
         return replace(self, stored=self.stored._replace(partitions=partitions))

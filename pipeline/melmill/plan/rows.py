@@ -7,6 +7,7 @@ A row is what a shard stores of one cut. A long cut has several rows, which lie 
     VERDICT, unreachable, warning         whether its cut is rejected or filtered out, and why
     blamed                                which of several outputs has rejected its cut, if only some have
     ADDRESS                               where it is stored, or nulls
+    may_be_renumbered                     whether its dither's seed is an id that ends in the cut's position
     is_new                                whether it was missing before the run computed anything
     seconds, cost, offset_seconds, boundary   what it takes to compute
 """
@@ -21,14 +22,16 @@ import pyarrow.compute as pc
 from melmill.common.errors import UNREACHABLE_REASONS, Reject
 from melmill.common.tables import column, is_set, look_up, with_changes
 from melmill.common.words import printable
-from melmill.dataset.schema import AUDIO_STATS, INGREDIENT_HASHES, ORIGIN, to_hex
+from melmill.dataset.schema import ORIGIN, PART_HASHES, ROW_MEASURES, SOURCE_KEYS, to_hex
 from melmill.scan.table import PARTITION_SHIFT, indices_of
 
 T = TypeVar("T")
 FINGERPRINT = ("fingerprint_high", "fingerprint_low")
 # `content` is the fingerprint without the files' times. A stored row is reused if it has a row's identity.
-IDENTITY = (*FINGERPRINT, "content", *INGREDIENT_HASHES, "change_mark")
-# These are known from the manifest alone, without a look at the audio.
+KEYS = SOURCE_KEYS.names or ()
+STAMPED = (*FINGERPRINT, "content", "stamps_hash", "change_mark")  # They need a look at the audio's files.
+IDENTITY = (*FINGERPRINT, "content", *PART_HASHES, "change_mark", *KEYS)
+# The manifest alone gives these hashes, without a look at the audio.
 MANIFEST_HASHES = ("paths_hash", "span_hash", "channels_hash", "transforms_hash")
 VERDICT = ("reason", "filtered_by", "message", "source")
 ADDRESS_SCHEMA = pa.schema(
@@ -37,9 +40,12 @@ ADDRESS_SCHEMA = pa.schema(
         "shard": pa.string(),
         "in_kept": pa.bool_(),
         **dict.fromkeys(("row_group", "row", "size", "num_frames"), pa.uint32()),
-        **dict.fromkeys(("offset", "checksum", "stored_id_hash", "seed"), pa.uint64()),
+        **dict.fromkeys(
+            ("offset", "checksum", "stored_id_hash", "stored_recording_hash", "seed"),
+            pa.uint64(),
+        ),
         **dict.fromkeys(("audio_hash", "samples_hash"), pa.uint64()),
-        **dict.fromkeys(AUDIO_STATS, pa.float32()),
+        **dict.fromkeys(ROW_MEASURES, pa.float32()),
     }
 )
 ADDRESS = tuple(ADDRESS_SCHEMA.names)
@@ -118,7 +124,7 @@ def fingerprints_of(rows: pa.Table) -> np.ndarray:
 def origins_of(rows: pa.Table) -> np.ndarray:
     origins = np.empty(len(rows), ORIGIN)
     origins["content"] = column(rows, "content")
-    origins["hashes"] = np.column_stack([column(rows, name) for name in INGREDIENT_HASHES])
+    origins["hashes"] = np.column_stack([column(rows, name) for name in PART_HASHES])
     return origins
 
 

@@ -12,15 +12,15 @@ import pyarrow.compute as pc
 
 from melmill.common.storage import StoragePath
 from melmill.common.tables import Tables, column, combine_hashes, concatenated, look_up, split, with_columns
-from melmill.dataset import catalog, old_releases
+from melmill.dataset import catalog
 from melmill.dataset.catalog import UNREADABLE, CatalogPartition, Listed
 from melmill.dataset.folder import KEPT, SHARDS, run_number
 from melmill.dataset.header import Header
-from melmill.dataset.schema import AUDIO_STATS, ENTRY, INDEX, INGREDIENT_HASHES, hash_id
+from melmill.dataset.schema import ENTRY, INDEX, PART_HASHES, ROW_MEASURES, hash_ids
 from melmill.dataset.shard import read_notes
 from melmill.engine.partitions import Executor, Handle, Route, by_number, count_partitions
 from melmill.plan.outputs import Output
-from melmill.plan.rows import FINGERPRINT, fingerprints_of, origins_of
+from melmill.plan.rows import FINGERPRINT, KEYS, fingerprints_of, origins_of
 
 BYTES_PER_ROW = 10_000  # A short cut takes about this much of a shard.
 LOCATION = ("catalog_partition", "shard", "offset")
@@ -29,6 +29,7 @@ LOCATION = ("catalog_partition", "shard", "offset")
 class Stored(NamedTuple):
     listings: list[list[Listed]]
     partitions: list[Handle]  # Each listing has a `CatalogPartition`.
+    new_partitions: int = 0  # This many of the last partitions hold what the present run has stored.
 
     @property
     def shards(self) -> list[Listed]:
@@ -63,10 +64,11 @@ def stored_rows(partition: CatalogPartition) -> pa.Table:
         {
             **dict(zip(FINGERPRINT, entries["fingerprint"].T)),
             "content": entries["origin"]["content"],
-            **dict(zip(INGREDIENT_HASHES, entries["origin"]["hashes"].T)),
-            "change_mark": old_releases.change_marks_of(entries),
+            **dict(zip(PART_HASHES, entries["origin"]["hashes"].T)),
             "id_hash": entries["id"],
             "stored_id_hash": entries["id"],
+            "stored_recording_hash": entries["recording_hash"],
+            **{name: entries[name] for name in ("change_mark", "seed", *KEYS)},
             "age": ages[owners],
             "catalog_partition": np.full(len(entries), partition.number, np.int32),
             "shard": pa.array(names, pa.string()).take(owners),
@@ -75,8 +77,7 @@ def stored_rows(partition: CatalogPartition) -> pa.Table:
             **{name: entries[name] for name in ("first_frame", "row_group", "row", "checksum")},
             **{name: entries[name] for name in ("audio_hash", "samples_hash")},
             "num_frames": entries["frames"],
-            "seed": old_releases.seeds_of(entries),
-            **dict(zip(AUDIO_STATS, entries["audio_stats"].T)),
+            **dict(zip(ROW_MEASURES, entries["measures"].T)),
         }
     )
     is_right = [~np.isin(shard.entries["page"]["offset"], one.wrong_rows) for one, shard in partition.shards]
@@ -110,38 +111,39 @@ def of_definition(output: Output, rows: pa.Table) -> pa.Table:
     return rows.filter(pc.is_in(rows["shard"], pa.array(fitting, pa.string())))
 
 
-def relabel(partition: CatalogPartition, change_tables: Tables) -> CatalogPartition:
-    """Gives the rows at some addresses a new `IDENTITY`, and new measures where `audio_hash` is not 0."""
+def amend(partition: CatalogPartition, change_tables: Tables) -> CatalogPartition:
+    """Gives the rows at some addresses new keys or a new `IDENTITY`, and any measures that come with that."""
     by_shard = group_by_shard(concatenated(change_tables))
     shards = []
     for listed, shard in partition.shards:
         if (changes := by_shard.get(shard.name)) is not None:
-            shard = replace(shard, entries=relabelled(shard.entries.copy(), changes))
+            shard = replace(shard, entries=amended(shard.entries.copy(), changes))
         shards.append((listed, shard))
     return replace(partition, shards=shards)
 
 
-def relabelled(entries: np.ndarray, changes: pa.Table) -> np.ndarray:
+def amended(entries: np.ndarray, changes: pa.Table) -> np.ndarray:
     rows = entries["page"]["offset"].searchsorted(column(changes, "offset"))
-    entries["fingerprint"][rows] = fingerprints_of(changes)
-    entries["origin"][rows] = origins_of(changes)
-    entries["change_mark"][rows] = column(changes, "change_mark")
+    for name in {"change_mark", *KEYS} & set(changes.column_names):
+        entries[name][rows] = column(changes, name)
+    if "content" in changes.column_names:
+        entries["fingerprint"][rows] = fingerprints_of(changes)
+        entries["origin"][rows] = origins_of(changes)
     if "audio_hash" in changes.column_names:
         is_measured = column(changes, "audio_hash") != 0
         measured = changes.filter(is_measured)
         rows = rows[is_measured]
-        entries["audio_stats"][rows] = np.column_stack([column(measured, name) for name in AUDIO_STATS])
+        entries["measures"][rows] = np.column_stack([column(measured, name) for name in ROW_MEASURES])
         entries["audio_hash"][rows] = column(measured, "audio_hash")
         entries["samples_hash"][rows] = column(measured, "samples_hash")
-        entries["has_all_columns"][rows] = False  # The shard's own columns lack these, so it is rewritten.
+        entries["has_present_columns"][rows] = False  # The shard's own columns lack these.
+    entries["change_mark"] *= entries["audio_hash"] != 0  # A row without a hash must yet be compared.
     return entries
 
 
 def address_keys(table: pa.Table) -> np.ndarray:
     """Returns a 64-bit key for each row, from its shard and its offset."""
-    shards = table["shard"].combine_chunks().dictionary_encode()
-    hashes = np.array(list(map(hash_id, shards.dictionary.to_pylist())), np.uint64)
-    return combine_hashes(hashes[shards.indices.to_numpy()], column(table, "offset"))
+    return combine_hashes(hash_ids(table["shard"]), column(table, "offset"))
 
 
 def is_among(rows: pa.Table, others: Tables) -> np.ndarray:

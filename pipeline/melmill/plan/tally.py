@@ -2,14 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from melmill.common.tables import beside, column
-from melmill.dataset import old_releases
+from melmill.common.tables import beside, column, is_set
+from melmill.dataset.schema import TRAIN
 from melmill.plan.rows import VERDICT, is_first, is_missing, is_wanted, per_cut
 
 
@@ -23,23 +23,25 @@ class Fault(NamedTuple):
 class Tally:
     """What becomes of the cuts in a plan. The numbers count cuts, unless their names say otherwise."""
 
-    wanted: int = 0  # These are neither rejected nor filtered out.
+    wanted: int = 0  # A wanted cut is neither rejected nor filtered out.
     wanted_seconds: float = 0.0
-    with_text: int = 0  # These are among the wanted cuts.
+    with_text: int = 0  # So many wanted cuts have a transcript.
     missing: int = 0
     missing_rows: int = 0
     missing_seconds: float = 0.0
     missing_cost: float = 0.0
-    computed: int = 0  # These are wanted, and were missing when the run began.
+    computed: int = 0  # So many wanted cuts were missing when the run began.
     computed_seconds: float = 0.0
-    reused_rows: int = 0  # These are in shards/ already.
-    old_rows: int = 0  # These are reused, and an earlier release stored them.
+    staying: int = 0  # So many reused cuts are in shards/ already.
+    unproven_rows: int = 0  # So many reused rows have no hash of their exact samples.
     rejects: Counter[str] = field(default_factory=Counter)
-    blamed: Counter[str] = field(default_factory=Counter)  # This counts rejects by the output at fault.
-    unreachable: Counter[str] = field(default_factory=Counter)  # These stay published without their audio.
+    blamed: Counter[str] = field(default_factory=Counter)  # It counts the rejects by the output at fault.
+    unreachable: Counter[str] = field(default_factory=Counter)  # Such cuts stay published without audio.
     filtered: Counter[str] = field(default_factory=Counter)
-    filtered_seconds: Counter[str] = field(default_factory=Counter)
     warnings: Counter[str] = field(default_factory=Counter)
+    split_cuts: Counter[str] = field(default_factory=Counter)
+    split_seconds: Counter[str] = field(default_factory=Counter)
+    without_audio: int = 0  # So many cuts of earlier inputs stay without their audio, as the user expects.
     examples: dict[str, Fault] = field(default_factory=dict)  # There is one for each reason and each step.
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -47,6 +49,16 @@ class Tally:
             name: value + getattr(other, name) for name, value in vars(self).items() if name != "examples"
         }
         return Tally(**sums, examples=other.examples | self.examples)
+
+    @property
+    def splits(self) -> dict[str, dict[str, float]]:
+        """The `cuts` and the `hours` of each split. A dataset that is all for training has none."""
+        if self.split_cuts.keys() <= {TRAIN}:
+            return {}
+        hours = {name: round(seconds / 3600, 9) for name, seconds in self.split_seconds.items()}
+        return {
+            name: {"cuts": self.split_cuts[name], "hours": hours[name]} for name in sorted(self.split_cuts)
+        }
 
     @property
     def rejected(self) -> int:
@@ -59,19 +71,17 @@ def count_rows(cuts: pa.Table, rows: pa.Table) -> Tally:
     wanted = is_wanted(rows)
     missing = is_missing(rows)
     computed = wanted & column(rows, "is_new")
-    stored = rows.select(["in_kept", "samples_hash"]).drop_null()
+    stored = rows.select(["in_kept", "samples_hash", "first_frame"]).drop_null()
     verdicts = beside(
         rows.select([*VERDICT, "blamed", "unreachable", "warning"]).filter(firsts), cuts.select(["id"])
     )
-    unreachable = pc.if_else(wanted[firsts], verdicts["unreachable"], None)
+    is_excused = wanted[firsts] & column(cuts, "may_lack_audio")
+    unreachable = pc.if_else(wanted[firsts] & ~is_excused, verdicts["unreachable"], None)
+    in_splits = cuts.select(["split", "duration"]).filter(wanted[firsts]).drop_null()
+    splits = column(in_splits, "split")
     causes = pc.coalesce(verdicts["reason"], verdicts["filtered_by"], unreachable)
     sources = pc.coalesce(verdicts["source"], cuts["source"], "")
     examples = {cause: pc.index(causes, cause).as_py() for cause in count_values(causes)}
-    filtered = count_values(verdicts["filtered_by"])
-
-    def seconds_dropped_by(step: str) -> Any:
-        return pc.sum(cuts["duration"].filter(pc.equal(verdicts["filtered_by"], step))).as_py()
-
     return Tally(
         wanted=int(wanted[firsts].sum()),
         with_text=int((wanted[firsts] & column(cuts, "has_text")).sum()),
@@ -82,13 +92,17 @@ def count_rows(cuts: pa.Table, rows: pa.Table) -> Tally:
         missing_cost=column(rows, "cost")[missing].sum(dtype=float).item(),
         computed=int(np.count_nonzero(per_cut(rows, computed))),
         computed_seconds=seconds[computed].sum().item(),
-        reused_rows=int((~column(stored, "in_kept")).sum()),
-        old_rows=int(old_releases.lacks_samples_hash(stored).sum()),
+        staying=int((~column(stored, "in_kept") & is_first(stored)).sum()),
+        unproven_rows=int((column(stored, "samples_hash") == 0).sum()),
         rejects=count_values(verdicts["reason"]),
         blamed=count_values(verdicts["blamed"]),
         unreachable=count_values(unreachable),
-        filtered=filtered,
-        filtered_seconds=Counter({step: seconds_dropped_by(step) for step in filtered}),
+        filtered=count_values(verdicts["filtered_by"]),
+        split_cuts=count_values(in_splits["split"]),
+        split_seconds=Counter(
+            {name: column(in_splits, "duration")[splits == name].sum().item() for name in set(splits)}
+        ),
+        without_audio=int((is_excused & is_set(verdicts, "unreachable")).sum()),
         warnings=count_values(verdicts["warning"].filter(wanted[firsts])),
         examples={
             cause: Fault(*(values[index].as_py() for values in (cuts["id"], sources, verdicts["message"])))

@@ -1,44 +1,33 @@
 """Compares a plan with the publication that it would replace."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from melmill.common.tables import Tables, column, concatenated, is_set, key_of, look_up
-from melmill.dataset.catalog import CatalogPartition
+from melmill.common.tables import Tables, column, concatenated, is_set, look_up
 from melmill.engine.partitions import collect
 from melmill.plan.index_rows import index_ranges, read_index_range
-from melmill.plan.plan import Plan
 from melmill.plan.rows import is_first, is_published, is_unreachable, is_wanted
-from melmill.plan.stored import stored_rows
+from melmill.plan.verdicts import JointPlan
 
 
 class Changes(NamedTuple):
     """What happens to the cuts that are published now."""
 
-    removed: int = 0  # These will not be published.
-    renamed: int = 0  # These will be published under other ids.
-    in_manifest: int = 0  # These are in the manifest, whatever becomes of them.
-    lost: int = 0  # These would not stay published, only because their audio cannot be reached.
+    removed: int = 0  # So many will not be published.
+    renamed: int = 0  # So many will be published under other ids.
+    lost: int = 0  # So many would not stay published, only because their audio cannot be reached.
 
 
-def changes_in(plans: Sequence[Plan]) -> Changes:
-    """Takes plans that agree. Any output that has been published tells which cuts were."""
-    for plan in plans:
-        if ranges := index_ranges(plan.output.place, plan.executor.cpus):
-            return changes_since(ranges, plan)
-    return Changes()
-
-
-def changes_since(ranges: list[range], plan: Plan) -> Changes:
+def changes_in(joint: JointPlan) -> Changes:
+    if not (plan := joint.published_before):
+        return Changes()
     executor = plan.executor
     route = plan.join_route("id_hash")
     planned = executor.exchange(planned_ids, route, plan.rows)
     select = partial(read_index_range, plan.output.place, ["id_hash", "first_frame"])
-    published = executor.exchange(select, route, ranges)
+    published = executor.exchange(select, route, index_ranges(plan.output.place, executor.cpus))
     return Changes(*map(sum, zip(*collect(executor, compare_ids, planned, published))))
 
 
@@ -63,31 +52,4 @@ def compare_ids(planned_tables: Tables, published_tables: Tables) -> Changes:
     renamed = int((look_up(gone, column(planned, "id_hash")[~is_set(planned, "is_wanted")]) >= 0).sum())
     was_published = look_up(column(cuts, "id_hash"), published) >= 0
     lost = int((was_published & column(cuts, "is_lost")).sum())
-    return Changes(len(gone) - renamed, renamed, int(was_published.sum()), lost)
-
-
-def shares_ids_or_audio(plan: Plan) -> bool:
-    """Returns whether the manifest has anything in common with the publication."""
-    if plan.tally.reused_rows or changes_in([plan]).in_manifest:
-        return True
-    route = plan.join_route("key")
-    planned = plan.executor.exchange(id_and_file_keys, route, plan.rows)
-    stored = plan.executor.exchange(keys_in_shards, route, plan.stored.partitions)
-    return any(collect(plan.executor, have_a_key_in_common, planned, stored))
-
-
-def id_and_file_keys(rows: pa.Table) -> pa.Table:
-    # The hash of the paths has only 32 bits, so two large corpora would share some by chance.
-    files = key_of(rows, "paths_hash", "stamps_hash")
-    return pa.table({"key": np.concatenate([files, column(rows, "id_hash")])})
-
-
-def keys_in_shards(partition: CatalogPartition) -> pa.Table:
-    rows = stored_rows(partition)
-    return id_and_file_keys(rows.filter(~column(rows, "in_kept")))
-
-
-def have_a_key_in_common(planned: Tables, stored: Tables) -> bool:
-    return bool(
-        (look_up(column(concatenated(planned), "key"), column(concatenated(stored), "key")) >= 0).any()
-    )
+    return Changes(len(gone) - renamed, renamed, lost)

@@ -13,30 +13,30 @@ from melmill.common.errors import MelmillError, Refused
 from melmill.common.sources import LINK
 from melmill.common.storage import StoragePath
 from melmill.dataset import keys
-from melmill.dataset.attaching import detach
+from melmill.dataset.attach_rows import detach
 from melmill.dataset.folder import Folder
 from melmill.dataset.frames import Whereabouts
+from melmill.dataset.versions import Version
 from melmill.engine.partitions import Executor, collect
 from melmill.inputs import published
 from melmill.inputs.chunks import Chunk
-from melmill.plan.plan import Plan
-from melmill.plan.rows import is_first, is_wanted
+from melmill.scan.table import Manifest, goes_on
 
 Broken = dict[str, str]  # For the path of each other dataset, this says what is wrong and how to cure it.
 
 
-def require_links(plan: Plan) -> None:
-    for broken in collect(plan.executor, broken_in_partition, plan.manifest.partitions, plan.rows):
+def require_links(manifest: Manifest) -> None:
+    for broken in collect(manifest.executor, broken_in_partition, manifest.partitions):
         for dataset, fault in broken.items():
             raise Refused(f"the cuts take features from {dataset}, which {fault}")
 
 
-def has_links(plan: Plan) -> bool:
-    return any(collect(plan.executor, has_links_in_partition, plan.manifest.partitions, plan.rows))
+def has_links(manifest: Manifest) -> bool:
+    return any(collect(manifest.executor, has_links_in_partition, manifest.partitions))
 
 
-def broken_links(executor: Executor, dataset: StoragePath) -> Broken:
-    found = executor.read([partial(published.chunks_of, dataset)], partial(broken_in_chunk, dataset))
+def broken_links(executor: Executor, version: Version) -> Broken:
+    found = executor.read([partial(published.chunks_of, version)], partial(broken_in_chunk, version))
     return {
         path: fault
         for some in executor.values(found)
@@ -45,25 +45,25 @@ def broken_links(executor: Executor, dataset: StoragePath) -> Broken:
     }
 
 
-def cuts_that_may_link(scanned: pa.Table, rows: pa.Table) -> Iterator[cuts.Cut]:
+def cuts_that_may_link(scanned: pa.Table) -> Iterator[cuts.Cut]:
     is_linked = pc.fill_null(pc.match_substring(scanned["json"], f'"{keys.STORAGE_TYPE}'), False).to_numpy()
-    return map(cuts.loads, scanned["json"].filter(is_linked & is_wanted(rows)[is_first(rows)]).to_pylist())
+    return map(cuts.loads, scanned["json"].filter(is_linked & goes_on(scanned)).to_pylist())
 
 
-def broken_in_partition(scanned: pa.Table, rows: pa.Table) -> Broken:
-    return check(cuts_that_may_link(scanned, rows))
+def broken_in_partition(scanned: pa.Table) -> Broken:
+    return check(cuts_that_may_link(scanned))
 
 
-def has_links_in_partition(scanned: pa.Table, rows: pa.Table) -> bool:
-    return any(True for cut in cuts_that_may_link(scanned, rows) for _ in links_in(cut))
+def has_links_in_partition(scanned: pa.Table) -> bool:
+    return any(True for cut in cuts_that_may_link(scanned) for _ in links_in(cut))
 
 
-def broken_in_chunk(dataset: StoragePath, chunk: Chunk) -> Broken:
+def broken_in_chunk(version: Version, chunk: Chunk) -> Broken:
     text = chunk.lines.unpack()
-    own_keys = len(chunk.numbers) * len(Folder(dataset).outputs())
+    own_keys = len(chunk.numbers) * len(version.outputs)
     if text.count(b'"storage_key"') + text.count(f'"{LINK}stored/'.encode()) <= own_keys:
         return {}
-    return check(cuts.loads(detach(one.text, one.keys)) for one in published.cuts_in(dataset, chunk))
+    return check(cuts.loads(detach(one.text, one.keys)) for one in published.cuts_in(version, chunk))
 
 
 def check(linked_cuts: Iterable[cuts.Cut]) -> Broken:

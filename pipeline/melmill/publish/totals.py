@@ -12,13 +12,14 @@ from melmill.common.tables import Tables, column, concatenated
 from melmill.dataset import rows
 from melmill.dataset.catalog import CatalogPartition, Listed
 from melmill.dataset.folder import KEPT
-from melmill.dataset.schema import Layout
+from melmill.dataset.header import Header
 from melmill.dataset.shard import Shard
 from melmill.plan.stored import group_by_shard
 
 
 class Totals(NamedTuple):
-    sums: np.ndarray  # These have the shape [2, dim], and cover the published frames.
+    sums: np.ndarray  # The sums are for the mean and the variance, as `[2, dim]`.
+    summed_frames: int = 0
     frames: int = 0
     shards: int = 0
     bytes: int = 0
@@ -31,8 +32,14 @@ class Totals(NamedTuple):
 
 
 def totals_of(
-    place: StoragePath, layout: Layout, partition: CatalogPartition, published_tables: Tables
+    place: StoragePath,
+    header: Header,
+    split: str | None,
+    partition: CatalogPartition,
+    published_tables: Tables,
 ) -> Totals:
+    """The sums cover the published rows, or only those of one `split`."""
+    layout = header.layout
     published = group_by_shard(concatenated(published_tables))
     nothing = Totals(np.zeros((2, layout.dim)))
 
@@ -47,11 +54,18 @@ def totals_of(
         strays = len(is_live) - int((shard.entries["id"][numbers] == column(own, "id_hash")).sum())
         sizes = shard.entries["page"]["size"]
         spare_bytes = round(shard.size * sizes[~is_live].sum() / sizes.sum())
+        is_summed = is_live
+        if split:
+            is_summed = np.isin(np.arange(len(shard.entries)), numbers[column(own, "split") == split])
         try:
-            sums = shard.sums_of(is_live, partial(read_entry, shard.name), layout.step)
+            read = partial(read_entry, shard.name)
+            sums = nothing.sums if header.is_label else shard.sums_of(is_summed, read, layout.step)
         except Damaged:
             return nothing._replace(damaged=(shard.name,))
-        return Totals(sums, int(shard.entries["frames"][is_live].sum()), 1, shard.size, spare_bytes, strays)
+        summed_frames, frames = (
+            int(shard.entries["frames"][chosen].sum()) for chosen in (is_summed, is_live)
+        )
+        return Totals(sums, summed_frames, frames, 1, shard.size, spare_bytes, strays)
 
     def superseded(listed: Listed, count: int = 0) -> Totals:
         if listed.folder == KEPT:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from melmill.common.errors import explained
-from melmill.config.job import resolve
 from melmill.config.options import RunOptions
+from melmill.config.resolve import resolve
 from melmill.runner import pipeline
 from melmill.runner.summary import Summary
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from melmill.common.errors import REASONS, UNREACHABLE_REASONS, Failed, Refused, Reject
 from melmill.common.words import counted
-from melmill.compute.computing import Work
+from melmill.compute.computation import Work
 from melmill.config.job import Job
+from melmill.plan.causes import why_missing
 from melmill.plan.plan import Plan
 from melmill.plan.tally import Tally
-from melmill.publish.changes import changes_in, shares_ids_or_audio
-from melmill.publish.judging import require_measures
-from melmill.publish.links import require_links
-from melmill.scan.next_stage import UNKNOWN
+from melmill.plan.verdicts import JointPlan
+from melmill.publish.changes import changes_in
+from melmill.publish.unpublished_cuts import brings_new_audio, missing_file, unpublished_by
 
 NEARLY_ALL = 0.9
 FEW_REJECTS = 20  # A run with fewer rejects is published, unless that would make the dataset smaller.
@@ -20,37 +20,59 @@ MID_RUN_SHARE = 0.1
 
 
 class Guard:
-    def __init__(self, job: Job, planned: Sequence[Plan], earlier_cuts: int) -> None:
-        """`planned` are the plans before anything is computed. The dataset publishes `earlier_cuts` now."""
+    def __init__(self, job: Job, earlier_cuts: int) -> None:
+        """The dataset publishes `earlier_cuts` now."""
         self.job = job
-        self.tallies = {plan.output.name: plan.tally for plan in planned}
         self.earlier_cuts = earlier_cuts
 
-    def require_same_corpus(self, plans: Sequence[Plan]) -> None:
-        is_at_stake = self.earlier_cuts and plans[0].tally.wanted and not self.job.options.replace
-        if is_at_stake and not any(map(shares_ids_or_audio, plans)):
+    def require_same_corpus(self, joint: JointPlan, is_certain: bool) -> None:
+        """Refuses to unpublish most of the dataset for other audio, or where that could not be undone."""
+        plan = None if self.job.options.replace else joint.published_before
+        if not plan or 2 * plan.tally.staying >= self.earlier_cuts:
+            return
+        unpublished = unpublished_by(plan, is_certain)
+        if 2 * unpublished.count <= self.earlier_cuts:
+            return
+        share = f"{unpublished.count:,} of the {self.earlier_cuts:,} cuts"
+        loss = f"this run would unpublish {share} in {self.job.dataset}"
+        if brings_new_audio(plan):
             raise Refused(
-                f"the inputs share neither an id nor any audio with what {self.job.dataset} holds. "
-                "Name another dataset with -o, or pass --replace to publish these in its place."
+                f"{loss}, and bring other audio. To add that audio, pass --append. Otherwise name another "
+                "dataset with -o, or pass --replace to publish these cuts in their place."
+            )
+        if is_certain and (path := missing_file(plan, unpublished)):
+            raise Refused(
+                f"{loss}, and audio of theirs is gone, such as {path}. Restore it, or pass --append to keep "
+                "the earlier cuts. To publish without them, pass --replace."
             )
 
-    def check_before_computing(self, plans: Sequence[Plan], measuring: Sequence[Plan]) -> None:
-        self.require_same_corpus(plans)
-        if UNKNOWN not in plans[0].tally.filtered:
-            require_cuts(plans[0].tally)
-        if not self.job.options.dry_run:
-            self.check_before_publishing(plans, measuring)
-            require_links(plans[0])
+    def require_same_audio(self, joint: JointPlan) -> None:
+        """Refuses to append an earlier input again if its files were replaced, which would change earlier
+        cuts.
+        """
+        names_earlier_input = any(group.is_recorded and group.is_named for group in self.job.groups)
+        if not (self.job.options.append and names_earlier_input and joint.published_before):
+            return
+        if changed := why_missing(joint.published_before).get("audio changed"):
+            raise Refused(
+                f"the ids of {counted(int(changed['cuts']), 'cut')} already belong to other audio, as their "
+                "files have been replaced. Give new audio new file names. To take the changes, run once "
+                "without inputs."
+            )
 
-    def check_before_publishing(self, plans: Sequence[Plan], measuring: Sequence[Plan]) -> None:
-        self.check_rejects(plans)
-        require_measures(plans, measuring)
+    def require_splits(self, tally: Tally) -> None:
+        for name in self.job.holdout.wanted if self.job.holdout else ():
+            if name not in tally.split_cuts:
+                raise Refused(
+                    f"no cut is left in the split {name}, as all of them are filtered out or rejected. "
+                    "Loosen the steps after the holdout, or make the split larger."
+                )
 
     def allowed_rejects(self, tally: Tally) -> float:
         return self.job.allowed_rejects(tally.wanted + tally.rejected)
 
-    def check_rejects(self, plans: Sequence[Plan]) -> None:
-        tally = plans[0].tally
+    def check_rejects(self, joint: JointPlan) -> None:
+        tally = joint.tally
         require_cuts(tally)
         faults = tally.rejects + tally.unreachable
         successes = tally.wanted - tally.unreachable.total()
@@ -59,7 +81,7 @@ class Guard:
             cut_id, source, message = tally.examples[reason]
             raise stop(faults.total(), successes, Reject(reason, message, source), f"cut {cut_id}: ")
         reasons = [reason for reason in UNREACHABLE_REASONS if reason in tally.rejects]
-        if reasons and (lost := changes_in(plans).lost) > self.allowed_rejects(tally):
+        if reasons and (lost := changes_in(joint).lost) > self.allowed_rejects(tally):
             cut_id, source, message = tally.examples[reasons[0]]
             raise Failed(
                 f"the audio of {counted(lost, 'published cut')} cannot be reached, "
@@ -67,17 +89,18 @@ class Guard:
                 "Restore the audio, or pass --max-rejects to publish without those cuts."
             )
 
-    def check_progress(self, work: Work) -> None:
+    def check_progress(self, planned: Sequence[Plan], work: Work) -> None:
         """Waits for many rejects, as a bad stretch at the start of a good corpus must not end the run."""
-        for name in work.failures.keys() & self.tallies.keys():
-            tally = self.tallies[name]
+        tallies = {plan.output.name: plan.tally for plan in planned}
+        for name in work.failures.keys() & tallies.keys():
+            tally = tallies[name]
             failures = work.failures[name]
             rejected = tally.rejected + failures.counts.total()
             successes = tally.wanted - tally.missing + work.stored[name]
             is_enough = rejected >= max(MID_RUN_REJECTS, MID_RUN_SHARE * (tally.wanted + tally.rejected))
             if failures.counts and is_enough and self.is_hopeless(tally, rejected, successes):
                 example = failures.examples[failures.counts.most_common(1)[0][0]]
-                raise stop(rejected, successes, example, f"{name}: " if len(self.tallies) > 1 else "")
+                raise stop(rejected, successes, example, f"{name}: " if len(tallies) > 1 else "")
 
     def is_hopeless(self, tally: Tally, rejected: int, successes: int) -> bool:
         if rejected <= self.allowed_rejects(tally) or rejected < NEARLY_ALL * (rejected + successes):

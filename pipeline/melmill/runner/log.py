@@ -20,7 +20,7 @@ class RunLog(logging.Handler):
         self.first: list[str] = []
         self.last: deque[str] = deque(maxlen=LAST_LINES)
         self.count = 0
-        self.place: StoragePath | None = None  # This is set once the run has a number.
+        self.place: StoragePath | None = None  # The log has a place once the run has a number.
         self.saved = time.monotonic()
 
     def __enter__(self) -> "RunLog":

@@ -23,18 +23,21 @@ from melmill.common.errors import REASONS
 from melmill.common.secret_urls import public_copy
 from melmill.common.storage import SCRATCH, StoragePath
 from melmill.config.job import Job
+from melmill.config.recipes import options_of_group
 from melmill.dataset.catalog import UNREADABLE
-from melmill.dataset.folder import KEPT, SHARDS, Folder
+from melmill.dataset.folder import INPUTS, KEPT, SHARDS, Folder
 from melmill.dataset.schema import METADATA
+from melmill.dataset.versions import Edition
 from melmill.engine.choice import Executors
 from melmill.engine.partitions import Handles, call, collect
-from melmill.inputs.find import Found
+from melmill.labels.measures import Measures
 from melmill.plan.outputs import Output
-from melmill.plan.plan import Plan
 from melmill.publish.links import has_links
 from melmill.runner.summary import Summary
-from melmill.scan import watching
-from melmill.steps.base import LabelStep, StoredStep
+from melmill.scan import stamp_tables
+from melmill.scan.input_groups import FoundGroup
+from melmill.scan.table import Manifest
+from melmill.steps.base import GroupStep
 from melmill.version import VERSION
 
 FILE_NAME = "runs/seal.parquet"
@@ -44,22 +47,27 @@ SECONDS_PER_FILE = 5e-6
 REASONS_IN_THE_MANIFEST = ("too_short", "multi_channel", "wrong_channel", "no_audio")
 
 
-def stamp_inputs(job: Job, found: Found) -> list[Any] | None:
+def stamp_inputs(job: Job, groups: Sequence[FoundGroup]) -> list[Any] | None:
     """Describes the inputs before they are read. Returns None for a run that no seal can vouch for."""
     options = job.options
     if options.dry_run or options.replace or options.trust_stored or options.allow_commands:
         return None
-    for step in job.steps:
-        if isinstance(step, LabelStep) or (isinstance(step, StoredStep) and step.other_cuts()):
-            return None
-    if not found.formats or not all(kind.is_self_contained for kind in found.formats.values()):
+    if options.recompute or options.append or any(one.gone or one.group.has_kept_cuts for one in groups):
         return None
-    paths = [place.url for given in found.formats for place in (given.place, *given.companions)]
-    if not all(map(watching.can_watch, paths)):
+    for step in job.steps_with_labels:
+        if not isinstance(step.extractor, Measures) or (isinstance(step, GroupStep) and step.other_datasets):
+            return None
+    formats = {given: kind for one in groups for given, kind in one.found.formats.items()}
+    if not all(one.found.formats for one in groups) or not all(
+        kind.is_self_contained for kind in formats.values()
+    ):
+        return None
+    paths = [place.url for given in formats for place in (given.place, *given.companions)]
+    if not all(map(stamp_tables.can_watch, paths)):
         return None
     stamps = stamp_all(dict.fromkeys(paths), uuid.uuid4().hex)
-    names = [given.name for given in found.formats]
-    return [found.notes, names, [(path, stamps[path]) for path in paths]]
+    described = [(options_of_group(one.group), one.group.root, one.found.notes) for one in groups]
+    return [described, [given.name for given in formats], [(path, stamps[path]) for path in paths]]
 
 
 def describe_job(job: Job, outputs: Sequence[Output]) -> list[Any]:
@@ -67,7 +75,8 @@ def describe_job(job: Job, outputs: Sequence[Output]) -> list[Any]:
     return [
         VERSION,
         version("lhotse"),
-        replace(settings, reading=replace(settings.reading, scan_id="")),
+        replace(settings, reading=replace(settings.reading, scan_id=""), groups=()),
+        job.config,
         [(output.place, output.header, output.definition_hash) for output in outputs],
         job.options.leave_shards,
         job.options.max_rejects,
@@ -76,7 +85,12 @@ def describe_job(job: Job, outputs: Sequence[Output]) -> list[Any]:
 
 
 def describe_dataset(dataset: Folder) -> list[Any]:
-    described: list[Any] = []
+    edition = Edition.of(dataset.info() or {}).folder_in(dataset.place).place
+    files = edition.children(recursive=True).items()
+    described: list[Any] = [(name, info.size, info.mtime_ns) for name, info in files if info.is_file]
+    described += [
+        (name, info.size, info.mtime_ns) for name, info in (dataset.place / INPUTS).children().items()
+    ]
     for folder in dataset, *dataset.inner_folders():
         described += [folder.place, folder.info(), sorted(folder.damaged()), folder.wrong_rows()]
         for place in folder.place, folder.place / SHARDS, folder.place / KEPT:
@@ -93,11 +107,15 @@ def of_a_rerun(summary: Summary) -> dict[str, Any]:
 
     def idle(counts: dict[str, Any]) -> dict[str, Any]:
         nothing = {"computed": 0, "computed_hours": 0.0, "expected_bytes": 0, "why": {}, "device": None}
+        nothing = {key: value for key, value in nothing.items() if key in counts}
         return counts | nothing | {"reused": counts["reused"] + counts["computed"]}
 
     outputs = {name: idle(counts) for name, counts in summary.outputs.items()}
-    unworked = replace(summary, removed=0, renamed=0, stage_seconds={}, backends=[], executor=None)
-    return public_copy(idle(asdict(unworked)) | {"outputs": outputs})
+    labels = {name: idle(counts) for name, counts in summary.labels.items()}
+    unworked = replace(
+        summary, removed=0, renamed=0, changed_steps=[], stage_seconds={}, backends=[], executor=None
+    )
+    return public_copy(idle(asdict(unworked)) | {"outputs": outputs, "labels": labels})
 
 
 class Seal:
@@ -111,11 +129,10 @@ class Seal:
         everything = [self.run, describe_dataset(self.dataset), summary]
         return xxhash.xxh3_128_hexdigest(ascii(everything).encode())
 
-    def write(self, plans: Sequence[Plan], summary: Summary) -> None:
+    def write(self, manifest: Manifest, summary: Summary) -> None:
         """Comes right after the publication. It writes nothing if a rerun might fare otherwise."""
-        manifest = plans[0].manifest
         is_final = all(REASONS[one].lasting or one in REASONS_IN_THE_MANIFEST for one in summary.rejects)
-        if manifest.watched is None or not is_final or summary.unreachable or has_links(plans[0]):
+        if manifest.watched is None or not is_final or summary.unreachable or has_links(manifest):
             return
         rerun = json.loads(json.dumps(of_a_rerun(summary)))
         notes = json.dumps({"hash": self.hash_with(rerun), "summary": rerun})
@@ -137,7 +154,7 @@ class Seal:
 
 
 def write_file(place: StoragePath, notes: str, tables: Iterable[pa.Table]) -> None:
-    schema = watching.SCHEMA.with_metadata({METADATA: notes})
+    schema = stamp_tables.SCHEMA.with_metadata({METADATA: notes})
     options = {"compression": "zstd", "write_page_checksum": True, "use_dictionary": False}
     # The dataset is published by now. Without its seal, a rerun only takes longer.
     with suppress(OSError), place.parent.scratch() as scratch:
@@ -150,7 +167,7 @@ def write_file(place: StoragePath, notes: str, tables: Iterable[pa.Table]) -> No
 def is_group_unchanged(place: StoragePath, scan_id: str, group: int) -> bool:
     try:
         with place.parquet() as file:
-            files = file.read_row_group(group, use_threads=False).cast(watching.SCHEMA)
+            files = file.read_row_group(group, use_threads=False).cast(stamp_tables.SCHEMA)
     except UNREADABLE:
         return False
-    return watching.is_unchanged(files, scan_id)
+    return stamp_tables.is_unchanged(files, scan_id)

@@ -10,13 +10,14 @@ from melmill.common.words import (
     counted,
     in_hours,
     reject_lines,
+    split_lines,
     stray_rows_note,
     times_real_time,
 )
 
 EQUAL_AUDIO = "A run first decodes the changed files, and reuses the cuts whose samples are the same."
 HOW_TO_LOAD = (
-    "To train with Lhotse: melmill.open(DATASET).cuts(), "
+    "To train with Lhotse: melmill.open(DATASET{}).cuts(), "
     "or `import melmill.lhotse` before loading cuts.jsonl.gz."
 )
 
@@ -41,28 +42,28 @@ class Summary:
     reused: int = 0
     rejected: int = 0
     filtered: int = 0  # Steps dropped these, and they are not among `cuts`.
-    audio_hours: float = 0.0  # This covers the computed and the reused cuts.
+    audio_hours: float = 0.0  # The hours cover the computed and the reused cuts.
     computed_hours: float = 0.0
     expected_bytes: int = 0  # The computed cuts take about this much room.
     seconds: float = 0.0
     dry_run: bool = False
     why: dict[str, dict[str, float]] = field(default_factory=dict)
     rejects: dict[str, int] = field(default_factory=dict)
-    stage_seconds: dict[str, float] = field(default_factory=dict)  # These are summed over the workers.
+    stage_seconds: dict[str, float] = field(default_factory=dict)  # The seconds are summed over the workers.
     backends: list[str] = field(default_factory=list)
     removed: int = 0  # These cuts were published before, and no longer are.
-    filters: dict[str, int] = field(default_factory=dict)  # This divides `filtered` by step.
-    # These count stored cuts, by the text of the warning.
+    filters: dict[str, int] = field(default_factory=dict)  # It divides `filtered` by step.
+    # Each warning's text has the number of stored cuts that it is about.
     warnings: dict[str, int] = field(default_factory=dict)
-    executor: str | None = None  # This is "ray" or "local", if anything was computed.
-    device: str | None = None  # This is "cpu" or "cuda", if anything was computed.
-    unreachable: int = 0  # These are among `reused`: their audio is missing or unreadable.
+    executor: str | None = None  # Any computing has run on "ray" or "local".
+    device: str | None = None  # Any computing has used "cpu" or "cuda".
+    unreachable: int = 0  # The audio of so many reused cuts is missing or unreadable.
     unreachable_example: str | None = None  # The reason, the file and the message for one of them.
     renamed: int = 0  # These cuts were published before under other ids.
-    # These say how the inputs were read, and what was left unread.
+    # The notes say how the inputs were read, and what was left unread.
     notes: list[str] = field(default_factory=list)
     with_text: int = 0  # This many of the computed and reused cuts have a transcript.
-    example: dict[str, str] | None = None  # This has one cut's `cut_id`, `source` and `text`.
+    example: dict[str, str] | None = None  # The example has one cut's `cut_id`, `source` and `text`.
     stray_rows: int = 0  # With `leave_shards`, so many rows in shards/ are unpublished or under old ids.
     # Each output has its `computed`, `reused`, `rejected`, `computed_hours`, `expected_bytes`, `why` and
     # `device`.
@@ -70,6 +71,10 @@ class Summary:
     # Each label has its `computed`, `reused`, `rejected`, `computed_hours` and `device`.
     labels: dict[str, dict[str, Any]] = field(default_factory=dict)
     unknown: int = 0  # In a dry run, these cuts lack a label, so what becomes of them is not known.
+    # Each sentence says how the last run's steps differed.
+    changed_steps: list[str] = field(default_factory=list)
+    version: int | None = None  # The dataset's latest version has this number. A dry run has none.
+    splits: dict[str, dict[str, float]] = field(default_factory=dict)  # Each has its `cuts` and `hours`.
 
     def __str__(self) -> str:
         counts = f"{self.computed:,} {'to compute' if self.dry_run else 'computed'}"
@@ -78,6 +83,7 @@ class Summary:
             counts += f"; {self.filtered:,} more filtered out"
         lines = [f"{counted(self.cuts, 'cut')}, {in_hours(self.audio_hours)} of audio: {counts}"]
         lines += self.output_lines()
+        lines += split_lines(self.splits)
         lines += reject_lines(self.rejects)
         if self.unreachable:
             lines.append(
@@ -87,6 +93,7 @@ class Summary:
             )
         lines += [f"  filtered, {step}: {count:,}" for step, count in self.filters.items()]
         lines += [f"  warning, {counted(count, 'cut')}: {text}" for text, count in self.warnings.items()]
+        lines += [f"  since the last run, {change}" for change in self.changed_steps]
         if self.removed:
             verb = "would remove" if self.dry_run else "removed"
             lines.append(f"  {verb} {counted(self.removed, 'cut')} published before")
@@ -130,10 +137,10 @@ class Summary:
                 *([EQUAL_AUDIO] if may_be_less else []),
                 f"Would add about {amount(self.expected_bytes)} to {self.dataset}. Nothing was written.",
             ]
-        text = f"Published {self.dataset} in {clock(self.seconds)}"
+        text = f"Published {self.dataset} as version {self.version} in {clock(self.seconds)}"
         text += f", {times_real_time(self.computed_hours * 3600 / self.seconds)}." if self.computed else "."
         if self.rejected:
             text += " Rejects are in rejects.parquet."
         if self.filtered:
             text += " Filtered cuts are in filtered.parquet."
-        return [text, HOW_TO_LOAD]
+        return [text, HOW_TO_LOAD.format(', split="train"' if self.splits else "")]

@@ -10,7 +10,7 @@ from melmill.scan.table import Boundary
 # These formats seek to the sample, so several workers can share one file.
 SEEKABLE = (".wav", ".flac", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf", ".w64", ".rf64")
 LOSSLESS = (".wav", ".flac", ".sph")
-# These are seconds of one core, for each cut or for each second of audio.
+# The costs are seconds of one core, for each cut or for each second of audio.
 PER_CUT = 1e-4
 PER_COMMAND = 2e-2
 PER_LOSSLESS_SECOND = 1.3e-4

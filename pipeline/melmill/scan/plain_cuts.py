@@ -56,10 +56,10 @@ def needs_a_closer_look(text: bytes) -> bool:
     return may_hold_secrets(text) or may_run_code(text)
 
 
-def may_be_plain(texts: list[bytes | None]) -> list[bool]:
+def may_be_plain(texts: list[bytes]) -> list[bool]:
     """Returns whether each line could be published as it is. One search of all of them saves time."""
     found = pc.match_substring_regex(pa.array(texts, pa.large_binary()), NOT_PLAIN)
-    return pc.invert(found.fill_null(True)).to_pylist()
+    return pc.invert(found).to_pylist()
 
 
 def as_plain(value: Any) -> PlainCut | None:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from melmill.common import arrays, cuts
+from melmill.common.cut_rates import linked_recording, recording_of_cut
+from melmill.common.cut_times import with_words_from_its_start
 from melmill.common.cuts import Cut
-from melmill.common.resampling import linked_recording, recording_of_cut
+from melmill.common.origins import SOURCE_CUT
 from melmill.common.secret_urls import public_copy
 from melmill.common.sources import BYTES, IN_A_FILE, Source
-
-SOURCE_CUT = "source_cut"
 
 
 def is_recording(value: Any) -> bool:
@@ -74,47 +74,41 @@ def for_stored_audio(cut: Cut, to_load: Cut) -> Cut:
 
     The custom field `source_cut` says where the audio came from. It is text, so that Lhotse leaves it alone.
     """
+    moved = from_zero(cut)
+    if "recording" not in cut:
+        return moved
+    source = to_load if to_load["type"] == "MonoCut" else cut
+    text = cuts.dumps(public_copy(cuts.audio_only(source))).decode()
+    return moved | {"custom": (moved.get("custom") or {}) | {SOURCE_CUT: text}}
+
+
+def from_zero(cut: Cut) -> Cut:
+    """Returns a cut that starts at 0 and lacks its recording, for one that holds only its own audio."""
     custom = dict(cut.get("custom") or {})
     for name, value in list(custom.items()) if cut["start"] else ():
         if is_temporal_array(value):
             custom[name] = value | {"start": value["start"] - cut["start"]}
         elif is_recording(value) and not custom.get(f"{name}_unaligned"):
             link_recording(custom, name, cut)
-    if "recording" in cut:
-        source = to_load if to_load["type"] == "MonoCut" else cut
-        custom[SOURCE_CUT] = cuts.dumps(public_copy(cuts.audio_only(source))).decode()
-    moved: Cut = without_recording(cut) | {"start": 0, "channel": 0} | ({"custom": custom} if custom else {})
-    moved["supervisions"] = [moved_back(one, cut["start"]) | {"channel": 0} for one in moved["supervisions"]]
+    moved: Cut = without_recording(with_words_from_its_start(cut))
+    moved |= {"start": 0, "channel": 0} | ({"custom": custom} if custom else {})
+    moved["supervisions"] = [one | {"channel": 0} for one in moved["supervisions"]]
     if features := cut.get("features"):
         start = features["start"] - cut["start"]
         moved["features"] = features | {"start": start, "channels": 0, "recording_id": cut["id"]}
     return moved
 
 
-def moved_back(supervision: dict[str, Any], seconds: float) -> dict[str, Any]:
-    """Moves a supervision's alignments, whose times count from the start of the recording."""
-    if not seconds or not supervision.get("alignment"):
-        return supervision
-
-    def moved(item: Any) -> Any:
-        if isinstance(item, dict):
-            return item | {"start": round(item["start"] - seconds, 8)}
-        return [item[0], round(item[1] - seconds, 8), *item[2:]]
-
-    return supervision | {
-        "alignment": {name: list(map(moved, items)) for name, items in supervision["alignment"].items()}
-    }
-
-
-def as_mono_cut(cut: Cut, supervisions: list[dict[str, Any]], rate: int) -> Cut:
+def as_mono_cut(cut: Cut, supervisions: list[dict[str, Any]]) -> Cut:
     """Returns a mix, padding or a sum of channels as a MonoCut.
 
-    Features can be attached only to a cut of one recording.
+    Features can be attached only to a cut of one recording. The `supervisions` count their words' times
+    from the start of the cut.
     """
     own = [supervision | {"recording_id": cut["id"], "channel": 0} for supervision in supervisions]
     mono = {"id": cut["id"], "start": 0, "duration": cuts.duration_of(cut), "channel": 0, "supervisions": own}
     if not is_in_memory(cut):
-        mono["recording"] = recording_of_cut(cut, rate)
+        mono["recording"] = recording_of_cut(cut, cuts.rate_of(cut))
     if custom := custom_fields(cut):
         mono["custom"] = custom
     return mono | {"type": "MonoCut"}

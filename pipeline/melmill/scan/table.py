@@ -1,6 +1,7 @@
 """The table that the scan gives: one row for each cut, in partitions that follow the manifest's order."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -9,14 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from melmill.common.cuts import Cut
-from melmill.common.tables import column
+from melmill.common.cuts import Cut, custom_field
+from melmill.common.tables import beside, column, combine_hashes, is_set, with_changes
 from melmill.common.transcripts import transcript
 from melmill.common.words import printable
-from melmill.dataset.schema import hash_id
+from melmill.dataset.schema import SPLIT, hash_id, hash_ids
 from melmill.engine.partitions import Handle, Route
 from melmill.engine.pools import PoolExecutor
-from melmill.scan.impressions import Impression
+from melmill.inputs.groups import InputGroup
+from melmill.scan.input_facts import InputFacts
+from melmill.scan.plain_cuts import PlainCut
 from melmill.scan.settings import ScanSettings
 
 # A position holds the number of a partition above these bits, and the index of a row in it below.
@@ -29,14 +32,14 @@ class Boundary(IntEnum):
     SEEK = 0
     DECODE_FROM_THE_START = 1
     DECODE_THE_WHOLE_CUT = 2
-    FETCH_THE_ROW_GROUP = 3  # This holds even between the recordings in a remote Parquet file.
+    FETCH_THE_ROW_GROUP = 3  # A remote Parquet file has this cost even between its recordings.
 
 
 class CutColumns(NamedTuple):
     id: str
     id_hash: int
     line: int
-    json: bytes | None = None  # This is the cut as it is published, before any features are attached.
+    json: bytes | None = None  # The JSON is the cut as it is published, before any features are attached.
     json_hash: int = 0
     # Publishing needs these five, and so need not parse the JSON again. The start is that in the source's
     # audio.
@@ -46,9 +49,11 @@ class CutColumns(NamedTuple):
     start: float = 0.0
     duration: float = 0.0
     has_text: bool = False
-    labels: bytes | None = None  # This has the values of the cut's labels, as JSON.
-    audio_json: bytes | None = None  # This is the cut from which the audio loads, unless `json` will do.
-    own_rate: int = 0  # This is the sampling rate of the audio, before any output resamples it.
+    labels: bytes | None = None  # The values of the cut's labels are kept as JSON.
+    split: str | None = None
+    source_recording: str | None = None  # The audio loads from the recording of this id. A mix has none.
+    audio_json: bytes | None = None  # The audio loads from this cut, unless `json` will do.
+    own_rate: int = 0  # The audio has this sampling rate before any output resamples it.
     # These two are 0 unless the audio is one channel of one file, without transforms.
     plain_rate: int = 0
     plain_duration: float = 0.0
@@ -57,11 +62,11 @@ class CutColumns(NamedTuple):
 class AudioColumns(NamedTuple):
     """What is known of a cut's audio files. Cuts on the same channel of one file share these."""
 
-    source: str | None = None  # This names the first file, for messages.
-    reason: str | None = None  # This is set if the cut is rejected.
-    filtered_by: str | None = None  # This is set if a step has dropped the cut.
+    source: str | None = None  # Messages name the first file by this.
+    reason: str | None = None  # A rejected cut has a reason.
+    filtered_by: str | None = None  # A dropped cut has the name of the step.
     message: str | None = None
-    # A cut that a label's stage has rejected keeps these two from there, for rejects.parquet.
+    # A cut that an output has rejected also has that output's name and its fingerprint, for rejects.parquet.
     blamed: str | None = None
     fingerprint: str | None = None
     # The fingerprints are hashed from these texts. They are null for a cut that has no usable audio.
@@ -69,19 +74,19 @@ class AudioColumns(NamedTuple):
     stamps: bytes | None = None
     sizes: bytes | None = None
     channels: bytes | None = None
-    former_paths: bytes | None = None  # These are the paths before `--moved-audio`.
-    change_mark: int = 0  # This hashes the files' change times. If it differs, the samples are compared.
+    former_paths: bytes | None = None  # The audio had these paths before `--moved-audio`.
+    change_mark: int = 0  # It hashes the files' change times. If it differs, the samples are compared.
     # The rest only guides the division into units.
     cost_per_cut: float = 0.0
     cost_per_second: float = 0.0
-    file: int = 0  # This hashes the path of the first file.
-    member: int = 0  # This orders the recordings in a file that holds many, such as a tar.
+    file: int = 0  # It hashes the path of the first file.
+    member: int = 0  # It orders the recordings in a file that holds many, such as a tar.
     boundary: int = Boundary.SEEK
     is_piped: bool = False  # A shell command gives the audio, and may fail for reasons of its own.
 
 
 TYPES = {
-    **dict.fromkeys(("id", "transcript", "recording_id"), pa.large_string()),
+    **dict.fromkeys(("id", "transcript", "recording_id", "source_recording", "split"), pa.large_string()),
     **dict.fromkeys(
         ("source", "reason", "filtered_by", "message", "blamed", "fingerprint"), pa.large_string()
     ),
@@ -98,49 +103,101 @@ CUT_SCHEMA = pa.schema({name: TYPES.get(name, pa.uint64()) for name in CutColumn
 AUDIO_SCHEMA = pa.schema({name: TYPES.get(name, pa.uint64()) for name in AudioColumns._fields})
 
 
+class SavedInput(NamedTuple):
+    """An input group as the dataset is to record it, with its cuts."""
+
+    group: InputGroup
+    chunks: list[Handle]  # Each is a list of `SavedChunk`s.
+
+
 @dataclass(frozen=True)
 class Manifest:
     """The scanned cuts.
 
-    Each partition has the `CutColumns`, the `AudioColumns`, the `id_kind` and `input_name` of each cut's
-    chunk, and its `input_order`. Only `executor` can use the handles.
+    Each partition has the `CutColumns`, the `AudioColumns`, and each cut's `input_order`. From its chunk, a
+    cut has an `id_kind`, an `input_name`, an `input_group` and `may_lack_audio`. Only `executor` can use the
+    handles.
     """
 
     executor: PoolExecutor
     settings: ScanSettings
     partitions: list[Handle]
     lengths: list[Handle]  # These tables hold the lengths of audio that the scan has measured.
-    impression: Impression
-    watched: list[Handle] | None = (
-        None  # These tables hold the stamps of all the audio files: see `watching`.
-    )
+    facts: InputFacts
+    watched: list[Handle] | None = None  # These tables hold the stamps of all the audio files, for the seal.
+    saved_inputs: list[SavedInput] = field(default_factory=list)
+    # A step on the whole corpus leaves these tables for the next run, by the name of their file.
+    memories: dict[str, list[Handle]] = field(default_factory=dict)
+
+    def mapped(self, function: Callable[..., pa.Table], *arguments: Sequence[Handle]) -> "Manifest":
+        """Returns a manifest with new partitions. The function takes a partition, and the `arguments`."""
+        return replace(self, partitions=self.executor.map(function, self.partitions, *arguments))
 
 
-def cut_columns(cut: Cut, line: int, json: bytes, *audio: Any, keeps_json: bool = True) -> CutColumns:
-    """Describes a cut in its published form. `audio` are the last four columns."""
+def cut_columns(
+    cut: Cut, to_load: Cut, line: int, json: bytes, plain: PlainCut | None = None, own_rate: int = 0
+) -> CutColumns:
+    """Describes a cut in its published form. Its audio loads from `to_load`, which may be `plain`."""
     name = printable(cut["id"])
-    words = printable(transcript(cut))
-    recording = cut.get("recording")
+    words = transcript(cut)
+    recording_id = recording_id_of(cut)
     return CutColumns(
         name,
         hash_id(name),
         line,
-        json if keeps_json else None,
+        json,
         xxhash.xxh3_64_intdigest(json),
         words,
-        printable(recording["id"]) if recording else None,
+        recording_id,
         cut["channel"],
         float(cut["start"]),
         float(cut["duration"]),
         bool(words.strip()),
         None,
-        *audio,
+        None,
+        recording_id if to_load is cut else recording_id_of(to_load),
+        None,
+        own_rate,
+        own_rate if plain else 0,
+        plain.recording.duration if plain else 0.0,
     )
+
+
+def recording_id_of(cut: Cut) -> str | None:
+    return printable(cut["recording"]["id"]) if cut.get("recording") else None
 
 
 def audio_json_of(cuts: pa.Table) -> pa.ChunkedArray:
     """Returns the JSON from which each cut's audio loads, at the audio's own sampling rate."""
     return pc.coalesce(cuts["audio_json"], cuts["json"])
+
+
+def goes_on(cuts: pa.Table) -> np.ndarray:
+    """Returns whether each cut is still in the run. One whose audio is unreachable may have stored rows."""
+    return is_set(cuts, "paths")
+
+
+def audio_keys(cuts: pa.Table) -> np.ndarray:
+    """Returns a key that is equal for the cuts with the same span of the same audio."""
+    names = (hash_ids(cuts[name].cast(pa.large_string())) for name in ("paths", "channels"))
+    return combine_hashes(*names, *(np.rint(1000 * column(cuts, name)) for name in ("start", "duration")))
+
+
+def left_out(cuts: pa.Table, indices: np.ndarray, verdicts: pa.Table) -> pa.Table:
+    """Takes some cuts out of the run. The `verdicts` have a `reason` or a `filtered_by`, and a `message`."""
+    cleared = pa.table(dict.fromkeys(("paths", "reason"), pa.nulls(len(indices))))
+    return with_changes(cuts, indices, beside(cleared, verdicts))
+
+
+def filter_verdicts(step: str, messages: Sequence[str]) -> pa.Table:
+    return pa.table(
+        {"filtered_by": pa.repeat(step, len(messages)), "message": pa.array(messages, pa.string())}
+    )
+
+
+def split_of(cut: Cut) -> str | None:
+    split = custom_field(cut, SPLIT)
+    return None if split is None else printable(split)
 
 
 def where(cuts: pa.Table) -> list[str]:

@@ -1,20 +1,19 @@
-"""The interface of a step."""
+"""The kinds of step: on one cut, on one cut with a model's label, on groups of cuts, and on all of them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from melmill.common.errors import Reject
-from melmill.dataset.header import Header
+from melmill.common.errors import Refused, Reject
 
 
 class Filtered(NamedTuple):
     """A cut that a step drops, as it was asked to."""
 
-    cut_id: str
+    cut: Any  # The cut's JSON, or the Lhotse cut if the step uses those.
     message: str
 
 
@@ -25,6 +24,12 @@ class Unusable(NamedTuple):
     reject: Reject
 
 
+class Remark(NamedTuple):
+    """A warning about a cut, which the summary counts."""
+
+    text: str
+
+
 @dataclass(frozen=True)
 class Step:
     """A step of a recipe.
@@ -33,10 +38,16 @@ class Step:
     """
 
     name: ClassVar[str]
-    # If this is set, `apply` takes and gives Lhotse's objects, which are some thirty times slower than their
-    # JSON.
-    uses_lhotse: ClassVar[bool] = False
     takes_one_value: ClassVar[bool] = True
+    # Such a step takes and gives Lhotse's objects, which are some thirty times slower than their JSON.
+    uses_lhotse: ClassVar[bool] = False
+    # Such a step is for raw recordings, whose channels are averaged unless the user chooses.
+    averages_channels: ClassVar[bool] = False
+    gives_only_speech: ClassVar[bool] = False  # A model has heard speech in each cut that the step gives.
+    # These three say how the audio of the cuts that a step gives differs from that of the cut it takes.
+    divides_cuts: ClassVar[bool] = False
+    makes_copies: ClassVar[bool] = False
+    adds_transform: ClassVar[str | None] = None  # The name of Lhotse's transform that every cut gets.
 
     def check(self) -> None:
         """Raises `Refused` if the options make no sense."""
@@ -44,6 +55,14 @@ class Step:
     def resolved(self) -> "Step":
         """Returns the step with its paths made absolute, for the workers."""
         return self
+
+    def among(self, earlier: Sequence["Step"], later: Sequence["Step"]) -> "Step":
+        """Returns the step with what follows from the other steps of the run."""
+        return self
+
+    @property
+    def changes_audio(self) -> bool:
+        return self.divides_cuts or self.makes_copies or self.adds_transform is not None
 
     @property
     def reads(self) -> set[str]:
@@ -55,74 +74,42 @@ class Step:
         """The fields that the step adds, for itself or for later steps."""
         return set()
 
+    def check_fields(self, known: set[str]) -> None:
+        """Raises `Refused` if the step does not suit cuts that have these fields."""
+
     def with_channels(self, choice: str | None) -> "Step":
         """Returns the step as it must be for `--channels` to apply to the cuts that it gives."""
         return self
 
     def apply(self, cut: Any) -> Iterator[Any]:
-        """Yields the cuts that the step makes of one, and a `Filtered` or `Unusable` for each that it leaves
-        out.
-        """
+        """Yields the cuts that the step makes of one, and a `Filtered` or `Unusable` for each it drops."""
         yield cut
 
 
 @dataclass(frozen=True)
-class StoredStep(Step):
-    """A step that judges cuts by their stored rows, when they are published.
+class BarrierStep(Step):
+    """A step that waits until all the cuts have reached it. The steps between barriers run in one pass."""
 
-    So changing it computes nothing.
-    """
-
-    # If this is set, the measures are those of the cut's own audio, and not of what the first output takes.
-    judges_own_audio: ClassVar[bool] = False
-
-    def for_output(self, header: Header) -> "StoredStep":
-        """Returns the step as it must be for rows with this header, or raises `Refused`."""
-        return self
-
-    def other_cuts(self) -> list[Callable[[], Iterator[pa.Table]]]:
-        """Returns readers of the cuts of other datasets that it compares with. Each has an `audio_hash`."""
-        return []
-
-    def drop(self, cuts: pa.Table, others: Iterable[pa.Table]) -> Iterator[tuple[int, str]]:
-        """Yields the index of each cut to drop, and why.
-
-        `cuts` has the columns of `measures.of_cuts`. It and the `others` include all the cuts with the same
-        audio.
-        """
-        raise NotImplementedError
-
-
-@dataclass(frozen=True)
-class OrderingStep(Step):
-    def keys(self, id_hashes: np.ndarray) -> np.ndarray:
-        """Returns a key for each cut.
-
-        Cuts are published in the order of their keys, which should spread over all 64 bits.
-        """
-        raise NotImplementedError
-
-
-class Remark(NamedTuple):
-    """A warning about a cut, which the summary counts."""
-
-    text: str
-
-
-@dataclass(frozen=True)
-class LabelStep(Step):
-    """A step that needs a model's result for each cut. The run computes and stores that like any
-    other output.
-    """
-
-    divides_cuts: ClassVar[bool] = False
-    # `resolved` sets this.
+    # The run first computes and stores this extractor's label, if there is one, as it does any output.
     extractor: Any = field(default=None, repr=False, kw_only=True, metadata={"derived": True})
+    label: str = field(default="", kw_only=True, metadata={"derived": True})  # The name of that output.
+    attaches: ClassVar[bool] = False  # The step changes the cuts' JSON, with `attach`.
 
     @property
-    def label(self) -> str:
-        """The name of the label's folder, and of its entry in the summary."""
+    def helpers(self) -> dict[str, Any]:
+        """The extractors of further labels, by their names. A cut goes on without one that it cannot get."""
+        return {}
+
+    def attach(self, cut: Any, label: dict[str, Any]) -> Iterator[Any]:
+        """Does what `apply` does, given the cut's JSON and its values. It may also yield a `Remark`."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class LabelStep(BarrierStep):
+    """A step that attaches a model's result to each cut. `resolved` sets its extractor and its label."""
+
+    attaches = True
 
     @property
     def label_types(self) -> dict[str, str]:
@@ -142,8 +129,60 @@ class LabelStep(Step):
     def runs_code(self) -> bool:
         return False
 
-    def attach(self, cut: Any, label: dict[str, Any]) -> Iterator[Any]:
-        """Does what `apply` does, given the cut's JSON and the label's values. It may also yield a
-        `Remark`.
-        """
+    def check_fields(self, known: set[str]) -> None:
+        for name in sorted(self.claims & known):
+            raise Refused(
+                f"the cuts have a field {name!r} already, and a label overwrites nothing. "
+                f"Give the label another name, as with --set {self.name}.prefix=new_."
+            )
+
+
+@dataclass(frozen=True)
+class GroupStep(BarrierStep):
+    """A step that sees groups of cuts. An exchange brings together the cuts that have the same key.
+
+    The cuts come as rows of a table, with their `id`, `id_hash` and `position`.
+    """
+
+    # The table also has the measures and the `audio_hash` of each cut's audio.
+    needs_measures: ClassVar[bool] = False
+    # The audio is taken as the corpus has it, and the augmented copies of a cut share its verdict.
+    judges_originals: ClassVar[bool] = False
+    # The cuts go on in the order of their keys, which should then spread over all 64 bits.
+    sorts: ClassVar[bool] = False
+
+    def keys(self, cuts: pa.Table) -> np.ndarray:
+        """Returns a key of 64 bits for each cut. By default, each cut is a group of its own."""
+        return cuts["id_hash"].to_numpy()
+
+    @property
+    def other_datasets(self) -> tuple[str, ...]:
+        """The datasets whose cuts join the groups, with their `dataset`, `id` and `audio_hash`."""
+        return ()
+
+    def drop(self, cuts: pa.Table, others: pa.Table) -> Iterator[tuple[int, str]]:
+        """Takes some whole groups, in the cuts' order. It yields the index of each cut to drop, and why."""
+        yield from ()
+
+
+class Decision(NamedTuple):
+    values: pa.Table  # Each cut has the values to attach, and a `message` if it is to be dropped.
+    memory: pa.Table
+
+
+@dataclass(frozen=True)
+class CorpusStep(GroupStep):
+    """A step whose one group is the whole corpus. It keeps a *memory*, so that what it has
+    published holds.
+    """
+
+    attaches = True
+    memory_file: ClassVar[str]
+
+    def described(self, cuts: Iterable[Any]) -> pa.Table:
+        """Returns the little that the step must know of each cut's JSON, as one task sees all the rows."""
+        raise NotImplementedError
+
+    def decide(self, cuts: pa.Table, memory: pa.Table | None) -> Decision:
+        """Takes the `described` cuts in their order, and the memory of the latest version."""
         raise NotImplementedError

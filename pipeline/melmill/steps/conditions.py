@@ -19,6 +19,7 @@ WORDS = ("not in", "in", "not contains", "contains", "not matches", "matches")
 OPERATORS = (*ORDERINGS, "==", "!=", "=", *WORDS)
 VALUE = r"""\s*(?:"([^"]*)"|'([^']*)'|([^\s,"'()\[\]<>=!][^\s,()\[\]]*))\s*"""
 COMPARISON = re.compile(r"(?i)\s*([\w.-]+)\s*([<>=!]=|[<>=]|(?<=\s)(?:not )?(?:in|contains|matches)\b)")
+OTHER_FIELD = re.compile(r"(?i)\s*field\(\s*([\w.-]+)\s*\)\s*")
 AND = re.compile(r"(?i)and\s")
 FORM = f"FIELD OPERATOR VALUE, with one of {', '.join(OPERATORS)}. Quote a value that has spaces."
 
@@ -27,16 +28,36 @@ class Condition(NamedTuple):
     field: str
     operator: str
     values: tuple[str, ...]
+    other_field: str | None = None  # The field is compared with this one, and there are no `values`.
+    bare_words: tuple[str, ...] = ()  # The user has not quoted these values.
 
     def __str__(self) -> str:
-        return f"{self.field} {self.operator} {', '.join(self.values)}"
+        return self.written(self.values)
 
     @property
     def text(self) -> str:
         """The condition in a form that `parse` reads back."""
         quoted = [f"'{value}'" if '"' in value else f'"{value}"' for value in self.values]
-        is_number = self.operator in ORDERINGS
-        return f"{self.field} {self.operator} {', '.join(self.values if is_number else quoted)}"
+        return self.written(
+            [one if one in self.bare_words else text for one, text in zip(self.values, quoted)]
+        )
+
+    def written(self, values: Sequence[str]) -> str:
+        right = f"field({self.other_field})" if self.other_field else ", ".join(values)
+        return f"{self.field} {self.operator} {right}"
+
+    @property
+    def fields(self) -> list[str]:
+        return [self.field, *filter(None, [self.other_field])]
+
+    def holds_between(self, value: Any, other: Any, cut_id: str) -> bool:
+        """Returns whether a value passes, given the value of the `other_field`."""
+        if self.operator in ORDERINGS:
+            other = as_number(with_decimal_point(other, str(self.other_field), cut_id))
+        if other is None:
+            return False
+        is_list = self.operator.endswith("in") and isinstance(other, list)
+        return self._replace(values=tuple(map(str, other if is_list else [other]))).holds(value, cut_id)
 
     def holds(self, value: Any, cut_id: str) -> bool:
         """Returns whether a value passes. A missing value passes no condition."""
@@ -90,10 +111,10 @@ def parse(text: str) -> list[Condition]:
     rest = text
     while comparison := COMPARISON.match(rest):
         kind = comparison[2].lower()
-        values, rest = parse_values(rest[comparison.end() :], is_list=kind.endswith("in"))
-        if not values:
+        condition, rest = with_operand(Condition(comparison[1], kind, ()), rest[comparison.end() :])
+        if not condition.values and not condition.other_field:
             break
-        conditions.append(checked(Condition(comparison[1], kind, values)))
+        conditions.append(checked(condition))
         if not rest:
             return conditions
         if not AND.match(rest):
@@ -102,22 +123,29 @@ def parse(text: str) -> list[Condition]:
     raise Refused(f"cannot read {text[:200]!r}: expected {FORM}")
 
 
-def parse_values(text: str, is_list: bool) -> tuple[tuple[str, ...], str]:
-    """Returns the values at the start of a text, and the text after them."""
-    values = []
+def with_operand(condition: Condition, text: str) -> tuple[Condition, str]:
+    """Gives a condition the values or the field at the start of a text, and returns the rest too."""
+    if other := OTHER_FIELD.match(text):
+        return condition._replace(other_field=other[1]), text[other.end() :]
+    is_list = condition.operator.endswith("in")
+    found = []
     text = text.lstrip(" [(") if is_list else text
     while value := re.match(VALUE, text):
-        values.append(next(group for group in value.groups() if group is not None))
+        found.append(value)
         text = text[value.end() :]
         if not is_list or not text.startswith(","):
             break
         text = text[1:]
-    return tuple(values), text.lstrip(" ])") if is_list else text
+    values = tuple(next(group for group in value.groups() if group is not None) for value in found)
+    bare_words = tuple(value[3] for value in found if value[3])
+    return condition._replace(values=values, bare_words=bare_words), text.lstrip(" ])") if is_list else text
 
 
 def checked(condition: Condition) -> Condition:
-    if condition.operator in ORDERINGS and as_number(condition.values[0]) is None:
-        raise Refused(f"`{condition}` needs a number")
+    if condition.other_field and condition.operator.endswith("matches"):
+        raise Refused(f"`{condition}`: a pattern cannot come from a field")
+    if condition.values and condition.operator in ORDERINGS and as_number(condition.values[0]) is None:
+        raise Refused(f"`{condition}` needs a number, or field(NAME)")
     if condition.operator.endswith("matches"):
         patterns.require_valid(condition.values[0])
     return condition

@@ -13,6 +13,7 @@ MOST_WINDOWS = 1_000_000
 class CutIntoWindows(Step):
     name = "cut_into_windows"
     uses_lhotse = True
+    divides_cuts = True
 
     duration: float = 0.0
     hop: float | None = None

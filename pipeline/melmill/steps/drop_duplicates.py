@@ -1,21 +1,24 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from melmill.common.tables import column, look_up
-from melmill.steps.base import StoredStep
+from melmill.common.tables import column
+from melmill.steps.base import GroupStep
 
 
 @dataclass(frozen=True)
-class DropDuplicates(StoredStep):
+class DropDuplicates(GroupStep):
     name = "drop_duplicates"
     takes_one_value = False
+    needs_measures = True
+    judges_originals = True
 
-    def drop(self, cuts: pa.Table, others: Iterable[pa.Table]) -> Iterator[tuple[int, str]]:
-        keys = column(cuts, "audio_hash")
-        last_to_first = np.argsort(column(cuts, "input_order"))[::-1]
-        firsts = last_to_first[look_up(keys, keys[last_to_first])]
-        for row in np.flatnonzero(firsts != np.arange(len(cuts))).tolist():
-            yield row, f"it has the same audio as {cuts['id'][firsts[row]]}"
+    def keys(self, cuts: pa.Table) -> np.ndarray:
+        return column(cuts, "audio_hash")
+
+    def drop(self, cuts: pa.Table, others: pa.Table) -> Iterator[tuple[int, str]]:
+        _, firsts, groups = np.unique(self.keys(cuts), return_index=True, return_inverse=True)
+        for row in np.flatnonzero(firsts[groups] != np.arange(len(cuts))).tolist():
+            yield row, f"it has the same audio as {cuts['id'][firsts[groups[row]]]}"

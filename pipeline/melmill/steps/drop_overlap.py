@@ -1,23 +1,20 @@
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from melmill.common.errors import Refused
-from melmill.common.storage import StoragePath
-from melmill.common.tables import column, look_up, with_columns
-from melmill.dataset import old_releases
+from melmill.common.tables import column, look_up
 from melmill.dataset.folder import Folder
-from melmill.dataset.header import Header
-from melmill.dataset.measures import published_hashes
-from melmill.steps.base import StoredStep
+from melmill.steps.base import GroupStep
 
 
 @dataclass(frozen=True)
-class DropOverlap(StoredStep):
+class DropOverlap(GroupStep):
     name = "drop_overlap"
+    needs_measures = True
+    judges_originals = True
 
     datasets: tuple[str, ...] = ()
 
@@ -28,33 +25,14 @@ class DropOverlap(StoredStep):
     def resolved(self) -> "DropOverlap":
         return DropOverlap(tuple(Folder.published(dataset).place.url for dataset in self.datasets))
 
-    def for_output(self, header: Header) -> "DropOverlap":
-        return DropOverlap(tuple(output_at(url, header.sampling_rate) for url in self.datasets))
+    @property
+    def other_datasets(self) -> tuple[str, ...]:
+        return self.datasets
 
-    def drop(self, cuts: pa.Table, others: Iterable[pa.Table]) -> Iterator[tuple[int, str]]:
-        for table in others:
-            found = look_up(column(cuts, "audio_hash"), column(table, "audio_hash"))
-            for row in np.flatnonzero(found >= 0).tolist():
-                yield row, f"{table['dataset'][found[row]]} has the same audio, as {table['id'][found[row]]}"
+    def keys(self, cuts: pa.Table) -> np.ndarray:
+        return column(cuts, "audio_hash")
 
-    def other_cuts(self) -> list[Callable[[], Iterator[pa.Table]]]:
-        return [partial(cuts_in, url) for url in self.datasets]
-
-
-def cuts_in(url: str) -> Iterator[pa.Table]:
-    for cuts in published_hashes(StoragePath(url)):
-        if old_releases.lacks_measures(cuts).any():
-            raise Refused(
-                f"drop_overlap: {old_releases.UNMEASURED} in {url}. "
-                "Run `melmill run` on that dataset once more, which adds them."
-            )
-        yield with_columns(cuts, dataset=pa.DictionaryArray.from_arrays(np.zeros(len(cuts), np.int8), [url]))
-
-
-def output_at(dataset: str, rate: int) -> str:
-    """Returns the folder of a dataset's first output that has hashed its audio at this rate."""
-    outputs = Folder.published(dataset).outputs().values()
-    place = next((one.place for one in outputs if one.published_header().sampling_rate == rate), None)
-    if not place:
-        raise Refused(f"drop_overlap: {dataset} has audio at another rate, so none of it would match")
-    return place.url
+    def drop(self, cuts: pa.Table, others: pa.Table) -> Iterator[tuple[int, str]]:
+        found = look_up(self.keys(cuts), self.keys(others))
+        for row in np.flatnonzero(found >= 0).tolist():
+            yield row, f"{others['dataset'][found[row]]} has the same audio, as {others['id'][found[row]]}"

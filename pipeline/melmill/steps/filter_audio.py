@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -6,15 +6,15 @@ import pyarrow as pa
 from melmill.common.errors import Refused
 from melmill.common.tables import column
 from melmill.common.validation import unknown
-from melmill.dataset.measures import NAMES
-from melmill.steps.base import StoredStep
+from melmill.dataset.measures import MEASURES
+from melmill.steps.base import GroupStep
 from melmill.steps.conditions import ORDERINGS, parse_all
 
 
 @dataclass(frozen=True)
-class FilterAudio(StoredStep):
+class FilterAudio(GroupStep):
     name = "filter_audio"
-    judges_own_audio = True
+    needs_measures = True
 
     keep: tuple[str, ...] = ()
 
@@ -22,12 +22,12 @@ class FilterAudio(StoredStep):
         if not parse_all(self.keep):
             raise Refused("give a condition, such as 'clipping < 0.001'")
         for condition in parse_all(self.keep):
-            if condition.field not in NAMES:
-                raise unknown("measure", condition.field, NAMES)
-            if condition.operator not in ORDERINGS:
-                raise Refused(f"a measure is compared with one of {', '.join(ORDERINGS)}")
+            if condition.field not in MEASURES:
+                raise unknown("measure", condition.field, MEASURES)
+            if condition.operator not in ORDERINGS or condition.other_field:
+                raise Refused(f"a measure is compared with a number, by one of {', '.join(ORDERINGS)}")
 
-    def drop(self, cuts: pa.Table, others: Iterable[pa.Table]) -> Iterator[tuple[int, str]]:
+    def drop(self, cuts: pa.Table, others: pa.Table) -> Iterator[tuple[int, str]]:
         for condition in reversed(parse_all(self.keep)):  # The first condition that fails is the one to name.
             values = column(cuts, condition.field)
             is_known = values == values

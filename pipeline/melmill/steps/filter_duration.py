@@ -24,4 +24,4 @@ class FilterDuration(Step):
         if self.min <= duration and (self.max is None or duration <= self.max):
             yield cut
         else:
-            yield Filtered(cut["id"], f"it lasts {duration:g} s")
+            yield Filtered(cut, f"it lasts {duration:g} s")

@@ -6,7 +6,7 @@ from melmill.common import cuts
 from melmill.common.errors import Refused
 from melmill.common.transcripts import transcript
 from melmill.steps.base import Filtered, Step
-from melmill.steps.conditions import as_number, parse_all
+from melmill.steps.conditions import Condition, as_number, parse_all
 from melmill.steps.repetition import repetition
 
 
@@ -22,11 +22,20 @@ class Filter(Step):
 
     @property
     def reads(self) -> set[str]:
-        return {condition.field for condition in parse_all(self.keep)}
+        return {field for condition in parse_all(self.keep) for field in condition.fields}
 
     @property
     def gives(self) -> set[str]:
         return {*derived_fields({"duration": 0}), "repetition"}
+
+    def check_fields(self, known: set[str]) -> None:
+        for condition in parse_all(self.keep):
+            for word in (known | self.gives) & set(condition.bare_words):
+                if as_number(word) is None:
+                    raise Refused(
+                        f"in `{condition}`, {word} could be a word or the field of that name. "
+                        f'Write "{word}" for the word, or field({word}) for the field.'
+                    )
 
     def apply(self, cut: Any) -> Iterator[Any]:
         """Keeps the cut if the conditions hold for each of its supervisions."""
@@ -37,14 +46,20 @@ class Filter(Step):
             fields = cuts.fields_of(cut, supervision) | derived
             for condition in parse_all(self.keep):
                 value = look_up(fields, condition.field)
-                # The value is the number of a class, and the condition uses its name.
-                if type(value) is int and as_number(condition.values[0]) is None:
-                    value = fields.get(f"{condition.field}_name", value)
-                if not condition.holds(value, cut["id"]):
+                if not passes(condition, value, fields, cut["id"]):
                     found = "it has none" if value is None else f"it has {value!r:.100}"
-                    yield Filtered(cut["id"], f"not {condition}: {found}")
+                    yield Filtered(cut, f"not {condition}: {found}")
                     return
         yield cut
+
+
+def passes(condition: Condition, value: Any, fields: dict[str, Any], cut_id: str) -> bool:
+    if condition.other_field:
+        return condition.holds_between(value, look_up(fields, condition.other_field), cut_id)
+    # The value may be the number of a class, for which the condition uses its name.
+    if type(value) is int and as_number(condition.values[0]) is None:
+        value = fields.get(f"{condition.field}_name", value)
+    return condition.holds(value, cut_id)
 
 
 def derived_fields(cut: cuts.Cut) -> dict[str, Any]:
@@ -63,10 +78,3 @@ def look_up(fields: Any, name: str) -> Any:
         return None
     head, dot, rest = name.partition(".")
     return fields.get(name) if name in fields or not dot else look_up(fields.get(head), rest)
-
-
-@dataclass(frozen=True)
-class FilterMeasures(Filter):
-    """Stands for `filter_audio` where later labels are to be spared the cuts that it drops."""
-
-    name = "filter_audio"

@@ -12,6 +12,7 @@ class NormalizeLoudness(Step):
 
     name = "normalize_loudness"
     uses_lhotse = True
+    adds_transform = "LoudnessNormalization"
 
     target: float = -23.0
     mix_first: bool = True

@@ -10,6 +10,7 @@ from melmill.steps.base import Step
 class PerturbSpeed(Step):
     name = "perturb_speed"
     uses_lhotse = True
+    makes_copies = True
 
     factors: tuple[float, ...] = (0.9, 1.1)
 

@@ -10,6 +10,7 @@ from melmill.steps.base import Step
 class PerturbVolume(Step):
     name = "perturb_volume"
     uses_lhotse = True
+    makes_copies = True
 
     factors: tuple[float, ...] = ()
 

@@ -2,11 +2,25 @@
 
 import re
 
-LONGEST_PHRASE = 50  # This counts words.
+from melmill.common.scripts import WORD
+
+LONGEST_PHRASE = 50  # A repeated phrase has at most so many words.
 LEAST_WORDS = 3
-# These scripts have no spaces, so each of their characters counts as a word.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-WORD = re.compile(f"[{UNSPACED}]|[^\\W{UNSPACED}]+")
+LOOP_IN_A_WORD = re.compile(r"(.{1,20}?)\1{7,}")
+LEAST_LOOP_LENGTH = 16  # A shorter run, as in "hmmmmmmmm" or a large number, is what was said.
+
+
+def parts_of(word: str) -> list[str]:
+    """Divides a word that has a loop in it, so that each turn of the loop counts as a word."""
+    if len(word) < LEAST_LOOP_LENGTH:
+        return [word]
+    parts = []
+    end = 0
+    for loop in LOOP_IN_A_WORD.finditer(word):
+        if len(loop[0]) >= LEAST_LOOP_LENGTH:
+            parts += [word[end : loop.start()], *[loop[1]] * (len(loop[0]) // len(loop[1]))]
+            end = loop.end()
+    return list(filter(None, [*parts, word[end:]]))
 
 
 def repetition(text: str) -> float:
@@ -14,7 +28,7 @@ def repetition(text: str) -> float:
 
     A repeat counts if it has at least three words, so "very, very good" has none.
     """
-    words = WORD.findall(text.casefold())
+    words = [part for word in WORD.findall(text.casefold()) for part in parts_of(word)]
     repeated: set[int] = set()
     for period in range(1, min(LONGEST_PHRASE, len(words) // 2) + 1):
         length = 0

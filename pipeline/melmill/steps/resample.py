@@ -10,6 +10,7 @@ from melmill.steps.base import Step
 class Resample(Step):
     name = "resample"
     uses_lhotse = True
+    adds_transform = "Resample"
 
     sampling_rate: int = 0
 

@@ -1,12 +1,14 @@
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from melmill.common import cuts
 from melmill.common.errors import Refused
 from melmill.steps import patterns
 from melmill.steps.base import Step
+from melmill.steps.replaced_words import ORIGINAL_TEXT, without_replaced_words
 
 ARROW = "=>"
 
@@ -25,7 +27,7 @@ class Text(Step):
 
     @property
     def gives(self) -> set[str]:
-        return {"original_text", "custom.original_text"}
+        return {ORIGINAL_TEXT, f"custom.{ORIGINAL_TEXT}"}
 
     def check(self) -> None:
         for rule in self.replace:
@@ -48,6 +50,8 @@ class Text(Step):
         for supervision in cuts.supervisions_of(cut):
             is_meant = not self.languages or supervision.get("language") in self.languages
             if is_meant and (text := supervision.get("text")) is not None:
-                supervision["custom"] = {"original_text": text} | (supervision.get("custom") or {})
-                supervision["text"] = self.changed(str(text), cut["id"])
+                change = partial(self.changed, cut_id=cut["id"])
+                supervision["custom"] = {ORIGINAL_TEXT: text} | (supervision.get("custom") or {})
+                supervision["text"] = change(str(text))
+                supervision |= without_replaced_words(supervision, change)
         yield cut

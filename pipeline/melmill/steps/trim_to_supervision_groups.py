@@ -22,6 +22,7 @@ class Group:
 class TrimToSupervisionGroups(Step):
     name = "trim_to_supervision_groups"
     uses_lhotse = True
+    divides_cuts = True
 
     max_pause: float = 0.0
     max_duration: float | None = None
@@ -64,7 +65,7 @@ class TrimToSupervisionGroups(Step):
 
     def unless_too_long(self, cut: Any) -> Any:
         message = f"it lasts {cut.duration:g} s, and has no pause between supervisions to divide it at"
-        return cut if self.fits(cut.duration) else Filtered(cut.id, message)
+        return cut if self.fits(cut.duration) else Filtered(cut, message)
 
 
 def merged(groups: list[Group], may_join: Callable[[Group, Group], bool]) -> list[Group]:

@@ -17,6 +17,7 @@ ROUNDING_SECONDS = 0.001  # Lhotse lets a supervision pass the end by this much,
 class TrimToSupervisions(Step):
     name = "trim_to_supervisions"
     uses_lhotse = True
+    divides_cuts = True
     takes_one_value = False
 
     keep_overlapping: bool = False
@@ -37,7 +38,7 @@ class TrimToSupervisions(Step):
 
     def apply(self, cut: Any) -> Iterator[Any]:
         if not cut.supervisions:
-            yield Filtered(cut.id, "it has no supervision")
+            yield Filtered(cut, "it has no supervision")
         usable = []
         for supervision in cut.supervisions:
             if fault := fault_of(supervision, cut):

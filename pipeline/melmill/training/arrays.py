@@ -12,9 +12,9 @@ class Frames(NamedTuple):
     """An array over time that has not been read yet."""
 
     count: int  # type: ignore[assignment]
-    shift: float  # This is in seconds.
+    shift: float  # The shift is in seconds.
     padding: Padding
-    read: Callable[[int, int], np.ndarray]  # This returns the frames between a start and a stop.
+    read: Callable[[int, int], np.ndarray]  # It returns the frames between a start and a stop.
 
     def whole(self) -> "Loaded":
         return Loaded(self.read(0, self.count), self.padding)
@@ -32,4 +32,5 @@ class Loaded(NamedTuple):
             padded[len(self.values) :] = self.padding.value_for(self.values)
 
 
-Example = dict[str, Any]  # This has one cut's values by name. Each array over time is `Frames` or `Loaded`.
+# An example has one cut's values by name. Each array over time is `Frames` or `Loaded`.
+Example = dict[str, Any]

@@ -35,16 +35,19 @@ def how_many_fit(seconds: float, limit: float) -> int:
 
 
 def by_length(durations: np.ndarray, limit: float, chance: np.random.Generator | None) -> Batches:
-    """Returns batches of cuts of similar length. Each has at most `limit` seconds, padding included."""
-    stretch = 1 + JITTER * chance.random(len(durations)) if chance else 1
-    cuts = np.argsort(-durations * stretch, kind="stable")
-    durations = durations[cuts]
+    """Returns batches of cuts of similar length. Each has at most `limit` seconds, padding included.
+
+    The sizes of the batches do not depend on chance, so every epoch has the same number of batches.
+    """
+    rising = np.sort(durations)
+    jitter = JITTER if chance else 0
+    # The jitter can bring to each place in the order a cut that is at most this long.
+    longest = rising[rising.searchsorted(rising * (1 + jitter), "right") - 1][::-1]
     bounds = [0]
-    while (first := bounds[-1]) < len(cuts):
-        size = how_many_fit(durations[first], limit)
-        size = min(size, how_many_fit(durations[first : first + size].max(), limit))
-        if chance and not first and size < len(cuts):  # A first batch of any size moves all later bounds.
-            size = int(chance.integers((size + 1) // 2, size + 1))
-        bounds.append(first + size)
+    while bounds[-1] < len(durations):
+        bounds.append(bounds[-1] + how_many_fit(longest[bounds[-1]], limit))
+
+    stretch = 1 + jitter * chance.random(len(durations)) if chance else 1
+    cuts = np.argsort(-durations * stretch, kind="stable")
     order = chance.permutation(len(bounds) - 1) if chance else slice(None)
     return Batches(cuts, np.array(bounds[:-1], np.int64)[order], np.array(bounds[1:], np.int64)[order])

@@ -10,13 +10,15 @@ from melmill.training.arrays import Example, Frames, Loaded
 
 CROP_START = "crop_start"
 MOST_TICKS = 10**6  # A frame shift is a fraction whose denominator, a sampling rate, is below this.
+# If the frames of all arrays start together at least this often, in seconds, crops start only there.
+LONGEST_COMMON_PERIOD = 0.2
 
 
 class Grid(NamedTuple):
     """Where crops may start, and how long they are. Each list has one number for each array."""
 
-    period: float  # At each multiple of these seconds, a frame of every array starts.
-    frames_per_period: list[int]
+    period: Fraction  # A crop starts at a multiple of these seconds.
+    shifts: list[Fraction]
     frames_per_crop: list[int]
 
 
@@ -37,11 +39,13 @@ def length_of(shifts: dict[str, float], seconds: float) -> float:
 @lru_cache(64)
 def grid_of(shifts: tuple[float, ...], leading: float, seconds: float) -> Grid:
     exact = [Fraction(shift).limit_denominator(MOST_TICKS) for shift in shifts]
-    period = Fraction(
+    lead = exact[shifts.index(leading)]
+    common_period = Fraction(
         math.lcm(*(one.numerator for one in exact)), math.gcd(*(one.denominator for one in exact))
     )
-    length = whole_frames(seconds, leading) * exact[shifts.index(leading)]
-    return Grid(float(period), [period // one for one in exact], [math.ceil(length / one) for one in exact])
+    period = common_period if common_period <= LONGEST_COMMON_PERIOD else lead
+    length = whole_frames(seconds, leading) * lead
+    return Grid(period, exact, [math.ceil(length / one) for one in exact])
 
 
 class Crop(NamedTuple):
@@ -56,13 +60,12 @@ def crop(example: Example, seconds: float, share: float) -> Crop:
         raise ValueError("crop_seconds needs an array over time, and none of the chosen fields is one")
     shifts = {name: array.shift for name, array in arrays.items()}
     grid = grid_of(tuple(shifts.values()), leading_shift(shifts), seconds)
-    spans = list(zip(arrays.items(), grid.frames_per_period, grid.frames_per_crop))
-    last = max(0, min((array.count - wanted) // step for (_, array), step, wanted in spans))
-    periods = int(share * (last + 1))
-    loaded = {
-        name: Loaded(array.read(periods * step, periods * step + wanted), array.padding)
-        for (name, array), step, wanted in spans
-    }
-    return Crop(
-        example | loaded | {CROP_START: periods * grid.period}, dict(zip(arrays, grid.frames_per_crop))
-    )
+    spans = list(zip(arrays.items(), grid.shifts, grid.frames_per_crop))
+
+    last_period = min((array.count - wanted) * shift // grid.period for (_, array), shift, wanted in spans)
+    start = int(share * (max(0, last_period) + 1)) * grid.period
+    loaded = {}
+    for (name, array), shift, wanted in spans:
+        nearest_frame = round(start / shift)
+        loaded[name] = Loaded(array.read(nearest_frame, nearest_frame + wanted), array.padding)
+    return Crop(example | loaded | {CROP_START: float(start)}, dict(zip(arrays, grid.frames_per_crop)))

@@ -3,32 +3,36 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from lhotse import CutSet
 
 import melmill.lhotse  # noqa: F401
 from melmill.common import untrusted
 from melmill.common.lhotse_internals import cut_from_dict
-from melmill.common.storage import StoragePath
-from melmill.dataset.folder import Folder
 from melmill.dataset.keys import relocate
+from melmill.dataset.versions import Version
 from melmill.inputs.chunks import Item
 from melmill.inputs.published import published_cuts
 from melmill.lhotse.reader import DatasetPath
 
 
 class LazyCuts:
-    def __init__(self, dataset: StoragePath, count: int, allows_commands: bool) -> None:
-        self.allows_commands = allows_commands
-        self.dataset = dataset
-        self.path = dataset / "cuts.jsonl.gz"  # A run looks for this, so as not to overwrite its input.
+    def __init__(
+        self, version: Version, chosen: np.ndarray | None, count: int, allows_commands: bool
+    ) -> None:
+        self.version = version
+        self.chosen = chosen
         self.count = count
+        self.allows_commands = allows_commands
+        # A run looks for this path, so as not to write to its own input.
+        self.path = version.dataset / "cuts.jsonl.gz"
 
     def __len__(self) -> int:
         return self.count
 
     def __iter__(self) -> Iterator[Any]:
-        folders = {field: output.place.url for field, output in Folder(self.dataset).outputs().items()}
-        for one in published_cuts(self.dataset):
+        folders = {field: output.url for field, output in self.version.outputs.items()}
+        for one in published_cuts(self.version, self.chosen):
             cut = Item(one.line, one.cut, one.text).exact()
             if not self.allows_commands and untrusted.may_run_code(one.text):
                 cut = untrusted.without_commands(cut)
@@ -36,5 +40,5 @@ class LazyCuts:
             yield cut_from_dict(cut)
 
 
-def lazy_cuts(dataset: StoragePath, count: int, allows_commands: bool) -> CutSet:
-    return CutSet(LazyCuts(dataset, count, allows_commands))
+def lazy_cuts(version: Version, chosen: np.ndarray | None, count: int, allows_commands: bool) -> CutSet:
+    return CutSet(LazyCuts(version, chosen, count, allows_commands))

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from melmill.audio import published
 from melmill.common import cuts
-from melmill.common.resampling import at_rate
+from melmill.common.cut_rates import at_rate
 from melmill.common.storage import StoragePath
 from melmill.dataset.padding import Padding
 from melmill.training.arrays import Frames
@@ -16,7 +16,7 @@ from melmill.training.arrays import Frames
 class OriginalAudio(NamedTuple):
     root: StoragePath  # Relative paths start here.
     rate: int  # All cuts are given at this rate, so that they can share a batch.
-    cuts: pa.ChunkedArray  # These are the cuts as JSON, with only what it takes to load their audio.
+    cuts: pa.ChunkedArray  # The cuts are JSON, with only what it takes to load their audio.
 
     def frames(self, number: int) -> Frames:
         cut = cuts.loads(self.cuts[number].as_py())
@@ -28,5 +28,5 @@ class OriginalAudio(NamedTuple):
 
         return Frames(cuts.count_samples(cut["duration"], self.rate), 1 / self.rate, Padding(), read)
 
-    def part(self, first: int, end: int) -> "OriginalAudio":
-        return self._replace(cuts=self.cuts.take(np.arange(first, end)))
+    def take(self, numbers: np.ndarray) -> "OriginalAudio":
+        return self._replace(cuts=self.cuts.take(numbers))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from torch import distributed
 
 ADVICE = (
-    "Pass rank= and world_size= to to_torch: rank=0, world_size=1 if Accelerate or a Trainer divides the "
-    "batches, and otherwise this process's own."
+    "Pass this process's own rank= and world_size= to to_torch, and do not have Accelerate prepare the "
+    "loader. For a Trainer, pass rank=0, world_size=1: see docs/training.md."
 )
 
 

@@ -19,10 +19,11 @@ from melmill.training.arrays import Frames
 from melmill.training.batches import Batches
 from melmill.training.collation import collate, padded_item
 from melmill.training.crops import Crop
-from melmill.training.ranks import Ranks
+from melmill.training.epochs import EpochCounter
+from melmill.training.examples import Examples
+from melmill.training.ranks import Ranks, Share
 from melmill.training.read_ahead import read_ahead
-from melmill.training.selection import Selection
-from melmill.training.sharing import Shared
+from melmill.training.shared_memory import Shared
 
 IDS_AT_A_TIME = 50_000
 
@@ -44,39 +45,59 @@ class StreamOptions:
 
 
 class Stream(IterableDataset):
-    """Over all ranks and their workers, every cut comes in each epoch."""
+    """Each pass is a new epoch, in which every cut comes once over all ranks and their workers."""
 
-    def __init__(self, selection: Selection, options: StreamOptions, ranks: Ranks) -> None:
-        self._selection = Shared(selection)
+    def __init__(self, examples: Examples, options: StreamOptions, ranks: Ranks) -> None:
+        self._examples = Shared(examples)
         self._options = options
         self._ranks = ranks
-        # This is in shared memory, so that persistent workers see a new epoch.
-        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
+        self._epochs = EpochCounter()
+        self._latest_pass: Epoch | None = None
+        self._state_to_resume: dict[str, Any] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_latest_pass": None}
 
     def set_epoch(self, epoch: int) -> None:
-        self._epoch.fill_(epoch)
+        """Gives the next pass this number. The passes after it count on from there."""
+        self._epochs.set_next(epoch)
 
     def __len__(self) -> int:
-        epoch = self._new_epoch()
+        """Returns the number of items in a pass, which is the same in every epoch."""
+        epoch = self._epoch(0)
         is_batched = self._options.batch_seconds is not None
-        return len(epoch.places(epoch.batches.total if is_batched else len(epoch.selection)))
+        return len(epoch.places(epoch.batches.total if is_batched else len(epoch.examples)))
 
     def __iter__(self) -> "Epoch":
-        return self._new_epoch()
+        self._latest_pass = self._epoch(self._epochs.begin(self._ranks.share().rank))
+        state, self._state_to_resume = self._state_to_resume, None
+        if state:
+            self._latest_pass.load_state_dict(state)
+        return self._latest_pass
 
-    def _new_epoch(self) -> "Epoch":
-        return Epoch(self._selection.value, self._options, self._ranks, int(self._epoch))
+    def state_dict(self) -> dict[str, Any]:
+        """Returns the state of the latest pass. torchdata's nodes ask the stream, and not its iterator."""
+        return self._state_to_resume or (self._latest_pass.state_dict() if self._latest_pass else {})
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._state_to_resume = state
+
+    def _epoch(self, number: int) -> "Epoch":
+        return Epoch(self._examples.value, self._options, self._ranks.share(), self._epochs, number)
 
 
 class Epoch(Iterator[dict[str, Any]]):
     """One loader worker's part of an epoch. torchdata's `StatefulDataLoader` saves and loads its state."""
 
-    def __init__(self, selection: Selection, options: StreamOptions, ranks: Ranks, number: int) -> None:
-        self.selection = selection
+    def __init__(
+        self, examples: Examples, options: StreamOptions, share: Share, epochs: EpochCounter, number: int
+    ) -> None:
+        self.examples = examples
         self.options = options
-        self.share = ranks.share()
+        self.share = share
+        self.epochs = epochs
         self.number = number
-        self.done = 0  # This counts the items or the batches that have been given.
+        self.done = 0  # So many items or batches have been given.
         self.rest: Iterator[dict[str, Any]] | None = None
 
     def __next__(self) -> dict[str, Any]:
@@ -89,34 +110,43 @@ class Epoch(Iterator[dict[str, Any]]):
         return {"epoch": self.number, "done": self.done, "plan": self.plan}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if (saved := state["plan"].get("version")) not in (None, self.examples.version):
+            raise ValueError(
+                f"this state is of version {saved} of the dataset, and the loader reads version "
+                f"{self.examples.version}. Open it with version={saved}, or start a new epoch."
+            )
         if changed := [name for name, value in self.plan.items() if state["plan"].get(name) != value]:
             raise ValueError(
                 f"melmill cannot resume this epoch, as these have changed since its state was saved: "
                 f"{', '.join(changed)}. Start a new epoch instead."
             )
         self.number = state["epoch"]
+        self.epochs.resume(self.share.rank, self.number)
         self.done = state["done"]
         self.rest = None
 
     @cached_property
     def plan(self) -> dict[str, Any]:
         """All that decides which cuts come in which order, apart from the epoch."""
-        digest = xxhash.xxh3_64(column(self.selection.cuts, "duration").tobytes())
-        for chunk in self.selection.cuts["id"].chunks:
+        digest = xxhash.xxh3_64(column(self.examples.cuts, "duration").tobytes())
+        for chunk in self.examples.cuts["id"].chunks:
             for first in range(0, len(chunk), IDS_AT_A_TIME):
                 digest.update("".join(chunk.slice(first, IDS_AT_A_TIME).to_pylist()).encode())
-        return asdict(self.options) | self.share._asdict() | {"cuts": digest.hexdigest()}
+        worker = get_worker_info()
+        workers = {"num_workers": worker.num_workers if worker else 0}
+        cuts = {"version": self.examples.version, "cuts": digest.hexdigest()}
+        return asdict(self.options) | self.share._asdict() | workers | cuts
 
     @property
     def batches(self) -> Batches:
         options = self.options
-        count = len(self.selection)
+        count = len(self.examples)
         chance = np.random.default_rng([options.seed, self.number]) if options.shuffle else None
         if options.batch_seconds is None:
             return batches.of_one_size(count, 1, chance)
         if options.crop_seconds is None:
-            return batches.by_length(column(self.selection.cuts, "duration"), options.batch_seconds, chance)
-        seconds = crops.length_of(self.selection.frame_shifts(), options.crop_seconds)
+            return batches.by_length(column(self.examples.cuts, "duration"), options.batch_seconds, chance)
+        seconds = crops.length_of(self.examples.frame_shifts(), options.crop_seconds)
         return batches.of_one_size(count, batches.how_many_fit(seconds, options.batch_seconds), chance)
 
     def places(self, total: int) -> range:
@@ -131,7 +161,7 @@ class Epoch(Iterator[dict[str, Any]]):
             places = places[worker.id :: worker.num_workers]
         places = places[self.done :]
         cuts = (cut for place in places for cut in planned.batch(place % planned.total))
-        read = (read_ahead if self.selection.is_remote else map)(self.read, cuts)
+        read = (read_ahead if self.examples.is_remote else map)(self.read, cuts)
         for place in places:
             own = list(islice(read, len(planned.batch(place % planned.total))))
             if self.options.batch_seconds is not None:
@@ -144,7 +174,7 @@ class Epoch(Iterator[dict[str, Any]]):
         """Reads a crop, or a whole cut, which needs no padding of its own."""
         if self.options.crop_seconds is not None:
             draw = xxhash.xxh3_64_intdigest(f"{self.options.seed} {self.number} {cut}".encode())
-            return crops.crop(self.selection.example(cut), self.options.crop_seconds, (draw >> 11) / 2**53)
-        example = self.selection.example(cut, as_frames=self.options.batch_seconds is not None)
+            return crops.crop(self.examples.example(cut), self.options.crop_seconds, (draw >> 11) / 2**53)
+        example = self.examples.example(cut, as_frames=self.options.batch_seconds is not None)
         loaded = {name: value.whole() for name, value in example.items() if isinstance(value, Frames)}
         return Crop(example | loaded, {})

@@ -51,7 +51,7 @@ class Card:
         if not launcher(blocks, program.threads, shared, ctypes.byref(arguments)):
             raise RuntimeError("an invalid launch, or threads that part ways at a barrier")
 
-    def staging(self, count, dtype):
+    def draft(self, count, dtype):
         return torch.empty(count, dtype=dtype)
 
     def fetch(self, values):

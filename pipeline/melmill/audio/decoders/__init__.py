@@ -50,7 +50,7 @@ def open_ogg(content: Content, rate: int | None) -> Decoder:
         decoder: Decoder = (first := SndfileDecoder(sound))
         wanted_rate = rate if rate and first.file.subtype == "OPUS" else first.rate
         if pages.is_chained:
-            decoder = open_with_pyav(sound, first, wanted_rate)
+            decoder = open_chain(sound, pages.sound, first, wanted_rate)
         elif wanted_rate != first.rate:
             decoder = open_with_ffmpeg(sound, rate, resample=True)
         elif opus.suits(sound, pages.sound, first):
@@ -60,10 +60,18 @@ def open_ogg(content: Content, rate: int | None) -> Decoder:
     return SoundPart(decoder, "a page is missing or altered") if pages.is_damaged else decoder
 
 
-def open_with_pyav(content: Content, like: SndfileDecoder, rate: int | None = None) -> Decoder:
+def open_chain(content: Content, pages: list[ogg_pages.Page], first: SndfileDecoder, rate: int) -> Decoder:
+    from melmill.audio.decoders.pyav import ChainDecoder, PyavDecoder
+
+    if ogg_pages.has_one_form(content.whole, pages):
+        return PyavDecoder(content, first.dtype, rate)
+    return ChainDecoder(content, ogg_pages.links_of(pages), first.dtype, rate, first.channels)
+
+
+def open_with_pyav(content: Content, like: SndfileDecoder) -> Decoder:
     from melmill.audio.decoders.pyav import PyavDecoder
 
-    return PyavDecoder(content, like.dtype, rate)
+    return PyavDecoder(content, like.dtype)
 
 
 def open_with_ffmpeg(content: Content, rate: int | None, resample: bool = False) -> Decoder:

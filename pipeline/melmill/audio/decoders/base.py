@@ -12,6 +12,7 @@ Blocks = Generator[np.ndarray, None, None]
 class Decoder:
     rate: int
     channels: int
+    tracks = 1  # The file has this many audio tracks, of which one is decoded.
     seeks = False  # whether a seek costs less than decoding the gap
     is_uncompressed = False  # then reading too far costs little, and meets no damage
     is_cut_off = False  # whether the audio broke off, once its end has been read

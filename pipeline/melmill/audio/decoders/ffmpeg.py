@@ -41,6 +41,7 @@ class FfmpegDecoder(Sequential):
         self.library = library
         self.rate = library.rate
         self.channels = library.channels
+        self.tracks = library.tracks
         self.complained = False  # the program, on its last run
         content.callback(self.close)
 
@@ -80,7 +81,11 @@ class FfmpegDecoder(Sequential):
     def command(self, stops_at_gaps: bool) -> list[str]:
         general = ["-v", "error", "-nostdin", "-threads", "1", "-err_detect", "crccheck+explode"]
         source = ["-protocol_whitelist", "file", "-format_whitelist", CONTAINERS, "-i", "file:/dev/stdin"]
-        filtering = ["-vn", *(["-af", UNTIL_A_GAP] if stops_at_gaps else [])]
+        filtering = [
+            "-map",
+            f"0:{self.library.stream_index}",
+            *(["-af", UNTIL_A_GAP] if stops_at_gaps else []),
+        ]
         form = ["-ar", str(self.rate), "-ac", str(self.channels), "-f", "s16le", "-flush_packets", "0"]
         return ["ffmpeg", *general, *source, *filtering, *form, "-"]
 

@@ -10,6 +10,8 @@ from melmill.audio.content import Buffer
 HEAD = struct.Struct("<4sxBqIIIB")
 CHECKSUM_AT = 22
 BEGINS_STREAM = 2
+# In the first packet of each codec, the channels and the rate lie within this many bytes.
+FORM_BYTES = {b"OpusH": 10, b"\x01vorb": 16}
 MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
@@ -80,3 +82,20 @@ def survey(data: Buffer) -> Pages:
         end = page.end
         sound.append(page)
     return Pages(end, False, is_chained, sound)
+
+
+def links_of(sound: list[Page]) -> list[slice]:
+    """Returns the bytes of each of the files that were joined."""
+    begins = [bool(page.flags & BEGINS_STREAM) for page in sound]
+    starts = [page.start for page, own, before in zip(sound, begins, [False, *begins]) if own and not before]
+    return [slice(start, end) for start, end in zip(starts, [*starts[1:], sound[-1].end])]
+
+
+def has_one_form(data: Buffer, sound: list[Page]) -> bool:
+    """Returns whether all the joined files have the same codec, number of channels and rate."""
+
+    def form_of(header: bytes) -> bytes:
+        return header[: FORM_BYTES.get(header[:5], len(header))]
+
+    headers = (bytes(data[page.body : page.end]) for page in sound if page.flags & BEGINS_STREAM)
+    return len(set(map(form_of, filter(None, headers)))) == 1

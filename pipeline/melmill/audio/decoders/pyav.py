@@ -7,7 +7,7 @@ from typing import Any
 import av
 import numpy as np
 
-from melmill.audio.content import Content
+from melmill.audio.content import Content, InMemory
 from melmill.audio.decoders.base import Blocks, Sequential, damage
 from melmill.audio.decoders.continuity import Continuity, Gap
 from melmill.common.errors import Reject, explain
@@ -31,7 +31,8 @@ class PyavDecoder(Sequential):
             self.container_format = container.format.name.partition(",")[0]
             if not container.streams.audio:
                 raise Reject("undecodable", "it holds no audio")
-            stream = container.streams.best("audio")
+            stream = max(container.streams.audio, key=precedence)
+            self.tracks = len(container.streams.audio)
             codec = stream.codec_context
             if codec is None:
                 raise Reject("no_decoder", "FFmpeg has no decoder for its codec: convert the file")
@@ -112,6 +113,32 @@ class PyavDecoder(Sequential):
                 raise damage(count / self.rate, explain(gap))
         if not count and self.content.size > 4096:
             raise Reject("undecodable", "no audio can be decoded from it")
+
+
+def precedence(stream: Any) -> tuple[bool, int]:
+    """Ranks audio tracks as the `ffmpeg` program does, which Lhotse calls. The first wins among equals."""
+    is_default = av.stream.Disposition.default in stream.disposition
+    return is_default, stream.codec_context.channels if stream.codec_context else 0
+
+
+class ChainDecoder(Sequential):
+    """Decodes joined Ogg files one by one, as FFmpeg stops where their rate, channels or codec change."""
+
+    def __init__(self, content: Content, links: list[slice], dtype: str, rate: int, channels: int) -> None:
+        super().__init__(content.heartbeat)
+        self.content = content
+        self.links = links
+        self.dtype = dtype
+        self.rate = rate
+        self.channels = channels
+        content.callback(self.close)
+
+    def blocks(self) -> Blocks:
+        for link in self.links:
+            with InMemory(self.content.whole[link]) as part:
+                decoder = PyavDecoder(part, self.dtype, self.rate)
+                decoder.channels = self.channels
+                yield from decoder.blocks()
 
 
 def restore_pre_skip(packet: Any) -> None:

@@ -1,5 +1,6 @@
 """Compares stored rows with their audio. A unit for these sinks has each row's stored `ADDRESS`."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -12,16 +13,17 @@ from melmill.compute.worker.extraction import Extraction
 from melmill.compute.worker.receipts import Receipt
 from melmill.compute.worker.settings import Precautions, StoreSettings
 from melmill.compute.worker.unit_decoder import DecodedRow, ShardAudio
-from melmill.dataset import old_releases, rows
+from melmill.dataset import rows
 from melmill.dataset.folder import KEPT, SHARDS
 from melmill.dataset.rows import Address
 from melmill.engine.helper.pulse import Pulse
 from melmill.extractors.probe_signal import SPREAD_FACTOR, distance
-from melmill.plan.lookalikes import MEASURES
+from melmill.plan.reuse_candidates import MEASURED
 from melmill.plan.rows import ADDRESS
 from melmill_kernels.spec import as_float
 
-FLOAT16_ERROR = 1e-3  # This is relative to the value.
+RMS_ROUNDING = 1e-5
+FLOAT16_ERROR = 1e-3  # The error is relative to the value.
 # Another backend or processor rounds differently, by about as much as noise of this share of the peak does.
 ROUNDING_NOISE = 1e-6
 # Rounding also flips a token where two are nearly as close, and then those of the later codebooks too.
@@ -32,7 +34,9 @@ StoredRow = dict[str, Any]
 def has_same_samples(decoded: DecodedRow, stored: StoredRow) -> bool:
     if stored["samples_hash"]:
         return decoded.columns["samples_hash"] == stored["samples_hash"]
-    return old_releases.has_same_samples(decoded.columns, stored)
+    # The `audio_hash` is of 16 bits, and the level shows the changes that it misses.
+    has_same_level = math.isclose(decoded.columns["rms"], stored["rms"], rel_tol=RMS_ROUNDING)
+    return has_same_level and decoded.columns["audio_hash"] == stored["audio_hash"]
 
 
 def damaged_cuts(receipt: Receipt) -> set[int]:
@@ -143,7 +147,7 @@ class DefinitionChecker(Comparer):
         return receipt
 
 
-class LookalikeChecker(Comparer):
+class CandidateChecker(Comparer):
     """Finds the stored rows whose samples are unchanged."""
 
     def __call__(self, audio: ShardAudio, precautions: Precautions) -> Receipt:
@@ -172,5 +176,5 @@ class LookalikeChecker(Comparer):
             else:
                 receipt.same_rows.append(row["position"])
                 receipt.measured_rows[row["position"]] = {
-                    name: (row | decoded.columns)[name] for name in MEASURES
+                    name: (row | decoded.columns)[name] for name in MEASURED
                 }

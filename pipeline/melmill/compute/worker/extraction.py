@@ -11,10 +11,9 @@ from melmill.compute.worker.unit_decoder import DecodedRow
 from melmill.engine.helper.process import keep_large_buffers
 from melmill.engine.helper.pulse import NO_ITEM, Activity, Pulse
 from melmill.extractors import devices, probe_signal
-from melmill.extractors.base import Features, Signal, Wait
+from melmill.extractors.computer import Features, Signal, Wait
 
-# A CPU's batch should stay in its cache. A GPU's should fill the card.
-BATCH_SECONDS = {"cpu": 60.0, "cuda": 1200.0}
+GPU_BATCH_SECONDS = 1200.0  # A batch should fill the card.
 ANY_RATE = 48000  # This sizes the batches of an extractor that takes each cut at its own rate.
 LOADING_SECONDS = 1800  # Loading may have to download a large model.
 SLOWEST = 20  # A batch counts as hung only after this many times its expected duration.
@@ -32,7 +31,8 @@ class Extraction:
         self.pulse = pulse
         self.rate = settings.output.header.sampling_rate or ANY_RATE
         self.cost = (extractor.gpu_cost or 0.0) if is_on_gpu else extractor.cost
-        self.batch_samples = (settings.batch_seconds or BATCH_SECONDS[settings.placement.device]) * self.rate
+        usual_seconds = GPU_BATCH_SECONDS if is_on_gpu else extractor.cpu_batch_seconds
+        self.batch_samples = (settings.batch_seconds or usual_seconds) * self.rate
         self.shares_a_card = is_on_gpu and settings.placement.memory_share < 1
         try:
             with self.watched(Activity.LOADING, NO_ITEM, LOADING_SECONDS):

@@ -1,9 +1,10 @@
 """From signals to a shard: compute, check, write."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
+from itertools import accumulate
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from melmill_kernels.cpu.measure import moments
 from melmill_kernels.spec import OVERFLOW
 
 LIBRARIES = ("numpy", "pyarrow", "soundfile", "av", "lhotse", "torch")
+
+AddRow = Callable[[int], Reject | None]  # This writes the row that has a number in its batch.
 
 
 class Featurizer:
@@ -77,33 +80,53 @@ class Store:
             return ShardWriter(shards, f"{self.settings.run:06d}", self.header, self.notes)
 
     def write(self, computed: Computed, writer: ShardWriter, receipt: Receipt) -> None:
-        values, frames, rejects, labels = computed.features
-        with receipt.timing("kernel"), np.errstate(all="ignore"):
+        frames = computed.features.frames
+        with receipt.timing("kernel"):
+            add = (
+                self.label_adder(computed, writer)
+                if self.header.is_label
+                else self.row_adder(computed, writer)
+            )
+        with receipt.timing("write"), failing_on_io(f"write to {writer.folder}"):
+            for number, decoded in enumerate(computed.decoded_rows):
+                if number in computed.features.rejects:
+                    continue
+                if reject := add(number) if frames[number] else Reject("too_short", "it makes no frame"):
+                    receipt.rejects[decoded.cut] = reject
+                elif decoded.columns["first_frame"] == 0:
+                    receipt.cuts += 1
+                    receipt.stored[output_of(decoded.cut)] += 1
+
+    def label_adder(self, computed: Computed, writer: ShardWriter) -> AddRow:
+        def add(number: int) -> None:
+            own = {
+                "num_frames": computed.features.frames[number],
+                LABEL: computed.features.labels.get(number),
+            }
+            writer.add_label(computed.decoded_rows[number].columns | own)
+
+        return add
+
+    def row_adder(self, computed: Computed, writer: ShardWriter) -> AddRow:
+        """Encodes and sums the values of a whole batch at once."""
+        values, frames, *_ = computed.features
+        with np.errstate(all="ignore"):
             if self.step and values.dtype.kind == "f":
                 values = quantized(values, self.step)
             values = values.astype(self.header.layout.dtype, copy=False)
             sums, least = moments(values, frames)
-            is_compact = self.header.encoding == "compact"
-            fits = least != OVERFLOW if is_compact else np.isfinite(sums).all(axis=(1, 2))
-            means = sums[:, 0] * self.header.step / np.array(frames)[:, None]
-            bandwidths = self.settings.output.extractor.bandwidths(means).tolist()
-        with receipt.timing("write"), failing_on_io(f"write to {writer.folder}"):
-            end = 0
-            for number, decoded in enumerate(computed.decoded_rows):
-                start, end = end, end + frames[number]
-                if number in rejects:
-                    continue
-                if not frames[number]:
-                    receipt.rejects[decoded.cut] = Reject("too_short", "it makes no frame")
-                elif fits[number]:
-                    own = {"bandwidth": bandwidths[number], LABEL: labels.get(number)}
-                    writer.add(decoded.columns | own, values[start:end], sums[number])
-                    if decoded.columns["first_frame"] == 0:
-                        receipt.cuts += 1
-                        receipt.stored[output_of(decoded.cut)] += 1
-                else:
-                    message = f"a value is not finite, or does not fit the {self.header.encoding} encoding"
-                    receipt.rejects[decoded.cut] = Reject("overflow", message)
+        encoding = self.header.encoding
+        fits = least != OVERFLOW if encoding == "compact" else np.isfinite(sums).all(axis=(1, 2))
+        starts = list(accumulate(frames, initial=0))
+
+        def add(number: int) -> Reject | None:
+            if not fits[number]:
+                return Reject("overflow", f"a value is not finite, or does not fit the {encoding} encoding")
+            own = values[starts[number] : starts[number + 1]]
+            writer.add(dict(computed.decoded_rows[number].columns), own, sums[number])
+            return None
+
+        return add
 
 
 def quantized(values: np.ndarray, step: float) -> np.ndarray:

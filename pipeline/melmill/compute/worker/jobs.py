@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from melmill.common.fsspec_stores import heartbeats
-from melmill.compute.worker.packing import PackedAudio, pack, unpack
+from melmill.compute.worker.packed_audio import PackedAudio, pack, unpack
 from melmill.compute.worker.receipts import Receipt
 from melmill.compute.worker.settings import DecodeSettings, Precautions
 from melmill.compute.worker.unit_decoder import ShardAudio, UnitDecoder

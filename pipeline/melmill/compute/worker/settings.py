@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from melmill.common.errors import Reject
 from melmill.common.sources import Source
 from melmill.common.storage import StoragePath
-from melmill.extractors.base import Extractor, Placement
+from melmill.extractors.base import Extractor
+from melmill.extractors.computer import Placement
 from melmill.extractors.probe_signal import ProbeResult
 from melmill.plan.outputs import Output
 

@@ -12,25 +12,28 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from melmill.audio import loader
+from melmill.audio import loader, silence
 from melmill.audio.open_sources import OpenSources
 from melmill.common import cuts
+from melmill.common.cut_rates import at_rate
 from melmill.common.cuts import Cut
 from melmill.common.errors import Failed, Reject
 from melmill.common.lhotse_internals import resampler_in_use
-from melmill.common.resampling import at_rate
-from melmill.common.sources import Source
+from melmill.common.secret_urls import without_secrets
+from melmill.common.sources import IN_A_FILE, Source
 from melmill.common.tables import column
 from melmill.common.words import printable
 from melmill.compute.worker.positions import output_of
 from melmill.compute.worker.receipts import Receipt
 from melmill.compute.worker.settings import DecodeSettings
-from melmill.dataset.schema import to_hex
+from melmill.dataset import measures
+from melmill.dataset.schema import PCM, to_hex
 from melmill.dataset.shard import MAX_SHARD_ROWS
 from melmill.engine.helper.process import printed
 from melmill.engine.helper.pulse import Activity, Pulse
-from melmill.extractors.base import Extractor, Signal
-from melmill.plan.rows import fingerprints_of, origins_of
+from melmill.extractors.base import Extractor
+from melmill.extractors.computer import Signal
+from melmill.plan.rows import KEYS, fingerprints_of, origins_of
 from melmill_kernels.cpu.measure import as_16_bits, levels
 
 LOW_32 = 0xFFFFFFFF
@@ -39,8 +42,8 @@ LOW_32 = 0xFFFFFFFF
 class DecodedRow(NamedTuple):
     """One row's audio."""
 
-    row: int  # This is the row's index in the unit.
-    cut: int  # This has the position of its cut, and the number of its output: see positions.py.
+    row: int  # The row has this index in the unit.
+    cut: int  # It packs the position of the cut with the number of the output: see positions.py.
     columns: dict[str, Any]
     signal: Signal
 
@@ -60,7 +63,8 @@ class SharedSamples:
         self.cut = cut
         self.rate = cuts.rate_of(cut)
         self.audio = loader.open_cut(cut, sources)
-        self.span: tuple[int, int] | None = None
+        self.sources = sources
+        self.span = 0, 0
         self.samples = np.empty(0, np.int16)
         self.measures: dict[str, Any] = {}
 
@@ -74,12 +78,16 @@ class SharedSamples:
     def measure(self) -> dict[str, Any]:
         """Returns the columns that describe the samples of the last read."""
         if not self.measures:
-            stats = levels(self.samples, self.rate)._asdict()
-            if not math.isfinite(stats["rms"]) and not np.isfinite(self.samples).all():
-                raise Reject("not_finite", "the audio holds NaN or infinity")
+            found = levels(self.samples, self.rate)
+            if not math.isfinite(found.rms) and not np.isfinite(self.samples).all():
+                raise silence.why_not_finite(self.cut, self.sources, *self.span)
+            silence.require_no_cancelling(self.cut, self.sources, *self.span, found.rms)
             audio_hash = hash_of(as_16_bits(self.samples))
             samples_hash = audio_hash if self.samples.dtype == np.int16 else hash_of(self.samples)
-            self.measures = stats | {"audio_hash": audio_hash, "samples_hash": samples_hash}
+            self.measures = measures.of_samples(found) | {
+                "audio_hash": audio_hash,
+                "samples_hash": samples_hash,
+            }
         return self.measures
 
 
@@ -100,7 +108,7 @@ class UnitDecoder:
         self.failed_sources = failed_sources
         self.pulse = pulse
         self.columns = unit.select(
-            ["cut", "first_frame", "id_hash", "seconds", "change_mark", "context"]
+            ["cut", "first_frame", "id_hash", "seconds", "change_mark", "context", *KEYS]
         ).to_pydict()
         self.cuts = cuts_at_their_rates(settings.extractors, unit)
         self.sources = {
@@ -108,6 +116,9 @@ class UnitDecoder:
         }
         self.fingerprints = to_hex(fingerprints_of(unit))
         self.origins = origins_of(unit)
+        self.waveforms = [
+            at for at, one in enumerate(settings.extractors) if one.frame_format.encoding == PCM
+        ]
         self.open_cuts: dict[int, OpenCut] = {}  # The keys are the numbers of the outputs.
         if not all(map(loader.is_plain, self.cuts.values())):
             # The import comes before the watchdog's clock starts.
@@ -185,6 +196,8 @@ class UnitDecoder:
             "origin": self.origins[row].tobytes(),
             "change_mark": self.columns["change_mark"][row],
             "seed": self.columns["id_hash"][row],
+            **{name: self.columns[name][row] for name in KEYS},
+            "files": files_of(self.sources[position]) if output in self.waveforms else None,
             **opened.samples.measure(),
         }
         return DecodedRow(row, position, columns, signal)
@@ -200,6 +213,12 @@ def cuts_at_their_rates(extractors: Sequence[Extractor], unit: pa.Table) -> dict
 
     texts = zip(unit["cut"].to_pylist(), column(unit, "json"))
     return {position: parsed(text, rates[output_of(position)]) for position, text in texts}
+
+
+def files_of(sources: list[Source]) -> list[str] | None:
+    """Returns None unless all the audio lies in files."""
+    is_in_files = all(source.kind in IN_A_FILE for source in sources)
+    return [without_secrets(source.target) for source in sources] if is_in_files else None
 
 
 def hash_of(samples: np.ndarray) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from melmill.engine.pickling import pickle_around_buffers
+from melmill.engine.pickles import pickle_around_buffers
 
 
 def send(connection: Connection, value: Any) -> None:

@@ -28,7 +28,7 @@ THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # These settings make glibc keep freed buffers for the next batch. Mapping fresh pages each time costs as much
 # as the kernel.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
-M_TRIM_THRESHOLD = -1  # These are two of the parameters of glibc's `mallopt`.
+M_TRIM_THRESHOLD = -1  # glibc's `mallopt` numbers two of its parameters like this.
 M_MMAP_MAX = -4
 # These libraries round float32 products to 10 or 7 bits if the environment says so, as NVIDIA's and Arm's
 # containers do. The stored numbers must not depend on that.
@@ -65,7 +65,7 @@ class HelperProcess:
         self, worker_type: Any, threads: int = 1, environment: Mapping[str, str] | None = None
     ) -> None:
         """Starts the process. While it waits for a job, it imports the module of `worker_type`."""
-        self.assignment: Assignment | None = None  # This is set until it has been sent.
+        self.assignment: Assignment | None = None  # The assignment waits here until it has been sent.
         self.is_loading = False
         self.connection, theirs = Pipe()
         self.output = tempfile.TemporaryFile("a+b")  # noqa: SIM115

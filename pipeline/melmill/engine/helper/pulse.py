@@ -17,9 +17,9 @@ class Activity(IntEnum):
 
 class Reading(NamedTuple):
     activity: int
-    item: int  # This is what the activity is applied to, or NO_ITEM.
+    item: int  # The activity is applied to this item, or to NO_ITEM.
     extra_seconds: int  # The activity may stand still this much longer than usual.
-    beats: int  # This count rises while the helper makes progress.
+    beats: int  # The count rises while the helper makes progress.
     finished: int  # The number of items that the helper has finished since it started.
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import ray.data
 
 from melmill.common.errors import MelmillError, for_the_user
-from melmill.engine.pickling import pickle_around_buffers
+from melmill.engine.pickles import pickle_around_buffers
 
 STALL_SECONDS = 4 * 3600
 REST = "rest"

@@ -14,8 +14,8 @@ from melmill.engine.partitions import Handle
 from melmill.engine.pools import Bounds, MakeWorker, PoolRequest, Pools, PoolSize, fit_to_memory
 from melmill.engine.ray.blocks import answers_to, configured, results, to_block
 from melmill.engine.ray.cluster import Cluster
-from melmill.engine.ray.pacing import Pace, pace_for
 from melmill.engine.ray.settings import adopt
+from melmill.engine.ray.units_per_task import Pace, pace_for
 
 UNLIMITED = 10**6
 

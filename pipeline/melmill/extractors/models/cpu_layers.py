@@ -67,7 +67,7 @@ class Convolution:
     def __init__(self, layer: Any) -> None:
         self.layer = layer
         self.shape = [0, *layer.padding], [1, *layer.stride], [1, *layer.dilation], layer.groups
-        self.weight: Tensor | None = None  # This is packed for oneDNN at the first call.
+        self.weight: Tensor | None = None  # The first call packs the weight for oneDNN.
 
     def __call__(self, values: Tensor) -> Tensor:
         layer = self.layer

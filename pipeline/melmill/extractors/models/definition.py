@@ -10,12 +10,14 @@ import numpy as np
 
 from melmill.common.errors import Refused, Reject, explain
 from melmill.extractors import hub
-from melmill.extractors.base import DERIVED, Extractor, FrameFormat, Framing, Read, require
-from melmill.extractors.front_end import FrontEnd
+from melmill.extractors.base import DERIVED, Extractor, require
+from melmill.extractors.computer import Read
+from melmill.extractors.frame_format import FrameFormat, Framing
+from melmill.extractors.front_ends.base import FrontEnd
+from melmill.extractors.front_ends.processors import from_saved
 from melmill.extractors.models import files
 from melmill.extractors.models.families import FAMILIES
 from melmill.extractors.models.geometry import Geometry
-from melmill.extractors.processors import from_saved
 
 # One core takes this many seconds for each second of audio and byte of weights, as measured on wav2vec2-base
 # and Mimi.
@@ -57,7 +59,7 @@ class ModelDefinition(Extractor):
     max_seconds: float | None = None
 
     family: Geometry = field(default=Geometry(), metadata=DERIVED)  # The header has it under this name.
-    # This hashes the weights, the configs and the centroids.
+    # The digest covers the weights, the configs and the centroids.
     digest: str = field(default="", metadata=DERIVED)
     weight_bytes: int = field(default=0, metadata=DERIVED)
     commit: str | None = field(default=None, metadata=DERIVED)

@@ -23,7 +23,7 @@ WEIGHTS = (
 class ModelFiles(NamedTuple):
     folder: Path
     digest: str
-    size: int  # This is the size of the weights in bytes.
+    size: int  # The weights take so many bytes.
 
 
 def fetch(source: str, revision: str | None = None) -> ModelFiles:

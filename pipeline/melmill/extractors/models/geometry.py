@@ -17,7 +17,7 @@ class Geometry:
     least_frames: int = 1
     width: int = 1
     layers: int = 0
-    vocabulary: int = 0  # This is 0 unless the model is a codec.
+    vocabulary: int = 0  # Only a codec has a vocabulary.
     longest_seconds: float = LONGEST_SECONDS
 
     def count_frames(self, samples: int) -> int:

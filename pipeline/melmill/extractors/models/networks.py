@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from melmill.extractors.models.batching import Lengths
+from melmill.extractors.models.batches import Lengths
 from melmill.extractors.models.families.base import CodecFamily, EncoderFamily
 from melmill.extractors.models.geometry import Geometry
 

@@ -109,12 +109,9 @@ class Labels:
         )
 
     def as_csv(self) -> bytes:
-        """Returns the examples, each with all of its labels."""
+        """Returns the labels of every cut, published or dropped."""
         writer = csv.writer(text := io.StringIO())
-        names = ["id", "dropped by", "text", *self.types]
-        writer.writerow(["example of", *names])
-        for name, cuts in self.numbers():
-            writer.writerows(
-                [name, *(as_text(cut[key]) for key in names)] for cut in self.examples(name, cuts)
-            )
+        writer.writerow(names := ["id", "dropped by", "text", *self.types])
+        for batch in self.cuts.select(names).to_batches(10_000):
+            writer.writerows(map(as_text, cut.values()) for cut in batch.to_pylist())
         return text.getvalue().encode("utf-8-sig")

@@ -8,11 +8,13 @@ from urllib.parse import quote
 import numpy as np
 
 from melmill.common.errors import Damaged, Refused
+from melmill.common.storage import StoragePath
 from melmill.common.words import amount, clock, counted, in_hours, remedy
 from melmill.dataset import cmvn
 from melmill.dataset.folder import Folder
 from melmill.dataset.frames import read_frames
 from melmill.dataset.index import Index, reading_published
+from melmill.dataset.versions import Version
 from melmill.maintain.report_pages import pictures
 from melmill.maintain.report_pages.labels import Labels, steps_section
 from melmill.maintain.report_pages.markup import Html, clipped, page, section, table, tag
@@ -29,8 +31,9 @@ STAGES = ("read", "decode", "kernel", "write")
 class Cuts:
     """One output of the published cuts, by their numbers."""
 
-    def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+    def __init__(self, version: Version, output: StoragePath) -> None:
+        self.output = output
+        self.folder = folder = Folder(version.files_of(output))
         self.index = Index.load(folder.place, "id", "id_hash", "text", "duration")
         self.header = self.index.header
         self.durations = self.index.table["duration"].to_numpy()[self.index.bounds[:-1]]
@@ -51,7 +54,7 @@ class Cuts:
             frames * (SAMPLES_PER_FRAME if self.header.hop == 1 else 1), addresses[0].frames
         )
         stride = max(1, (frames or sum(address.frames for address in addresses)) // width)
-        rows = (read_frames(self.folder.place, self.header.layout, [one], 0, frames) for one in addresses)
+        rows = (read_frames(self.output, self.header.layout, [one], 0, frames) for one in addresses)
         pooled = np.concatenate([np.maximum.reduceat(row, np.arange(0, len(row), stride)) for row in rows])
         if self.header.num_features == 1:
             return pictures.curve(pooled[:, 0], width)
@@ -76,12 +79,13 @@ class Cuts:
         return tag("figure", self.picture(cut, 300, THUMBNAIL_FRAMES), caption)
 
 
-def dataset_page(folder: Folder, outputs: list[Cuts], labels: Labels, list_name: str) -> str:
+def dataset_page(version: Version, outputs: list[Cuts], labels: Labels, list_name: str) -> str:
     """Returns the HTML about a dataset. Its pictures show the first of the `outputs`.
 
     `list_name` names the file beside it that has all the suspicious cuts.
     """
     cuts = outputs[0]
+    folder = Folder(version.find_files())
     totals = folder.totals()
     totals |= {
         key: sum(one.folder.totals()[key] for one in outputs)
@@ -89,7 +93,7 @@ def dataset_page(folder: Folder, outputs: list[Cuts], labels: Labels, list_name:
     }
     tiles = {
         "of audio": in_hours(totals["audio_hours"]),
-        "cuts": f"{totals['cuts']:,}",
+        f"cuts in version {version.number}": f"{totals['cuts']:,}",
         "rejected": f"{totals['rejected']:,}",
         f"in {counted(totals['shards'], 'shard')}": amount(totals["bytes"]),
         "superseded": amount(totals["superseded_bytes"]),
@@ -110,12 +114,18 @@ def dataset_page(folder: Folder, outputs: list[Cuts], labels: Labels, list_name:
             section("Suspicious cuts", *galleries(cuts, list_name)),
         ]
     parts += [
+        *splits_section(version),
         *steps_section(labels.info),
         *labels.sections(),
         section("Rejects", rejects(folder)),
-        section("Where the time went", *timing(folder.runs(LISTED_RUNS))),
+        section("Where the time went", *timing(Folder(version.dataset).runs(LISTED_RUNS))),
     ]
-    return page(folder.place.name, *parts)
+    return page(version.dataset.name, *parts)
+
+
+def splits_section(version: Version) -> Iterator[Html]:
+    if rows := [(name, f"{own['cuts']:,}", in_hours(own["hours"])) for name, own in version.splits.items()]:
+        yield section("Splits", table(["Split", "Cuts", "Audio"], rows))
 
 
 def galleries(cuts: Cuts, list_name: str) -> Iterator[Html]:

@@ -9,6 +9,8 @@ import numpy as np
 from melmill.common.storage import StoragePath
 from melmill.common.tables import column
 from melmill.dataset import measures
+from melmill.dataset.index import read_index
+from melmill.dataset.measures import MEASURES
 
 QUIET_DECIBELS = -60
 SILENT_SHARE = 0.8
@@ -27,12 +29,14 @@ class Measures:
     """The measures of the published cuts, by the cuts' numbers."""
 
     def __init__(self, dataset: StoragePath, rate: int) -> None:
-        self.table = measures.published_measures(dataset)
-        self.values = {name: column(self.table, name) for name in measures.NAMES}
+        rows = read_index(dataset, ["id", *measures.ROW_COLUMNS])[1]
+        self.ids = rows["id"].filter(column(rows, "first_frame") == 0)
+        of_cuts = measures.of_cuts(rows)
+        self.values = {name: column(of_cuts, name) for name in MEASURES}
         self.rate = rate
 
     def in_words(self, cut: int) -> str:
-        level, peak, clipping, silence, bandwidth = (self.values[name][cut] for name in measures.NAMES)
+        level, peak, clipping, silence, bandwidth = (self.values[name][cut] for name in MEASURES)
         text = f"{level:.0f} dB, peak {peak:.2f}, {clipping:.1%} clipped, {silence:.0%} silent"
         return text if np.isnan(bandwidth) else f"{text}, up to {bandwidth / 1000:.1f} kHz"
 
@@ -51,9 +55,9 @@ class Measures:
 
     def as_csv(self) -> bytes:
         writer = csv.writer(text := io.StringIO())
-        writer.writerow(["id", "kind", *measures.NAMES])
+        writer.writerow(["id", "kind", *MEASURES])
         for kind, _, cuts in self.suspects():
-            for cut, cut_id in zip(cuts, self.table["id"].take(cuts).to_pylist()):
+            for cut, cut_id in zip(cuts, self.ids.take(cuts).to_pylist()):
                 numbers = [f"{values[cut]:.4g}" for values in self.values.values()]
                 writer.writerow([as_text(cut_id), kind.lower(), *numbers])
         return text.getvalue().encode("utf-8-sig")

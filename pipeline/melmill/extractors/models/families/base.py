@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from melmill.common.errors import Refused
 from melmill.extractors.models.geometry import Geometry
 
-Config = Any  # This is a `PretrainedConfig` of transformers.
+Config = Any  # A config is a `PretrainedConfig` of transformers.
 
 
 class Family:

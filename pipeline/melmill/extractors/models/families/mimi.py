@@ -19,7 +19,7 @@ class Mimi(CodecFamily):
 
         layers = next(one.layers for one in network.modules() if type(one).__name__ == "MimiEncoder")
         if network.config.use_causal_conv and network.config.pad_mode == "constant":
-            # These are the first convolution, and two stages with their residual blocks.
+            # The tiles cover the first convolution, and two stages with their residual blocks.
             count = 1 + 2 * (network.config.num_residual_layers + 2)
             tiled = Tiled(layers[:count])
             del layers[:count]

@@ -1,0 +1,1 @@
+"""Speech recognizers from transformers: their definition, and a computer for each family."""

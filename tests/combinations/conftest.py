@@ -1,0 +1,1 @@
+from tests.pipeline.conftest import cli, inline  # noqa: F401

@@ -1,0 +1,46 @@
+"""Models that read the tones, in the place of the networks. The steps around them are the real ones."""
+
+import numpy as np
+
+from melmill.labels import align, recognizers, silero, transcribe
+from melmill.labels.base import LabelComputer
+from melmill_kernels.spec import as_float
+from tests.combinations.tones import RATE, hear, pitches
+
+
+def whole_words(samples):
+    return [heard for heard in hear(as_float(samples), RATE) if heard.share > 0.5]
+
+
+def count_words(samples, cut):
+    return {"words_heard": len(whole_words(samples))}
+
+
+def speech_probabilities(tracker, samples):
+    is_speech = np.convolve(pitches(as_float(samples), RATE) > 0, np.ones(5), "same") > 0
+    windows = np.arange(0, len(samples), silero.WINDOW) * 100 // RATE
+    return is_speech[np.minimum(windows, len(is_speech) - 1)].astype(np.float32)
+
+
+class Transcribing(LabelComputer):
+    def label(self, signal):
+        return {"text": " ".join(heard.word.text for heard in whole_words(signal.samples)), "language": None}
+
+
+class Aligning(LabelComputer):
+    def label(self, signal):
+        heard = {one.word.text: one for one in hear(as_float(signal.samples), RATE)}
+        spans = []
+        for start, _, words in signal.context:
+            for word in words:
+                found = heard.get(word)
+                start, end = (found.start, found.end) if found else (start, start)
+                spans.append({"start": start, "end": end, "score": 1.0})
+        return {"score": 1.0, "words": spans}
+
+
+def install(setattr):
+    setattr(silero.Tracker, "probabilities", speech_probabilities)
+    setattr(recognizers.Recognizer, "found", lambda self, revision: self)
+    setattr(transcribe.Transcriber, "load", lambda self, placement: Transcribing(self, "tones"))
+    setattr(align.Aligner, "load", lambda self, placement: Aligning(self, "tones"))

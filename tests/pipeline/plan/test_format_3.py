@@ -1,0 +1,58 @@
+"""A dataset from melmill 0.3 opens, and a rerun reuses its rows."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import melmill
+from tests.pipeline import release_3
+from tests.pipeline.support import contents, run
+
+pytestmark = pytest.mark.usefixtures("inline")
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Writes files into the current folder, and has Python forget their modules."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(files):
+        for name, text in files.items():
+            Path(name).write_text(text)
+        for name in "mine", "helper":
+            sys.modules.pop(name, None)
+        importlib.invalidate_caches()
+
+    write({})
+    return write
+
+
+@pytest.mark.parametrize("name", release_3.OPTIONS)
+@pytest.mark.slow
+def test_a_dataset_from_0_3_opens_and_a_rerun_reuses_its_rows(install, name, cli):
+    dataset = release_3.copy_of(name)
+    before = contents(dataset)
+    assert [cut.load_features().tobytes() for cut in melmill.open(dataset).cuts()] == [
+        one for _, one in before
+    ]
+    assert cli("verify", dataset)[0] == 0
+    summary = run(release_3.lay_out(name), dataset, **release_3.OPTIONS[name])
+    assert [own["computed"] for own in (summary.outputs | summary.labels).values() if own["computed"]] == []
+    assert (contents(dataset), summary.changed_steps) == (before, [])
+
+
+def test_a_dataset_from_0_3_outlives_its_audio_and_gets_its_keys(install):
+    dataset = release_3.copy_of("fields")
+    before = contents(dataset)
+    manifest = release_3.lay_out("fields")
+    [os.unlink(path) for path in Path().glob("*.wav")]
+    options = release_3.OPTIONS["fields"] | {"trust_stored": True}
+    assert run(manifest, dataset, **options).reused == len(before)
+    manifest.write_text(manifest.read_text().replace('{"id": "phone"', '{"id": "renamed"', 1))
+    run(manifest, dataset, **options | {"score": "audio", "filter": (), "replace": True, "max_rejects": 1})
+    assert dict(contents(dataset))["renamed"] == dict(before)["phone"]
