@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from melmill.labels import align, recognizers, silero, transcribe
+from melmill.labels import align, silero, transcribe
 from melmill.labels.base import LabelComputer
+from melmill.labels.recognizers.definition import Recognizer
+from melmill.labels.recognizers.transcribers import label_of
 from melmill_kernels.spec import as_float
 from tests.combinations.tones import RATE, hear, pitches
 
@@ -24,14 +26,14 @@ def speech_probabilities(tracker, samples):
 
 class Transcribing(LabelComputer):
     def label(self, signal):
-        return {"text": " ".join(heard.word.text for heard in whole_words(signal.samples)), "language": None}
+        return label_of(" ".join(heard.word.text for heard in whole_words(signal.samples)))
 
 
 class Aligning(LabelComputer):
     def label(self, signal):
         heard = {one.word.text: one for one in hear(as_float(signal.samples), RATE)}
         spans = []
-        for start, _, words in signal.context:
+        for start, _, words in signal.context["spoken"]:
             for word in words:
                 found = heard.get(word)
                 start, end = (found.start, found.end) if found else (start, start)
@@ -41,6 +43,7 @@ class Aligning(LabelComputer):
 
 def install(setattr):
     setattr(silero.Tracker, "probabilities", speech_probabilities)
-    setattr(recognizers.Recognizer, "found", lambda self, revision: self)
+    setattr(Recognizer, "found", lambda self, revision: self)
+    setattr(align.Aligner, "found", lambda self, revision: self)
     setattr(transcribe.Transcriber, "load", lambda self, placement: Transcribing(self, "tones"))
     setattr(align.Aligner, "load", lambda self, placement: Aligning(self, "tones"))

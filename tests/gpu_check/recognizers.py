@@ -1,63 +1,21 @@
 """`transcribe` and `align` on the GPU pool, compared with the CPU pool."""
 
-import json
-import string
-
 import numpy as np
-import torch
-import transformers
 from huggingface_hub import try_to_load_from_cache
 
-from tests import tiny_models
+from tests import tiny_recognizers
 from tests.gpu_check.jobs import run
 from tests.pipeline.support import published
 
 REAL = {"whisper": "openai/whisper-tiny", "ctc": "facebook/wav2vec2-base-960h"}
 LEAST_SAME = 0.9  # Where two symbols are about as likely, the devices may choose differently.
-PROMPT = ["<|endoftext|>", "<|startoftranscript|>", "<|notimestamps|>"]
-
-
-def save_random_ctc(folder):
-    symbols = {one: number for number, one in enumerate(["<pad>", "<unk>", "|", *string.ascii_uppercase])}
-    config = transformers.Wav2Vec2Config(
-        **tiny_models.ON_SAMPLES, vocab_size=len(symbols), initializer_range=0.5
-    )
-    transformers.Wav2Vec2ForCTC(config).save_pretrained(folder)
-    (folder / "vocab.json").write_text(json.dumps(symbols))
-    transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json").save_pretrained(folder)
-    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
-
-
-def save_random_whisper(folder):
-    """The generation config makes it end every text, which random weights would not."""
-    symbols = {one: number for number, one in enumerate([*string.ascii_lowercase, *PROMPT])}
-    end, start, no_times = map(symbols.get, PROMPT)
-    tokens = {"pad_token_id": end, "bos_token_id": end, "eos_token_id": end, "decoder_start_token_id": start}
-    options = {"vocab_size": len(symbols), "init_std": 0.5, "begin_suppress_tokens": None}
-    model = transformers.WhisperForConditionalGeneration(
-        transformers.WhisperConfig(**tiny_models.WHISPER, **tokens, **options)
-    )
-    model.generation_config = transformers.GenerationConfig(
-        **tokens,
-        no_timestamps_token_id=no_times,
-        is_multilingual=False,
-        max_length=12,
-        forced_eos_token_id=end,
-        begin_suppress_tokens=[end],
-        suppress_tokens=[start, no_times],
-    )
-    model.save_pretrained(folder)
-    transformers.WhisperTokenizer(symbols, [], extra_special_tokens=PROMPT[1:]).save_pretrained(folder)
-    transformers.WhisperFeatureExtractor().save_pretrained(folder)
 
 
 def model_of(material, kind):
     """Returns the real model if the Hugging Face cache has it, or else a small one with random weights."""
     if not material.is_rehearsal and isinstance(try_to_load_from_cache(REAL[kind], "model.safetensors"), str):
         return REAL[kind]
-    torch.manual_seed(0)
-    {"whisper": save_random_whisper, "ctc": save_random_ctc}[kind](folder := material.new_path())
-    return folder
+    return tiny_recognizers.save(kind, material.new_path())
 
 
 def compare_devices(material):

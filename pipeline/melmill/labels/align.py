@@ -94,7 +94,7 @@ def spoken_in(cut: Cut) -> list[int]:
 class CtcAligner(Recognizer):
     """A CTC model that writes characters, and the language that the user has set for it."""
 
-    unhashed = (*FOUND_FIELDS, "language")
+    unhashed: ClassVar[tuple[str, ...]] = (*FOUND_FIELDS, "language")
 
     language: str | None = None
 
@@ -139,7 +139,7 @@ class Aligner(CtcAligner):
             return b"[]"
         supervisions = [cut["supervisions"][number] for number in spoken_in(cut)]
         spoken = [
-            [float(one["start"]), float(one["duration"]), str(one["text"]).split()] for one in supervisions
+            (float(one["start"]), float(one["duration"]), str(one["text"]).split()) for one in supervisions
         ]
         words = {word for *_, own in spoken for word in own}
         is_plain = all(

@@ -99,8 +99,8 @@ class Transcribe(LabelStep):
         if (given := transcript(cut)).strip():
             values |= error_rates(given, label.get("text", ""))
         elif label.get("text"):
-            values[TEXT_MODEL] = model_name(self.extractor.source)
-            cut = with_text(cut, label["text"], values[TEXT_MODEL])
+            values[TEXT_MODEL] = model = model_name(self.extractor.source)
+            cut = with_text(cut, label["text"], model)
         yield with_custom(cut, self.prefix, values)
 
 

@@ -232,6 +232,11 @@ def test_the_report_shows_the_hours_the_threshold_and_both_sides_of_it(six, cli)
         ("So no no no no no", 4 / 6),
         ("we went to town we went to town and back", 0.4),
         ("谢谢观看" * 5, 0.8),
+        ("அவர் மீண்டும் மீண்டும் கேட்டார்", 0),
+        ("वह धीरे धीरे चला", 0),
+        ("아" * 100, 0.99),
+        ("So, h" + "m" * 150, 149 / 152),
+        ("Hmmmmmmmmm, 1000000000.", 0),
     ],
 )
 def test_repetition(text, share):

@@ -1,32 +1,25 @@
-"""`segment`, `score`, `transcribe` and `align` on real speech, against their reference implementations."""
+"""`segment` and `score` on real speech, against their reference implementations, and the whole recipe."""
 
 import json
+import shutil
 import tracemalloc
-from functools import cache
 
-import jiwer
 import lhotse
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import soundfile
 import torch
-import transformers
 
 import melmill
-from melmill.labels.align import best_path
+from melmill.labels.dnsmos import Dnsmos
 from melmill.labels.segment import Segment
+from melmill.labels.silero import Silero
 from tests.long_recording import RATE, UTTERANCES, long_recording, utterance
-from tests.pipeline.support import published, rejects, run, shards
+from tests.pipeline.labels.speech import CTC, WHISPER, add_speech
+from tests.pipeline.support import published, run, shards
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("inline")]
-WHISPER, CTC = "openai/whisper-tiny", "facebook/wav2vec2-base-960h"
-
-
-def add_speech(corpus, cut_id, samples, text=None, **others):
-    cut = corpus.add(cut_id, samples=samples)
-    cut["supervisions"] = [cut["supervisions"][0] | {"text": text} | others] if text else []
-    return soundfile.read(corpus.audio / f"{cut_id}.flac", dtype="float32")[0]
 
 
 def stored_spans(out):
@@ -102,150 +95,37 @@ def test_segmenting_streams(corpus, monkeypatch):
     assert peaks[1] < peaks[0] + 4e6  # The longer file has 18 MB more of samples.
 
 
-def test_dnsmos_is_that_of_speechmos(corpus):
+def test_silero_s_usual_file_gives_the_same_segments(corpus):
+    add_speech(corpus, "talk", long_recording()[: 20 * RATE])
+    corpus.run(segment=True)
+    expected = stored_spans(corpus.out)
+    usual = Silero().model_file.with_name("silero_vad.onnx")
+    corpus.run(segment=True, set={"segment.model": usual}, output=corpus.folder / "usual")
+    assert stored_spans(corpus.folder / "usual") == expected != []
+    with pytest.raises(melmill.Refused, match="is no Silero VAD"):
+        corpus.run(segment=True, set={"segment.model": Dnsmos().model_file})
+
+
+@pytest.mark.parametrize("kind", ["dnsmos", "dnsmos_personalized"])
+def test_dnsmos_is_that_of_speechmos(corpus, kind):
     from speechmos import dnsmos
 
+    personalized = Dnsmos().model_file.parents[1] / "pdnsmos_models/sig_bak_ovr.onnx"
+    options = {} if kind == "dnsmos" else {"score.model": shutil.copy(personalized, corpus.folder)}
     talk = long_recording()
     signals = {
         name: add_speech(corpus, name, talk[start:stop])
         for name, start, stop in [("long", 0, 340_000), ("short", 9, 81_000)]
     }
-    corpus.run(score="dnsmos")
+    corpus.run(score="dnsmos", set=options)
     for cut in published(corpus.out):
-        expected = dnsmos.run(signals[cut["id"]], RATE)
+        expected = dnsmos.run(signals[cut["id"]], RATE, kind)
         for ours, theirs in (
             ("dnsmos", "ovrl_mos"),
             ("dnsmos_signal", "sig_mos"),
             ("dnsmos_background", "bak_mos"),
         ):
             assert cut["custom"][ours] == pytest.approx(expected[theirs], abs=1e-3)
-
-
-@cache
-def by_transformers(model):
-    kind = transformers.WhisperForConditionalGeneration if model == WHISPER else transformers.AutoModelForCTC
-    return transformers.AutoProcessor.from_pretrained(model), kind.from_pretrained(model)
-
-
-@torch.no_grad()
-def greedy_text(model, samples, **options):
-    processor, network = by_transformers(model)
-    inputs = processor(samples, sampling_rate=RATE, return_tensors="pt")
-    if model == CTC:
-        return processor.batch_decode(network(**inputs).logits.argmax(-1))[0]
-    return processor.batch_decode(network.generate(**inputs, **options), skip_special_tokens=True)[0].strip()
-
-
-@pytest.mark.parametrize(("model", "batch"), [(WHISPER, 1), (WHISPER, 32), (CTC, 1)])
-def test_transcripts_are_transformers_greedy_ones(corpus, monkeypatch, model, batch):
-    monkeypatch.setattr("melmill.labels.transcribe.CUTS_PER_BATCH", {"cpu": batch})
-    signals = [add_speech(corpus, "bare", utterance(UTTERANCES[0])[: 5 * RATE])]
-    signals.append(
-        add_speech(corpus, "told", utterance(UTTERANCES[1]), "In eighteen THIRTY, one!", language="Klingon")
-    )
-    summary = corpus.run(transcribe=model, text_case="upper")
-    texts = [greedy_text(model, samples) for samples in signals]
-    bare, told = melmill.open(corpus.out).cuts()
-    assert [bare.asr_text, told.asr_text] == texts and len(texts[0].split()) > 8
-    assert (bare.supervisions[0].text, bare.supervisions[0].text_model) == (texts[0].upper(), model)
-    assert told.supervisions[0].text == "IN EIGHTEEN THIRTY, ONE!" and "text_model" not in told.custom
-    heard = texts[1].lower().rstrip(".")
-    assert (told.wer, told.cer) == (
-        jiwer.wer("in eighteen thirty one", heard),
-        jiwer.cer("in eighteen thirty one", heard),
-    )
-    assert "wer" not in bare.custom and bare.custom.get("asr_language") == (
-        "en" if model == WHISPER else None
-    )
-    assert summary.warnings == {f"{model} lacks the language Klingon": 1}
-    lhotse.validate(bare)
-
-
-def test_whisper_takes_a_language_and_never_a_part_of_a_cut(corpus):
-    samples = add_speech(corpus, "short", utterance(UTTERANCES[3]))
-    add_speech(corpus, "long", long_recording()[: 30 * RATE + 160])
-    corpus.run(transcribe=WHISPER, set={"transcribe.language": "German"})
-    (cut,) = published(corpus.out)
-    assert (cut["custom"]["asr_text"], cut["custom"]["asr_language"]) == (
-        greedy_text(WHISPER, samples, language="de"),
-        "de",
-    )
-    assert rejects(corpus.out) == {"long": "too_long"}
-    with pytest.raises(melmill.Refused, match="lacks the language xx"):
-        corpus.run(transcribe=WHISPER, set={"transcribe.language": "xx"})
-
-
-def plain_viterbi(emissions, symbols, blank=0):
-    """Returns the best path's log probability, and its states."""
-    states = [blank, *(one for symbol in symbols for one in (symbol, blank))]
-    paths = {state: (emissions[0][states[state]], [state]) for state in (0, 1)}
-    for frame in emissions[1:]:
-        longer = {}
-        for state, (score, path) in paths.items():
-            for to in range(state, min(state + 3, len(states))):
-                is_allowed = to < state + 2 or states[to] not in (blank, states[state])
-                if is_allowed and score + frame[states[to]] > longer.get(to, (-np.inf,))[0]:
-                    longer[to] = score + frame[states[to]], [*path, to]
-        paths = longer
-    return max((paths[end] for end in (len(states) - 1, len(states) - 2) if end in paths), default=None)
-
-
-def test_the_best_path_is_a_plain_viterbi_s():
-    rng = np.random.default_rng(0)
-    for _ in range(200):
-        emissions, symbols = (
-            np.log(rng.random((rng.integers(1, 14), 4))),
-            rng.integers(1, 4, rng.integers(1, 7)),
-        )
-        path, expected = best_path(emissions, symbols, 0), plain_viterbi(emissions, symbols.tolist())
-        assert (None if path is None else path.tolist()) == (expected and expected[1])
-
-
-def test_word_times_follow_the_ctc_model(corpus):
-    samples = add_speech(
-        corpus, "right", np.concatenate([np.zeros(RATE), utterance(UTTERANCES[0])[: 4 * RATE]])
-    )[RATE:]
-    words = greedy_text(CTC, samples).split()
-    text = f"“{words[0].title()},” {words[1].replace('E', 'é').lower()} — 1984 {' '.join(words[2:])}!"
-    span = {"start": 1.0, "duration": 4.0}
-    corpus.cuts[0] |= span | {
-        "supervisions": [{"id": "s", "recording_id": "right", **span, "start": 0, "text": text}]
-    }
-    add_speech(corpus, "wrong", samples, "something else entirely was said here")
-    add_speech(corpus, "crowded", samples[:4000], "far too many words for a quarter of a second")
-    add_speech(corpus, "wordless", samples[:4000])
-    options = {"align": CTC, "fields": {"audio": "waveform"}}
-    corpus.run(**options)
-    right, wrong, crowded, wordless = melmill.open(corpus.out).cuts()
-
-    processor, network = by_transformers(CTC)
-    with torch.no_grad():
-        emissions = (
-            network(**processor(samples, sampling_rate=RATE, return_tensors="pt"))
-            .logits[0]
-            .double()
-            .log_softmax(-1)
-        )
-    score, path = plain_viterbi(
-        emissions.tolist(), processor.tokenizer.convert_tokens_to_ids(list("|".join(words)))
-    )
-    firsts = np.cumsum([0, *(len(word) + 1 for word in words)])
-    frames = [
-        (path.index(2 * first + 1), len(path) - path[::-1].index(2 * after - 3))
-        for first, after in zip(firsts, firsts[1:])
-    ]
-    items = right.supervisions[0].alignment["word"]
-    assert [item.symbol for item in items] == text.split()
-    assert [(round(item.start * 50), round(item.end * 50)) for item in items if item.duration] == frames
-    assert right.align_score == pytest.approx(np.exp(score / len(path)), abs=1e-4)
-    assert (
-        right.align_score > 2 * wrong.align_score > crowded.align_score == 0
-        and "align_score" not in wordless.custom
-    )
-
-    corpus.cuts[1]["supervisions"][0]["text"] = " ".join(words)
-    summary = corpus.run(**options)
-    assert (summary.labels["align"]["computed"], summary.computed) == (1, 0)
 
 
 def test_from_a_folder_of_recordings_to_a_training_set(tmp_path, cli):

@@ -9,7 +9,7 @@ import pytest
 
 import melmill
 from tests.pipeline import release_3
-from tests.pipeline.support import contents, run
+from tests.pipeline.support import contents, published, run
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -42,8 +42,19 @@ def test_a_dataset_from_0_3_opens_and_a_rerun_reuses_its_rows(install, name, cli
     ]
     assert cli("verify", dataset)[0] == 0
     summary = run(release_3.lay_out(name), dataset, **release_3.OPTIONS[name])
-    assert [own["computed"] for own in (summary.outputs | summary.labels).values() if own["computed"]] == []
-    assert (contents(dataset), summary.changed_steps) == (before, [])
+    computed = {
+        label: own["computed"] for label, own in (summary.outputs | summary.labels).items() if own["computed"]
+    }
+    assert summary.changed_steps == [] and contents(dataset) == before
+    if name == "texts":  # 0.3 has given the number no time, and has written a word for the silence.
+        assert computed == {"asr_speech": 3, "align": 2}
+        _, digits, silence = published(dataset)
+        assert digits["supervisions"][0]["alignment"]["word"][1][2] > 0.6 and not silence["supervisions"]
+    else:
+        assert not computed
+    assert cli("compact", dataset)[0] == cli("verify", dataset)[0] == 0
+    again = run(release_3.lay_out(name), dataset, **release_3.OPTIONS[name])
+    assert not any(own["computed"] for own in again.labels.values())
 
 
 def test_a_dataset_from_0_3_outlives_its_audio_and_gets_its_keys(install):

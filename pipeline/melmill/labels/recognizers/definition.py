@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from melmill.common.errors import Refused
 from melmill.extractors import hub
@@ -37,7 +37,7 @@ FOUND_FIELDS = ("source", "commit", "weight_bytes", "family", "sampling_rate", "
 
 @dataclass(frozen=True)
 class Recognizer(LabelExtractor):
-    unhashed = FOUND_FIELDS
+    unhashed: ClassVar[tuple[str, ...]] = FOUND_FIELDS
     reads_cut = True
     cpu_batch_seconds = 240.0
 

@@ -80,9 +80,8 @@ class TransducerTranscriber(Transcribing):
             frames = self.network.encoder._get_subsampling_output_length(
                 torch.tensor(own.input_features.shape[1])
             )
-            tokens = tokens[
-                : self.network.max_symbols_per_step * int(frames)
-            ]  # Alone, a loop would end here.
+            # Alone, a loop would end after so many tokens.
+            tokens = tokens[: self.network.max_symbols_per_step * int(frames)]
             texts.append(self.tokenizer.decode(tokens, skip_special_tokens=True, group_tokens=False))
         return list(map(Decoded, map(label_of, texts), margins))
 
