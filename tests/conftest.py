@@ -8,6 +8,8 @@ import pytest
 
 # A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Two tests share the cores, so torch's threads must not spin while they wait for each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # Each search for cycles visits the millions of objects that torch and transformers import.
 gc.set_threshold(50_000)
 

@@ -86,8 +86,6 @@ def save_parakeet(network_class, folder):
     kind = getattr(transformers, network_class)
     sizes = {"vocab_size": len(tokenizer), "decoder_hidden_size": 16, "max_symbols_per_step": 3}
     model = kind(kind.config_class(encoder_config=ENCODER, pad_token_id=pad, blank_token_id=blank, **sizes))
-    with torch.no_grad():
-        model.joint.head.bias[blank] = 3  # A real model's most frequent symbol is the blank too.
     durations = range(len(tokenizer), model.joint.head.out_features)
     model.generation_config = transformers.GenerationConfig(
         decoder_start_token_id=blank, pad_token_id=pad, suppress_tokens=list(durations) or None

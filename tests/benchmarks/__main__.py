@@ -13,7 +13,7 @@ SUITES = {
     **{name: name for name in ("exchange", "outputs", "labels", "loader", "members", "decoders")},
     "small_files": "containers",
     "bfloat16": "models",
-    "label_run": "labels",
+    **dict.fromkeys(["label_run", "transcribe"], "labels"),
     **dict.fromkeys(
         ["whole", "lilcom", "floor", "opus", "mp3", "overheads", "augmented", "podcasts", "long"], "whole"
     ),

@@ -15,13 +15,16 @@ import soundfile
 import torch
 
 from melmill.extractors.computer import Placement
+from melmill.labels.base import WholeCut
 from melmill.labels.score import Score
 from melmill.labels.segment import Segment
 from melmill.labels.transcribe import Transcribe
 from tests.benchmarks.peers import JOBS
 from tests.long_recording import RATE, long_recording
+from tests.material import shared
 
 WHISPER, CTC = "openai/whisper-base", "facebook/wav2vec2-base-960h"
+PARAKEET = "nvidia/parakeet-tdt-0.6b-v3"
 
 
 def seconds_for(bench, **contenders):
@@ -59,24 +62,70 @@ def one_thread_dnsmos():
     return partial(dnsmos.run, sr=RATE)
 
 
-def whisper_pipeline():
+def recognizing_pipeline(model):
     import transformers
 
     transformers.logging.set_verbosity_error()
-    pipeline = transformers.pipeline("automatic-speech-recognition", WHISPER, device="cpu")
+    pipeline = transformers.pipeline("automatic-speech-recognition", model, device="cpu")
     return lambda samples: pipeline(samples.copy(), generate_kwargs={"num_beams": 1})["text"].strip()
 
 
-def faster_whisper(bench, kind):
+def ctranslate2_batches(bench, kind):
+    """Encodes all the cuts at once, detects their languages from those states, and decodes them together."""
     import ctranslate2
-    from faster_whisper import WhisperModel
+    import transformers
 
     if not (folder := bench.work / "whisper-base-ct2").exists():
-        converter = ctranslate2.converters.TransformersConverter(WHISPER, copy_files=["tokenizer.json"])
-        converter.convert(str(folder))
-    model = WhisperModel(str(folder), "cpu", compute_type=kind, cpu_threads=1)
-    options = {"beam_size": 1, "temperature": 0, "without_timestamps": True}
-    return lambda samples: "".join(part.text for part in model.transcribe(samples, **options)[0]).strip()
+        ctranslate2.converters.TransformersConverter(WHISPER).convert(str(folder))
+    model = ctranslate2.models.Whisper(str(folder), compute_type=kind, intra_threads=1)
+    processor = transformers.AutoProcessor.from_pretrained(WHISPER)
+
+    def transcribe(cuts):
+        mels = processor(cuts, sampling_rate=RATE, return_tensors="np").input_features
+        states = model.encode(ctranslate2.StorageView.from_array(np.ascontiguousarray(mels)))
+        languages = [own[0][0] for own in model.detect_language(states)]
+        prompts = [["<|startoftranscript|>", one, "<|transcribe|>", "<|notimestamps|>"] for one in languages]
+        results = model.generate(states, prompts, beam_size=1)
+        return [processor.decode(one.sequences_ids[0], skip_special_tokens=True).strip() for one in results]
+
+    return transcribe
+
+
+def our_batches(model):
+    computer = Transcribe(model).resolved().extractor.load(Placement())
+    return lambda cuts: [
+        label["text"]
+        for label in computer([WholeCut(cut, {"language": None}) for cut in cuts])().labels.values()
+    ]
+
+
+def one_by_one(model):
+    transcribe = recognizing_pipeline(model)
+    return lambda cuts: list(map(transcribe, cuts))
+
+
+def transcribe(bench):
+    torch.set_num_threads(1)
+    speech = (soundfile.read(path, dtype="float32")[0] for path in sorted(shared("voices").glob("*/*.flac")))
+    cuts = [cut[: 9 * RATE] for cut in speech if len(cut) > 6 * RATE][:16]
+    bench.note("Mean seconds of the 16 cuts", np.mean(list(map(len, cuts))) / RATE)
+    for model in WHISPER, PARAKEET:
+        contenders = {"ours": our_batches(model), "transformers' pipeline": one_by_one(model)}
+        if model == WHISPER:
+            contenders |= {
+                f"CTranslate2, {one}": ctranslate2_batches(bench, one) for one in ("float32", "int8")
+            }
+        for function in contenders.values():
+            function([cuts[0][:RATE]])
+        times, found = seconds_for(bench, **{name: partial(one, cuts) for name, one in contenders.items()})
+        texts = found.pop("ours")
+        assert texts == found["transformers' pipeline"]
+        bench.note(f"{model}: seconds", times["ours"])
+        for name, others in found.items():
+            bench.note(
+                f"  against {name} ({sum(map(str.__eq__, texts, others))} texts equal)",
+                times[name] / times["ours"],
+            )
 
 
 def labels(bench):
@@ -107,30 +156,17 @@ def labels(bench):
     )
     bench.note("score: against speechmos", times["peer"] / times["ours"])
 
-    contenders = {"ours": our_labels(Transcribe(WHISPER)), "transformers' pipeline": whisper_pipeline()}
-    contenders |= {f"faster-whisper, {kind}": faster_whisper(bench, kind) for kind in ("float32", "int8")}
-    for function in contenders.values():
-        function(cuts[0][:RATE])
-    times, found = seconds_for(bench, **{name: on_cuts(function) for name, function in contenders.items()})
-    texts = [own[0]["text"] for own in found.pop("ours")]
-    assert texts == found["transformers' pipeline"]
-    for name, others in found.items():
-        same = sum(map(str.__eq__, texts, others))
-        bench.note(
-            f"transcribe: against {name} ({same} of {len(texts)} texts equal)", times[name] / times["ours"]
-        )
-
 
 def plain_script(path):
     """Does with the libraries what the command does. Returns the number of cuts kept, and the seconds."""
     import silero_vad
     import transformers
 
-    from melmill.labels.align import best_path
+    from melmill.labels.ctc_paths import best_path, states_of
     from tests.peer_code import gan_mel
 
     torch.set_num_threads(1)
-    vad, score, transcribe = silero_vad.load_silero_vad(), one_thread_dnsmos(), whisper_pipeline()
+    vad, score, transcribe = silero_vad.load_silero_vad(), one_thread_dnsmos(), recognizing_pipeline(WHISPER)
     processor, ctc = (
         transformers.AutoProcessor.from_pretrained(CTC),
         transformers.AutoModelForCTC.from_pretrained(CTC),
@@ -147,7 +183,7 @@ def plain_script(path):
             symbols = processor.tokenizer(transcribe(samples).upper()).input_ids
             with torch.no_grad():
                 logits = ctc(**processor(samples, sampling_rate=RATE, return_tensors="pt")).logits[0]
-            best_path(logits.log_softmax(-1).numpy(), np.array(symbols), 0)
+            best_path(logits.log_softmax(-1).numpy(), states_of(np.array(symbols), 0))
             gan_mel(samples, RATE, 80, 8000, 1e-9)
             kept += 1
     return kept, time.perf_counter() - began

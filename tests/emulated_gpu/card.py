@@ -22,6 +22,7 @@ class Card(emulator.Card):
     fault = None  # "crash", "hang" or "poison": what happens when a batch holds a bad cut.
     fails_from_samples = math.inf  # Any batch this large counts as bad.
     wrong_for = None  # The type of output that comes out wrong: "int16" or "float32".
+    skips_kernels = False  # A launch then leaves its output as it was.
     is_poisoned = False  # Like a CUDA context, this belongs to the process.
     share = 1.0
 
@@ -36,6 +37,10 @@ class Card(emulator.Card):
     def synchronize(self):
         if Card.is_poisoned:
             raise torch.AcceleratorError(ILLEGAL_ACCESS)
+
+    def launch(self, *arguments):
+        if not self.skips_kernels:
+            super().launch(*arguments)
 
     def draft(self, count, dtype):
         self.synchronize()

@@ -117,7 +117,7 @@ def test_mms_aligns_each_cut_in_its_language_and_each_han_character_has_a_time(c
     samples = add_speech(corpus, "russian", utterance(UTTERANCES[1]), "да нет", language="ru")
     add_speech(corpus, "chinese", samples, "今天天气，很好。", language="zh-CN")
     add_speech(corpus, "german", samples, "ja", language="de")
-    assert corpus.run(align=model).filtered == {"align": 1}
+    assert corpus.run(align=model).filtered == 1
     russian, chinese = published(corpus.out)
     assert [word[0] for word in words_of(chinese)] == ["今", "天", "天", "气，", "很", "好。"]
     assert all(word[2] > 0 for word in words_of(chinese))

@@ -21,7 +21,7 @@ def test_padded_batches_give_the_texts_of_each_cut_alone(corpus, card):
 
 
 def test_whisper_stores_nothing_if_the_card_computes_its_mels_wrongly(corpus, card):
-    card(wrong_for="float32")
+    card(skips_kernels=True)
     add_three_lengths(corpus)
     with pytest.raises(melmill.Failed, match="differs from the reference"):
         corpus.run(transcribe=WHISPER, gpu_workers=1, features="none", fields={"audio": "waveform"})

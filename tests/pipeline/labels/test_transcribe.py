@@ -122,7 +122,7 @@ def test_mms_loads_the_adapter_of_each_cut_s_language(corpus):
 
 
 def test_a_cut_of_over_30_seconds_gets_long_form_decoding(corpus):
-    samples = add_speech(corpus, "long", long_recording()[: 42 * RATE])
+    samples = add_speech(corpus, "long", long_recording()[: 34 * RATE])
     corpus.run(transcribe=WHISPER)
     assert labels_in(corpus.out) == [greedy_text(WHISPER, samples, return_timestamps=True)]
     assert labels_in(corpus.out) != [greedy_text(WHISPER, samples[: 30 * RATE])]

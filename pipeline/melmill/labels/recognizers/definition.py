@@ -31,8 +31,8 @@ TOKENIZER_FILES = (
     "special_tokens_map.json",
     "added_tokens.json",
 )
-# These fields say where the model lies, or follow from its files.
-FOUND_FIELDS = ("source", "commit", "weight_bytes", "family", "sampling_rate", "languages")
+# These fields say where the model lies, or follow from its files. The shards of 0.3 have `is_whisper`.
+FOUND_FIELDS = ("source", "commit", "weight_bytes", "family", "is_whisper", "sampling_rate", "languages")
 
 
 @dataclass(frozen=True)

@@ -73,17 +73,20 @@ class TransducerTranscriber(Transcribing):
         each = [self.inputs_of(signal.samples, return_attention_mask=True) for signal in batch]
         inputs = {name: pad_sequence([one[name][0] for one in each], batch_first=True) for name in each[0]}
         self.margins.clear()
-        sequences = self.network.generate(**inputs).sequences.tolist()
-        margins = torch.stack(self.margins).amin(0).tolist()
-        texts = []
-        for tokens, own in zip(sequences, each):
-            frames = self.network.encoder._get_subsampling_output_length(
-                torch.tensor(own.input_features.shape[1])
+        output = self.network.generate(**inputs)
+        margins = torch.stack(self.margins, dim=1)
+        frames_of = self.network.encoder._get_subsampling_output_length
+        decoded = []
+        for at, own in enumerate(each):
+            # In a batch, transformers goes on past a cut's last frame, and past its limit on a loop.
+            within = int((output.durations[at].cumsum(0) < frames_of(own.attention_mask.sum())).sum())
+            limit = self.network.max_symbols_per_step * int(
+                frames_of(torch.tensor(own.attention_mask.shape[1]))
             )
-            # Alone, a loop would end after so many tokens.
-            tokens = tokens[: self.network.max_symbols_per_step * int(frames)]
-            texts.append(self.tokenizer.decode(tokens, skip_special_tokens=True, group_tokens=False))
-        return list(map(Decoded, map(label_of, texts), margins))
+            tokens = output.sequences[at, : min(within + 1, limit)].tolist()
+            text = self.tokenizer.decode(tokens, skip_special_tokens=True, group_tokens=False)
+            decoded.append(Decoded(label_of(text), margins[at, : len(tokens) - 1].min().item()))
+        return decoded
 
 
 class PipelineTranscriber(Transcribing):
