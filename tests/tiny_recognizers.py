@@ -86,6 +86,10 @@ def save_parakeet(network_class, folder):
     kind = getattr(transformers, network_class)
     sizes = {"vocab_size": len(tokenizer), "decoder_hidden_size": 16, "max_symbols_per_step": 3}
     model = kind(kind.config_class(encoder_config=ENCODER, pad_token_id=pad, blank_token_id=blank, **sizes))
+    with torch.no_grad():
+        model.joint.head.weight.normal_(0, 1)
+        model.joint.head.bias.zero_()
+        model.joint.head.weight[: len(tokenizer)][26:blank] = 0  # Only letters and the blank can win.
     durations = range(len(tokenizer), model.joint.head.out_features)
     model.generation_config = transformers.GenerationConfig(
         decoder_start_token_id=blank, pad_token_id=pad, suppress_tokens=list(durations) or None
