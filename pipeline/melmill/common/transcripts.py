@@ -40,6 +40,15 @@ def text_inside(cut: Cut, supervision: Supervision) -> str | None:
     return joined_words(aligned_words(cut, supervision)) or None
 
 
+def has_text(supervision: Supervision) -> bool:
+    return bool(str(supervision.get("text") or "").strip())
+
+
+def spans_whole_cut(cut: Cut, supervision: Supervision) -> bool:
+    start, end = span_of(supervision)
+    return start <= ROUNDING_SECONDS and end >= cut["duration"] - ROUNDING_SECONDS
+
+
 def span_of(supervision: Supervision) -> tuple[float, float]:
     start, duration = (
         value if isinstance(value := supervision.get(name), int | float) else 0.0

@@ -88,3 +88,18 @@ def split_lines(splits: dict[str, dict[str, float]]) -> list[str]:
         f"  split {name}: {counted(int(own['cuts']), 'cut')}, {in_hours(own['hours'])}"
         for name, own in splits.items()
     ]
+
+
+# Steps add up these amounts of what they have put into no cut.
+LEFT_OUT = {
+    "overlap_hours": "of speech in and around overlaps",
+    "hours_without_text": "of speech that the text lacks, or tells otherwise",
+    "unspoken_words": "of text that were not found in the speech",
+}
+
+
+def left_out_lines(amounts: dict[str, float]) -> list[str]:
+    def size(kind: str) -> str:
+        return in_hours(amounts[kind]) if "hours" in kind else counted(int(amounts[kind]), "word")
+
+    return [f"left out {size(kind)} {about}" for kind, about in LEFT_OUT.items() if amounts.get(kind)]

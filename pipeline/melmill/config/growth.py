@@ -1,5 +1,7 @@
 """What a run must keep of its dataset: its inputs, its holdout, and with `--append` its steps."""
 
+from typing import Any
+
 from melmill.common.errors import Refused
 from melmill.common.validation import updated
 from melmill.config.input_groups import SHARED_OPTIONS, joined_groups, require_all_named
@@ -33,18 +35,14 @@ def going_on_from(
     return groups
 
 
-def recorded_holdout(version: Version) -> Holdout | None:
-    steps = version.info.get("steps") or ()
-    return next((updated(Holdout(), step["options"]) for step in steps if step["name"] == Holdout.name), None)
-
-
-def has_same_holdout(version: Version, job: Job) -> bool:
-    earlier, now = recorded_holdout(version), job.holdout
-    return bool(earlier and now and (earlier.wanted, earlier.by) == (now.wanted, now.by))
+def recorded_options(version: Version, step: str) -> dict[str, Any] | None:
+    return next((one["options"] for one in version.info.get("steps") or () if one["name"] == step), None)
 
 
 def require_same_holdout(latest: Version, job: Job) -> None:
-    if (earlier := recorded_holdout(latest)) and not has_same_holdout(latest, job):
+    options = recorded_options(latest, Holdout.name)
+    if options is not None and not (job.holdout and job.holdout.goes_on_from(options)):
+        earlier = updated(Holdout(), options)
         flags = f"--holdout {','.join(earlier.sizes)}" + (f" --holdout-by {earlier.by}" if earlier.by else "")
         raise Refused(
             f"{latest.dataset} was divided with {flags}, and this run "

@@ -13,8 +13,10 @@ from melmill.config.flags import at_least, like, option, step_flag, switch, tuni
 from melmill.dataset.measures import MEASURES
 from melmill.inputs.groups import SourceName, Speakers, Take
 from melmill.labels.align import Align
+from melmill.labels.diarize import Diarize
 from melmill.labels.score import Score
 from melmill.labels.segment import Segment
+from melmill.labels.segment_text import SegmentText
 from melmill.labels.transcribe import Transcribe
 from melmill.steps.cut_into_windows import CutIntoWindows
 from melmill.steps.drop_duplicates import DropDuplicates
@@ -28,6 +30,7 @@ from melmill.steps.perturb_speed import PerturbSpeed
 from melmill.steps.perturb_volume import PerturbVolume
 from melmill.steps.resample import Resample
 from melmill.steps.shuffle import Shuffle
+from melmill.steps.speaker_hours import SpeakerHours
 from melmill.steps.text import Text
 from melmill.steps.trim_to_supervision_groups import TrimToSupervisionGroups
 from melmill.steps.trim_to_supervisions import TrimToSupervisions
@@ -50,7 +53,10 @@ class InputOptions:
     subset: str | None = option("NAME|all", "which of its configurations to take, such as a language")
     take: Take | None = option("audio|shards|tables", "what to read in a folder that has several of these")
     audio_column: str | None = option("NAME", "the column that has the audio, if that is in doubt")
-    text_column: str | int | None = option("NAME|N|none", "the column that has the transcript, or its number")
+    text_column: str | int | None = option(
+        "NAME|N|none",
+        "the column that has the transcript, or its number; or the subtitles' language, or a tier",
+    )
     id_column: str | None = option(
         "NAME|none", "the column that has the id; with none, file names are the ids"
     )
@@ -130,6 +136,10 @@ class AudioOptions:
 class StepOptions:
     """Steps, applied in this order."""
 
+    diarize: bool = step_flag(Diarize, None, None, "find who speaks when, with one id for each person")
+    segment_text: Path = step_flag(
+        SegmentText, "model", "MODEL", "cut recordings at the sentences of their texts, with a CTC model"
+    )
     segment: bool = step_flag(Segment, None, None, "divide recordings into cuts of speech, with Silero VAD")
     trim_to_supervisions: bool = step_flag(TrimToSupervisions, None, None, "make one cut of each supervision")
     trim_to_supervision_groups: float = step_flag(
@@ -172,8 +182,14 @@ class StepOptions:
         "label cuts with dnsmos, audio or python:MODULE:FUNCTION; conditions can use labels",
         True,
     )
-    transcribe: Path = step_flag(Transcribe, "model", "MODEL", "transcribe cuts with Whisper or a CTC model")
+    transcribe: Path = step_flag(
+        Transcribe, "model", "MODEL", "transcribe cuts with Whisper, Parakeet or another recognizer"
+    )
     align: Path = step_flag(Align, "model", "MODEL", "find the times of the words with a CTC model")
+    min_speaker_hours: float = step_flag(
+        SpeakerHours, "min", "HOURS", "drop the speakers who have less audio"
+    )
+    max_speaker_hours: float = step_flag(SpeakerHours, "max", "HOURS", "keep at most so much of each speaker")
     holdout: Sequence[str] | str = step_flag(
         Holdout, "sizes", "NAME=SIZE,...", "set splits aside, such as dev=2h,test=5%%; the rest is train"
     )

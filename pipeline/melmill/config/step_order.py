@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import dropwhile
 
 from melmill.common.errors import Refused
 from melmill.common.validation import plain
 from melmill.labels.measures import LABEL_NAME, Measures
 from melmill.labels.transcribe import Transcribe
-from melmill.steps.base import GroupStep, LabelStep, Step
+from melmill.steps.base import CorpusStep, GroupStep, LabelStep, Step
 from melmill.steps.conditions import Condition, parse_all
 from melmill.steps.drop_overlap import DropOverlap
 from melmill.steps.filter_audio import FilterAudio
@@ -34,9 +35,13 @@ def around_labels(steps: Sequence[Step]) -> list[Step]:
     transcribe = next((step for step in labels if isinstance(step, Transcribe)), None)
     conditions = [one for step in steps if isinstance(step, Filter) for one in parse_all(step.keep)]
 
+    after_the_filter = [
+        step for step in dropwhile(lambda step: not isinstance(step, Filter), steps) if step in labels
+    ]
+
     def last_needed_by(condition: Condition) -> Step | None:
         fields = set(condition.fields)
-        needed = [step for step in labels if fields & step.gives]
+        needed = [step for step in after_the_filter if fields & step.gives]
         if transcribe and not needed and fields & OF_THE_TEXT:
             return transcribe
         return needed[-1] if needed else None
@@ -107,6 +112,9 @@ def with_measures(steps: Sequence[Step]) -> tuple[Step, ...]:
     names = [plain(step.label) for step in scores.values()]
     for name in (name for name in names if names.count(name) > 1):
         raise Refused(f"two steps give the label {name}: give one of them another `prefix`")
+    remembering = [step.name for step in steps if isinstance(step, CorpusStep)]
+    for name in (name for name in remembering if remembering.count(name) > 1):
+        raise Refused(f"a dataset can have the step {name} only once")
     labels = {audio_seen_by(at): step.label for at, step in scores.items() if step.label == LABEL_NAME}
     measured = list(steps)
     for at, step in enumerate(steps):

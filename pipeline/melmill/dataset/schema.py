@@ -94,6 +94,20 @@ LABEL_TYPES = {
     "text": pa.string(),
     "spans": pa.list_(pa.struct(SPAN)),
     "scored spans": pa.list_(pa.struct(SPAN | {"score": pa.float64()})),
+    # A phrase is what one voice of a window says between two pauses. Its vector is float16, and stands for
+    # so many seconds of speech.
+    "phrases": pa.list_(
+        pa.struct(
+            SPAN | {"window": pa.int32(), "voice": pa.int8(), "seconds": pa.float64(), "vector": pa.binary()}
+        )
+    ),
+    # `word` is the number of a word in the text, or -1 for speech that the text lacks. `loss` sums the
+    # negative log probabilities of the frames.
+    "found words": pa.list_(
+        pa.struct(
+            SPAN | {"word": pa.int32(), "letters": pa.int32(), "score": pa.float64(), "loss": pa.float64()}
+        )
+    ),
 }
 IDS = pa.schema([INDEX.field(name) for name in ("id_hash", "id", "first_frame", "shard", *ADDRESS_NUMBERS)])
 PCM = "pcm"  # The encodings of a waveform are `pcm`, `pcm-float16` and `pcm-float32`.

@@ -114,7 +114,7 @@ def with_formats(
     for flag in "split", "subset", "take":
         if getattr(settings, flag) and not has_folders and not settings.may_be_empty:
             raise Refused(f"--{flag} chooses among the files in a dataset's folder: name that folder")
-    taken = set()
+    taken = timed_companions(formats)
     for given, kind in formats.items():
         if kind.takes_along:
             companions = [other for other in formats if kind.takes_along(given, other)]
@@ -123,11 +123,27 @@ def with_formats(
     return {given: kind for given, kind in formats.items() if given not in taken}
 
 
+def timed_companions(formats: dict[Input, Format]) -> set[Input]:
+    """Hands the timed files to the audio that is named with them, and returns those that were handed over."""
+    timed = [given for given, kind in formats.items() if kind is audio_files.TIMED]
+    others = [given for given, kind in formats.items() if kind is not audio_files.TIMED]
+    if not timed or not others:
+        return set()
+    kinds = [formats[given] for given in others]
+    if set(kinds) != {audio_files.FILES} and kinds != [audio_files.FOLDERS]:
+        raise Refused(
+            f"{timed[0].place} can be named only alone, with audio files, or with one folder of them"
+        )
+    others[0].companions = [given.place for given in timed]
+    return set(timed)
+
+
 def describe(formats: dict[Input, Format], settings: ReadSettings) -> Iterator[str]:
     for kind in dict.fromkeys(formats.values()):
         names = [given.name for given in formats if formats[given] is kind]
         yield f"read as {kind.name}: {names[0]}" + (f" and {len(names) - 1:,} more" if names[1:] else "")
     heeded = {role for kind in formats.values() for role in kind.columns}
+    heeded |= {"text" for given in formats if given.companions and formats[given] is audio_files.FILES}
     for role, chosen in settings.columns._asdict().items():
         if chosen and role not in heeded:
             yield f"--{role}-column has no effect on these inputs"

@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -22,9 +22,7 @@ from melmill.inputs.lines import head_of
 # Its keys are read as the columns of a table are.
 JSON_FILE = TranscriptLayout("Emilia", r"(?P<id>.+)\.json", "")
 PER_CLIP = (*CLIP_FILES, JSON_FILE)
-TEXT_SUFFIXES = (
-    "txt tsv csv psv list lst json jsonl parquet lab trn trans stm ctm srt vtt textgrid xml xlsx xls ods"
-)
+TEXT_SUFFIXES = "txt tsv csv psv list lst json jsonl parquet lab trn trans xml xlsx xls ods"
 TEXT_LIKE = re.compile(rf"(?i).*\.({'|'.join(TEXT_SUFFIXES.split())})(\.gz|\.cleaned)?")
 SENTENCE = re.compile(r"[^\W\d_]+,? [^\W\d_]+|[\u3040-\u9fff]{3}")
 TEXT_KEY = re.compile(r'"(text|sentence|transcript|transcription)"\s*:')
@@ -126,13 +124,17 @@ class Transcripts:
                 "that has only one of them, or pass --text-column none."
             )
 
-    def notes(self, chosen: Sequence[str]) -> Iterator[str]:
+    def notes(self, chosen: Sequence[str], have_timed_text: Container[str]) -> Iterator[str]:
         """Says what was read and what was not. Raises `Refused` if the transcripts may lie unread."""
         used = {self.of_clip[clip].file for clip in chosen if clip in self.of_clip}
         for layout, count in Counter(self.layouts[file] for file in sorted(used)).items():
             example = StoragePath(min(file for file in used if self.layouts[file] == layout))
             yield f"the text comes from {counted(count, 'file')} such as {example.name}: {layout}"
-        lacking = {folded(stem_of(clip)) for clip in chosen if clip not in self.of_clip}
+        lacking = {
+            folded(stem_of(clip))
+            for clip in chosen
+            if clip not in self.of_clip and clip not in have_timed_text
+        }
         if not lacking:
             return
         suspects = sorted(self.unread, key=lambda file: file.count("/"))[:MOST_FILES_TO_SNIFF]

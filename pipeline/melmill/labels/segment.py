@@ -2,21 +2,26 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any, Literal
 
-from melmill.common import cuts
 from melmill.common.cuts import Cut
 from melmill.common.errors import Refused
+from melmill.common.spans import Span, Spans
+from melmill.common.speakers import Stretch, turns_of
+from melmill.common.transcripts import has_text, is_inside, spans_whole_cut, word_tier
+from melmill.extractors.base import DERIVED
 from melmill.labels.base import Label
+from melmill.labels.clip_supervisions import ClipMaker, undivided_texts
+from melmill.labels.clips import Lengths, bare_clip
+from melmill.labels.diarize import Diarize
 from melmill.labels.silero import Silero
-from melmill.steps.base import Filtered, LabelStep
+from melmill.labels.zones import LEAST_UNKNOWN, zones_of
+from melmill.steps.base import Filtered, LabelStep, LeftOut, Step
 
-
-class Span(NamedTuple):
-    start: float
-    end: float
+CUE_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -32,12 +37,17 @@ class Segment(LabelStep):
     max_pause: float = 2.0
     threshold: float = 0.5
     model: str | None = None
+    speakers: Literal["one", "any"] = "one"
+    needs_speaker: bool = field(
+        default=False, repr=False, metadata=DERIVED
+    )  # An earlier step has found them.
+
+    @property
+    def lengths(self) -> Lengths:
+        return Lengths(self.min, self.max, self.max_pause)
 
     def check(self) -> None:
-        if not 0 <= self.min < self.max or self.max < 1 or self.max_pause < 0:
-            raise Refused(
-                "max must be at least 1 and above min, and neither min nor max_pause may be negative"
-            )
+        self.lengths.check()
         if not 0 < self.threshold < 1:
             raise Refused("threshold must be between 0 and 1")
 
@@ -45,21 +55,71 @@ class Segment(LabelStep):
         silero = Silero(self.threshold, self.model and os.path.abspath(os.path.expanduser(self.model)))
         return replace(self, extractor=silero.checked(self.name), label=self.name)
 
+    def among(self, earlier: Sequence[Step], later: Sequence[Step]) -> "Segment":
+        is_diarized = any(isinstance(step, Diarize) for step in earlier)
+        return replace(self, needs_speaker=is_diarized and self.speakers == "one")
+
+    def check_cut(self, cut: Cut) -> None:
+        for one in filter(has_text, cut.get("supervisions") or ()):
+            if spans_whole_cut(cut, one) and is_inside(cut, one) and not word_tier(one):
+                raise Refused(
+                    f"{cut['id']} has a text without times, which segment cannot divide. Pass --segment-text "
+                    "MODEL in place of --segment to cut at its sentences, or --text-column none to do "
+                    "without it."
+                )
+
     def attach(self, cut: Cut, label: Label) -> Iterator[Any]:
-        speech = [Span(one["start"], min(one["end"], cut["duration"])) for one in label["speech"]]
-        if not speech:
+        speech = Spans(Span(one["start"], min(one["end"], cut["duration"])) for one in label["speech"])
+        if not speech.spans:
             yield Filtered(cut, "it has no speech")
+            return
         dips = [(dip["start"] + dip["end"]) / 2 for dip in label["dips"]]
         scores = [dip["score"] for dip in label["dips"]]
-        short_enough = [part for span in speech for part in self.divided(span, dips, scores)]
-        for start, end in self.joined(short_enough):
-            segment = part_of(cut, start, end)
-            if segment["duration"] >= self.min:
-                yield segment
-            else:
-                yield Filtered(
-                    segment, f"it lasts {segment['duration']:.2f} s, and no other speech can join it"
-                )
+        texts = undivided_texts(cut, self.max)
+        maker = ClipMaker(cut)
+        for zone in zones_of(turns_of(cut) if self.speakers == "one" else (), cut["duration"], speech):
+            if len(zone.speakers) > 1:
+                yield Filtered(bare_clip(cut, zone.start, zone.end), "several people speak at once")
+                yield LeftOut("overlap_hours", speech.seconds_within(zone.start, zone.end) / 3600)
+            cues = list(texts.touching(zone.start, zone.end))
+            faults = [self.fault_of(cue, zone) for cue in cues]
+            for cue, fault in zip(cues, faults):
+                if fault and zone.start <= cue.start:
+                    yield Filtered(maker.clip(cue), fault)
+            if len(zone.speakers) <= 1:
+                whole = [cue for cue, fault in zip(cues, faults) if not fault]
+                others = [
+                    part
+                    for one in speech_without_text(speech, texts, zone)
+                    for part in self.divided(one, dips, scores)
+                ]
+                yield from self.clips(maker, next(iter(zone.speakers), None), whole, others)
+
+    def fault_of(self, cue: Span, zone: Stretch) -> str | None:
+        if (
+            len(zone.speakers) > 1
+            or cue.start < zone.start - CUE_TOLERANCE
+            or cue.end > zone.end + CUE_TOLERANCE
+        ):
+            return "its text cannot be parted from another speaker's speech"
+        return (
+            "its text is too long, and has no word times to divide it by"
+            if cue.end - cue.start > self.max
+            else None
+        )
+
+    def clips(
+        self, maker: ClipMaker, speaker: str | None, cues: list[Span], others: list[Span]
+    ) -> Iterator[Any]:
+        """Joins one zone's spans into clips. Speech without text never joins speech that has one."""
+        with_text = set(cues)
+        for _, run in groupby(sorted([*cues, *others]), with_text.__contains__):
+            for span in self.lengths.joined(list(run)):
+                clip = maker.clip(span, speaker)
+                if self.needs_speaker and speaker is None:
+                    yield Filtered(clip, "no speaker was found in it")
+                else:
+                    yield self.lengths.unless_too_short(clip)
 
     def divided(self, span: Span, dips: list[float], scores: list[float]) -> Iterator[Span]:
         """Divides speech that is too long and has no pause, where it is least like speech."""
@@ -73,56 +133,13 @@ class Segment(LabelStep):
             start = end
         yield Span(start, span.end)
 
-    def joined(self, spans: list[Span]) -> list[Span]:
-        """Joins spans into segments. It loses the least speech to short segments, and then makes the fewest.
 
-        Among equally good choices, it divides at the longest pauses.
-        """
-        # For the first n spans, these are the cost of the best choice, and where its last segment begins.
-        costs = [(0.0, 0, 0.0)]
-        beginnings = [0]
-        for last, span in enumerate(spans):
-            choices = []
-            for first in range(last, -1, -1):
-                duration = span.end - spans[first].start
-                if first < last and (
-                    duration > self.max or spans[first + 1].start - spans[first].end > self.max_pause
-                ):
-                    break
-                lost, count, pauses = costs[first]
-                pause = spans[first].start - spans[first - 1].end if first else 0.0
-                choices.append(((lost + duration * (duration < self.min), count + 1, pauses - pause), first))
-            cost, first = min(choices)
-            costs.append(cost)
-            beginnings.append(first)
-        segments = []
-        end = len(spans)
-        while end:
-            segments.append(Span(spans[beginnings[end]].start, spans[end - 1].end))
-            end = beginnings[end]
-        return segments[::-1]
+def speech_without_text(speech: Spans, texts: Spans, zone: Stretch) -> Iterator[Span]:
+    """Yields a zone's speech outside the texts.
 
-
-def part_of(cut: Cut, start: float, end: float) -> Cut:
-    """Returns a span of a cut, in whole samples. Its id has its times in milliseconds."""
-    rate = cuts.rate_of(cut)
-    cut_id = f"{cut['id']}-{round(1000 * start):08d}-{round(1000 * end):08d}"
-    duration = round(int((end - start) * rate + 1e-4) / rate, 8)
-    start = cuts.count_samples(start, rate) / rate
-    supervisions: list[dict[str, Any]] = []
-    for supervision in cut.get("supervisions") or ():
-        begins = supervision["start"] - start
-        ends = begins + supervision["duration"]
-        if begins < duration and ends > 0:
-            if not supervision.get("text"):  # What it says of the speaker or the language holds for any part.
-                begins, ends = max(0, begins), min(duration, ends)
-                supervision = supervision | {"id": f"{cut_id}-{len(supervisions)}"}
-            supervisions.append(
-                supervision | {"start": round(begins, 8), "duration": round(ends - begins, 8)}
-            )
-    return cut | {
-        "id": cut_id,
-        "start": round(cut["start"] + start, 8),
-        "duration": duration,
-        "supervisions": supervisions,
-    }
+    A little of it next to a text only shows that its times are rough.
+    """
+    for span in speech.within(zone.start, zone.end):
+        for part in texts.gaps(*span):
+            if part == span or part.end - part.start >= LEAST_UNKNOWN:
+                yield part

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from melmill.common.cuts import Cut, dumps
+from melmill.common.cuts import Cut, common_supervision, dumps
 from melmill.common.errors import Refused
 from melmill.common.transcripts import transcript
 from melmill.extractors.base import DERIVED
@@ -122,6 +122,8 @@ def with_text(cut: Cut, text: str, model: str) -> Cut:
             "channel": cut["channel"],
             **span,
         }
+        if speaker := common_supervision(cut).get("speaker"):
+            own["speaker"] = speaker
     own |= {"text": text, "custom": (own.get("custom") or {}) | {TEXT_MODEL: model}}
     return cut | {"supervisions": [*supervisions, own]}
 

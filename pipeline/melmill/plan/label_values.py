@@ -1,5 +1,6 @@
 """Reads the values that a label's plan has found or computed, for the step that waits for them."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -21,14 +22,26 @@ from melmill.plan.rows import in_whole_cut, is_first, is_published
 from melmill.plan.stored import group_by_shard
 from melmill.scan.later_passes import Labels
 
+ROWS_AT_A_TIME = 2000
+Condense = Callable[[dict[str, Any]], dict[str, Any]]
+
 
 class DamagedLabels(Damaged):
     """Its argument is the name of the shard."""
 
 
-def labels_of(plan: Plan) -> list[Handle]:
+def labels_of(plan: Plan, condense: Condense | None = None) -> list[Handle]:
     """Returns the `Labels` of each partition."""
-    return plan.executor.map(partial(labels_in, plan.output), plan.rows)
+    read = partial(condensed_labels_in, condense) if condense else labels_in
+    return plan.executor.map(partial(read, plan.output), plan.rows)
+
+
+def condensed_labels_in(condense: Condense, output: Output, rows: pa.Table) -> Labels:
+    """Reads a few cuts at a time, as the whole labels of a partition might not fit in memory."""
+    firsts = np.flatnonzero(is_first(rows))
+    starts = firsts[np.unique(firsts // ROWS_AT_A_TIME, return_index=True)[1]].tolist()
+    parts = (labels_in(output, rows[start:end]) for start, end in zip(starts, [*starts[1:], len(rows)]))
+    return {cut: condense(label) for part in parts for cut, label in part.items()}
 
 
 def measures_of(plan: Plan) -> list[Handle]:
@@ -60,12 +73,6 @@ def labels_in(output: Output, rows: pa.Table) -> Labels:
                 labels[cut][key] += values
         else:
             labels[cut] = by_position[position]
-    return labels
-
-
-def with_helping_values(labels: Labels, *helping: Labels) -> Labels:
-    for others in helping:
-        labels = {cut: others.get(cut, {}) | label for cut, label in labels.items()}
     return labels
 
 

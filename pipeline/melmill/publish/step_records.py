@@ -23,6 +23,7 @@ def about_steps(manifest: Manifest, labels: Sequence[Plan]) -> dict[str, Any]:
         "steps": [
             described(step) | {"kept_hours": round(kept[at] / 3600, 9)} for at, step in enumerate(steps)
         ],
+        "left_out": {kind: round(amount, 9) for kind, amount in sorted(manifest.facts.left_out.items())},
         "label_types": types,
         "label_folders": [one.output.place.name for one in labels],
     }

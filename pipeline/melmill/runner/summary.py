@@ -9,6 +9,7 @@ from melmill.common.words import (
     clock,
     counted,
     in_hours,
+    left_out_lines,
     reject_lines,
     split_lines,
     stray_rows_note,
@@ -75,6 +76,8 @@ class Summary:
     changed_steps: list[str] = field(default_factory=list)
     version: int | None = None  # The dataset's latest version has this number. A dry run has none.
     splits: dict[str, dict[str, float]] = field(default_factory=dict)  # Each has its `cuts` and `hours`.
+    # Steps have put so much into no cut: `overlap_hours`, `hours_without_text` and `unspoken_words`.
+    left_out: dict[str, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
         counts = f"{self.computed:,} {'to compute' if self.dry_run else 'computed'}"
@@ -92,6 +95,7 @@ class Summary:
                 "Restore the audio, or pass --trust-stored."
             )
         lines += [f"  filtered, {step}: {count:,}" for step, count in self.filters.items()]
+        lines += [f"  {line}" for line in left_out_lines(self.left_out)]
         lines += [f"  warning, {counted(count, 'cut')}: {text}" for text, count in self.warnings.items()]
         lines += [f"  since the last run, {change}" for change in self.changed_steps]
         if self.removed:

@@ -67,6 +67,7 @@ def summary_of(job: Job, joint: JointPlan) -> Summary:
         with_text=tally.with_text,
         example=facts.example._asdict() if facts.example else None,
         filters={step: count for step, count in tally.filtered.items() if step != UNKNOWN},
+        left_out=dict(facts.left_out),
         warnings=dict(tally.warnings + facts.warnings),
     )
 

@@ -13,7 +13,7 @@ from melmill.common.tables import Tables, beside, column, concatenated, is_set, 
 from melmill.dataset.index import reading_published
 from melmill.engine.partitions import Handle, Handles
 from melmill.scan.groups import without_drops
-from melmill.scan.later_passes import Labels, next_pass
+from melmill.scan.later_passes import Labels, next_pass, with_helping_values
 from melmill.scan.table import Manifest, by_position, goes_on, indices_of
 from melmill.steps.base import CorpusStep, Decision
 
@@ -25,14 +25,38 @@ def apply_to_corpus(
     left before.
     """
     step = cast(CorpusStep, manifest.settings.barrier)
+    each = measures or [None] * len(manifest.partitions)
+    described = manifest.executor.map(partial(describe, step), manifest.partitions, each)
+    return next_pass(*decided(manifest, described, memory))
+
+
+def apply_to_labels(manifest: Manifest, labels: list[Handle], memory: StoragePath | None) -> Manifest:
+    """Does the same for a `LinkingStep`, given the condensed `Labels` of each partition."""
+    step = cast(CorpusStep, manifest.settings.barrier)
+    described = manifest.executor.map(partial(describe_labels, step), manifest.partitions, labels)
+    manifest, values = decided(manifest, described, memory)
+    return next_pass(manifest, manifest.executor.map(with_helping_values, values, labels))
+
+
+def decided(
+    manifest: Manifest, described: list[Handle], memory: StoragePath | None
+) -> tuple[Manifest, list[Handle]]:
+    """Returns the cuts without those that the barrier drops, and the values to attach to the others."""
+    step = cast(CorpusStep, manifest.settings.barrier)
     executor = manifest.executor
-    count = len(manifest.partitions)
-    described = executor.map(partial(describe, step), manifest.partitions, measures or [None] * count)
     decision = executor.map(partial(decide, step, memory), [Handles(described)])
-    values = executor.exchange(values_of, by_position(count), decision)
+    values = executor.exchange(values_of, by_position(len(manifest.partitions)), decision)
     memories = manifest.memories | {step.memory_file: executor.map(memory_of, decision)}
     manifest = replace(manifest.mapped(partial(without_dropped, step.name), values), memories=memories)
-    return next_pass(manifest, executor.map(labels_in, values))
+    return manifest, executor.map(labels_in, values)
+
+
+def describe_labels(step: CorpusStep, cuts: pa.Table, labels: Labels) -> pa.Table:
+    indices = [
+        at for at in np.flatnonzero(goes_on(cuts)).tolist() if at in labels
+    ]  # A dry run may lack some.
+    positions = column(cuts, "input_order")[indices]
+    return with_columns(step.described(labels[at] for at in indices), position=positions)
 
 
 def describe(step: CorpusStep, cuts: pa.Table, measures: pa.Table | None) -> pa.Table:
@@ -72,4 +96,4 @@ def without_dropped(step: str, cuts: pa.Table, tables: Tables) -> pa.Table:
 def labels_in(tables: Tables) -> Labels:
     values = concatenated(tables)
     indices = indices_of(values["position"]).tolist()
-    return dict(zip(indices, values.drop_columns(["position", "message"]).to_pylist()))
+    return dict(zip(indices, values.drop_columns("position").to_pylist()))

@@ -43,6 +43,7 @@ class InputFacts:
     highest_rate: int = 0
     kept_seconds: Counter[int] = field(default_factory=Counter)  # The keys are the numbers of the steps.
     warnings: Counter[str] = field(default_factory=Counter)
+    left_out: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: "InputFacts") -> "InputFacts":
         examples = [one for one in (self.example, other.example) if one]
@@ -54,6 +55,7 @@ class InputFacts:
             highest_rate=max(self.highest_rate, other.highest_rate),
             kept_seconds=self.kept_seconds + other.kept_seconds,
             warnings=self.warnings + other.warnings,
+            left_out=self.left_out + other.left_out,
         )
 
     def notes_on_channels(self, settings: ScanSettings) -> Iterator[str]:

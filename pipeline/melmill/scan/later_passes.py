@@ -18,7 +18,7 @@ from melmill.scan.scanner import Scanner, collector_paused
 from melmill.scan.settings import ScanSettings
 from melmill.scan.table import Manifest, filter_verdicts, goes_on, left_out, positions_in, where
 from melmill.scan.unique_ids import require_unique_ids
-from melmill.steps.base import BarrierStep, Filtered, Remark, Step
+from melmill.steps.base import BarrierStep, Filtered, LeftOut, LinkingStep, Remark, Step
 
 USUAL_SEGMENT_SECONDS = 10
 UNKNOWN = "unknown"  # In a dry run, the cuts that lack a label are filtered out under this name.
@@ -54,8 +54,14 @@ def next_pass(manifest: Manifest, labels: list[Handle] | None = None) -> Manifes
     return manifest
 
 
+def with_helping_values(labels: Labels, *helping: Labels) -> Labels:
+    for others in helping:
+        labels = {cut: others.get(cut, {}) | label for cut, label in labels.items()}
+    return labels
+
+
 def spans_in(steps: tuple[Step, ...], cpus: int, cuts: pa.Table) -> list[range]:
-    if not any(step.divides_cuts for step in steps):
+    if not any(step.divides_cuts or isinstance(step, LinkingStep) for step in steps):
         return [range(len(cuts))]
     weights = 1 + column(cuts, "duration") / USUAL_SEGMENT_SECONDS
     return balanced_ranges(weights, count_partitions(int(weights.sum()), cpus))
@@ -95,6 +101,8 @@ def attach(scanner: Scanner, item: Item, label: dict[str, Any]) -> None:
     for result in step.attach(item.value, label):
         if isinstance(result, Remark):
             scanner.facts.warnings[result.text] += 1
+        elif isinstance(result, LeftOut):
+            scanner.facts.left_out.update({result.kind: result.amount})
         elif isinstance(result, Filtered):
             scanner.add_result(item.number, Dropped.by(step.name, result))
         else:

@@ -223,6 +223,10 @@ class Preparer:
 
     def for_next_pass(self, cut: Cut, to_load: Cut, published: Cut) -> Prepared:
         """Hands a cut on as it is. To hold a label, a mix or padding first becomes a cut of one recording."""
+        for step in self.settings.before_next_pass:
+            step.check_cut(published)
+            if step.divides_cuts:
+                break
         is_labelled = any(step.attaches for step in self.settings.before_next_pass)
         if "recording" not in cut and is_labelled:
             cut = published | {"recording": recording_of_cut(to_load, cuts.rate_of(to_load))}

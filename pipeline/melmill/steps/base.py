@@ -30,6 +30,13 @@ class Remark(NamedTuple):
     text: str
 
 
+class LeftOut(NamedTuple):
+    """Something that a step has put into no cut. The summary and the report add it up."""
+
+    kind: str  # One of `words.LEFT_OUT`.
+    amount: float
+
+
 @dataclass(frozen=True)
 class Step:
     """A step of a recipe.
@@ -100,8 +107,13 @@ class BarrierStep(Step):
         """The extractors of further labels, by their names. A cut goes on without one that it cannot get."""
         return {}
 
+    def check_cut(self, cut: Any) -> None:
+        """Raises `Refused` for a cut's JSON that the step must not take, before any label is computed."""
+
     def attach(self, cut: Any, label: dict[str, Any]) -> Iterator[Any]:
-        """Does what `apply` does, given the cut's JSON and its values. It may also yield a `Remark`."""
+        """Does what `apply` does, given the cut's JSON and its values. It may also yield a `Remark` or a
+        `LeftOut`.
+        """
         raise NotImplementedError
 
 
@@ -179,10 +191,26 @@ class CorpusStep(GroupStep):
     attaches = True
     memory_file: ClassVar[str]
 
+    def goes_on_from(self, options: dict[str, Any]) -> bool:
+        """Returns whether the memory holds that this step has left with some earlier options."""
+        return True
+
     def described(self, cuts: Iterable[Any]) -> pa.Table:
         """Returns the little that the step must know of each cut's JSON, as one task sees all the rows."""
         raise NotImplementedError
 
     def decide(self, cuts: pa.Table, memory: pa.Table | None) -> Decision:
         """Takes the `described` cuts in their order, and the memory of the latest version."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class LinkingStep(LabelStep, CorpusStep):
+    """A step that relates the labels of all the cuts to each other.
+
+    `described` takes the condensed labels.
+    """
+
+    def condensed(self, label: dict[str, Any]) -> dict[str, Any]:
+        """Returns the part of a cut's label that the step needs. `attach` gets it with the decided values."""
         raise NotImplementedError

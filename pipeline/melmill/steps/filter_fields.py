@@ -4,10 +4,13 @@ from typing import Any
 
 from melmill.common import cuts
 from melmill.common.errors import Refused
+from melmill.common.speakers import speaker_fields
 from melmill.common.transcripts import transcript
 from melmill.steps.base import Filtered, Step
 from melmill.steps.conditions import Condition, as_number, parse_all
 from melmill.steps.repetition import repetition
+
+SPEAKER_FIELDS = {"speakers", "overlap"}
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Filter(Step):
 
     @property
     def gives(self) -> set[str]:
-        return {*derived_fields({"duration": 0}), "repetition"}
+        return {*derived_fields({"duration": 0}), "repetition", *SPEAKER_FIELDS}
 
     def check_fields(self, known: set[str]) -> None:
         for condition in parse_all(self.keep):
@@ -42,6 +45,9 @@ class Filter(Step):
         derived = derived_fields(cut)
         if "repetition" in self.reads and "repetition" not in (cut.get("custom") or {}):
             derived["repetition"] = repetition(derived["text"])
+        if self.reads & SPEAKER_FIELDS:
+            own = cut.get("custom") or {}
+            derived |= {name: value for name, value in speaker_fields(cut).items() if name not in own}
         for supervision in list(cuts.supervisions_of(cut)) or [{}]:
             fields = cuts.fields_of(cut, supervision) | derived
             for condition in parse_all(self.keep):

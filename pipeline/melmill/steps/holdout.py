@@ -10,6 +10,7 @@ import pyarrow as pa
 from melmill.common import cuts
 from melmill.common.errors import Refused
 from melmill.common.origins import origin_of
+from melmill.common.validation import updated
 from melmill.common.words import printable
 from melmill.dataset.schema import SPLIT, TRAIN, hash_id
 from melmill.steps.base import CorpusStep, Decision
@@ -61,6 +62,10 @@ class Holdout(CorpusStep):
     @property
     def gives(self) -> set[str]:
         return {SPLIT, f"custom.{SPLIT}"}
+
+    def goes_on_from(self, options: dict[str, Any]) -> bool:
+        earlier = updated(Holdout(), options)
+        return (earlier.wanted, earlier.by) == (self.wanted, self.by)
 
     def described(self, all_cuts: Iterable[cuts.Cut]) -> pa.Table:
         rows = [{"groups": self.groups_of(cut), "given_split": given_split(cut)} for cut in all_cuts]

@@ -17,6 +17,10 @@ class Group:
     start: float
     end: float
 
+    @property
+    def speakers(self) -> set[Any]:
+        return {one.speaker for one in self.supervisions}
+
 
 @dataclass(frozen=True)
 class TrimToSupervisionGroups(Step):
@@ -26,6 +30,7 @@ class TrimToSupervisionGroups(Step):
 
     max_pause: float = 0.0
     max_duration: float | None = None
+    same_speaker: bool = False
 
     def check(self) -> None:
         if self.max_pause < 0 or (self.max_duration is not None and self.max_duration <= 0):
@@ -47,7 +52,11 @@ class TrimToSupervisionGroups(Step):
             trimmed = with_supervisions(cut, group.supervisions).truncate(
                 offset=group.start, duration=duration
             )
-            yield self.unless_too_long(trimmed.with_id(f"{cut.id}-{self.max_pause}-{number}"))
+            trimmed = trimmed.with_id(f"{cut.id}-{self.max_pause}-{number}")
+            if self.same_speaker and len(group.speakers) > 1:
+                yield Filtered(trimmed, "several people speak in it at once")
+            else:
+                yield self.unless_too_long(trimmed)
 
     def groups(self, supervisions: list[Any]) -> list[Group]:
         """Supervisions that overlap always stay together, as a cut between them would divide the speech."""
@@ -58,6 +67,8 @@ class TrimToSupervisionGroups(Step):
         return merged(overlapping, self.may_join)
 
     def may_join(self, last: Group, group: Group) -> bool:
+        if self.same_speaker and (len(group.speakers) > 1 or last.speakers != group.speakers):
+            return False
         return group.start - last.end <= self.max_pause and self.fits(group.end - last.start)
 
     def fits(self, duration: float) -> bool:

@@ -19,6 +19,7 @@ TABLE: list[Format] = [
     shar.FORMAT,
     audio_files.FOLDERS,
     audio_files.FILES,
+    audio_files.TIMED,
     nemo.FORMAT,
     recordings.FORMAT,
     tables.FORMAT,

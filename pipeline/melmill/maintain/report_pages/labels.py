@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from melmill.common.tables import beside, column, is_set
-from melmill.common.words import counted, in_hours
+from melmill.common.words import counted, in_hours, left_out_lines
 from melmill.dataset.folder import Folder
 from melmill.dataset.index import reading_published
 from melmill.dataset.schema import LABEL
@@ -28,7 +28,8 @@ def steps_section(info: dict[str, Any]) -> Iterator[Html]:
     for step in steps:
         options = [f"{key}: {value}" for key, value in step["options"].items() if value not in (None, "", [])]
         rows.append((step["name"], in_hours(step["kept_hours"]), clipped(", ".join(options))))
-    yield section("What each step kept", table(["Step", "Kept", "Options"], rows))
+    losses = (tag("p", f"The steps {line}.") for line in left_out_lines(info.get("left_out") or {}))
+    yield section("What each step kept", table(["Step", "Kept", "Options"], rows), *losses)
 
 
 class Labels:
