@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pysubs2
 import soundfile
 from lhotse import CutSet
 
@@ -129,6 +130,15 @@ def raw_audio(folder, recordings):
     return list(dict.fromkeys(one.file for one in sentences(folder, recordings, is_conversation=True)))
 
 
+def subtitles(folder, recordings):
+    files = {}
+    for one in sentences(folder, recordings):
+        file = files.setdefault(one.file.with_suffix(".srt"), pysubs2.SSAFile())
+        file.append(pysubs2.SSAEvent(round(1000 * one.start), round(1000 * one.end), one.labels["text"]))
+    [file.save(path) for path, file in files.items()]
+    return list(files)
+
+
 def webdataset(folder, recordings):
     members = {}
     for one in sentences(folder, recordings):
@@ -152,18 +162,21 @@ def parquet(folder, recordings):
 class Corpus(NamedTuple):
     write: object
     has_text: bool = True
+    has_speakers: bool = True
+    has_cues: bool = False  # Its cuts have several texts, each with its times.
     has_word_times: bool = False
     has_whole_recordings: bool = True  # Otherwise each sentence is a recording of its own.
 
 
 CORPORA = {
-    "cut manifests": Corpus(cut_manifest, has_word_times=True),
-    "recordings and supervisions": Corpus(two_manifests, has_word_times=True),
-    "Shar folders": Corpus(shar, has_word_times=True),
+    "cut manifests": Corpus(cut_manifest, has_cues=True, has_word_times=True),
+    "recordings and supervisions": Corpus(two_manifests, has_cues=True, has_word_times=True),
+    "Shar folders": Corpus(shar, has_cues=True, has_word_times=True),
     "Kaldi folders": Corpus(kaldi),
     "NeMo manifests": Corpus(nemo),
     "tables": Corpus(table),
-    "audio files": Corpus(raw_audio, has_text=False),
+    "audio files": Corpus(raw_audio, has_text=False, has_speakers=False),
+    "timed files": Corpus(subtitles, has_speakers=False, has_cues=True),
     "folders of audio": Corpus(clips, has_whole_recordings=False),
     "WebDataset shards": Corpus(webdataset, has_whole_recordings=False),
     "Parquet files": Corpus(parquet, has_whole_recordings=False),

@@ -6,6 +6,8 @@ from melmill.labels import align, silero, transcribe
 from melmill.labels.base import LabelComputer
 from melmill.labels.recognizers.definition import Recognizer
 from melmill.labels.recognizers.transcribers import label_of
+from melmill.labels.speakers.definition import Diarizer
+from melmill.labels.texts.definition import TextFinder
 from melmill_kernels.spec import as_float
 from tests.combinations.tones import RATE, hear, pitches
 
@@ -41,9 +43,46 @@ class Aligning(LabelComputer):
         return {"score": 1.0, "words": spans}
 
 
+class Diarizing(LabelComputer):
+    """Each recording is one window, and each speaker has an axis of the vectors."""
+
+    def label(self, signal):
+        phrases = []
+        for word, start, end, _ in hear(as_float(signal.samples), RATE) if signal.is_wanted else ():
+            vector = np.eye(8, dtype="<f2")[2 * word.recording + word.channel].tobytes()
+            phrases.append(
+                {
+                    "start": start,
+                    "end": end,
+                    "window": 0,
+                    "voice": word.channel,
+                    "seconds": 2,
+                    "vector": vector,
+                }
+            )
+        return {"phrases": phrases}
+
+
+class Finding(LabelComputer):
+    def label(self, signal):
+        numbers = {word: number for number, word in enumerate(signal.context["text"].split())}
+        sure = {"letters": 0, "score": 1.0, "loss": 0.0}
+        heard = whole_words(signal.samples)
+        return {
+            "found": [
+                {"start": start, "end": end, "word": numbers[word.text], **sure}
+                for word, start, end, _ in heard
+                if word.text in numbers
+            ]
+        }
+
+
 def install(setattr):
     setattr(silero.Tracker, "probabilities", speech_probabilities)
     setattr(Recognizer, "found", lambda self, revision: self)
     setattr(align.Aligner, "found", lambda self, revision: self)
+    setattr(Diarizer, "found", lambda self: self)
+    setattr(Diarizer, "load", lambda self, placement: Diarizing(self, "tones"))
+    setattr(TextFinder, "load", lambda self, placement: Finding(self, "tones"))
     setattr(transcribe.Transcriber, "load", lambda self, placement: Transcribing(self, "tones"))
     setattr(align.Aligner, "load", lambda self, placement: Aligning(self, "tones"))

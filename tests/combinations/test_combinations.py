@@ -17,13 +17,15 @@ from tests.combinations import models, readers
 from tests.combinations.corpora import CORPORA
 from tests.combinations.tones import WORD_SECONDS, Word, channels_in, hear, pitches
 from tests.pipeline.maintain.test_export_sharing import everything_in
-from tests.pipeline.support import run
+from tests.pipeline.support import run, save
 
 REPLACED, FILTERED = Word(0, 4), Word(1, 10)
 SPEED = 1.25
 # The recording `twin` has the audio of `first`, and another dataset has that of `tested`.
 RECORDINGS = {"first": 0, "second": 1, "tested": 2, "twin": 0}
 STEPS = {
+    "diarize": {"diarize": True},
+    "segment_text": {"segment_text": "tones", "set": {"segment_text.min": 0.5, "segment_text.max": 4}},
     "segment": {"segment": True, "set": {"segment.min": 0.5, "segment.max": 4, "segment.max_pause": 1}},
     "trim_to_supervisions": {"trim_to_supervisions": True},
     "trim_to_supervision_groups": {"trim_to_supervision_groups": 1.0, "max_group_duration": 4},
@@ -34,6 +36,7 @@ STEPS = {
     "score": {"score": "python:tests.combinations.models:count_words"},
     "transcribe": {"transcribe": "tones"},
     "align": {"align": "tones", "set": {"align.prefix": ""}},
+    "speaker_hours": {"max_speaker_hours": 1},
     "holdout": {"holdout": "dev=1s", "holdout_by": "recording"},
     "resample": {"resample": 22050},
     "normalize_loudness": {"normalize_loudness": -25},
@@ -51,13 +54,25 @@ OUTPUTS = {
     "unlike rates": {"fields": {"audio": {"type": "waveform", "sampling_rate": 24000}, "energy": "energy"}},
     "audio alone": {"features": "none", "fields": {"audio": "waveform"}},
 }
-HISTORIES = ("one run", "a corpus that grew", "an append", "a compaction", "touched audio")
+HISTORIES = ("one run", "a corpus that grew", "an append", "a compaction", "touched audio", "an edit")
 CHOICES = {"corpus": CORPORA, "channels": CHANNELS, "outputs": OUTPUTS, "history": HISTORIES}
 CHOICES |= dict.fromkeys(STEPS, (False, True))
 
 
 def pairs_in(case):
     return set(combinations(case.items(), 2))
+
+
+def refusal_of(case):
+    """Returns the message for a case whose steps do not suit its corpus."""
+    corpus = CORPORA[case["corpus"]]
+    has_speakers = corpus.has_speakers or case["diarize"]
+    if case["segment"] and corpus.has_text and not (corpus.has_cues or case["segment_text"]):
+        return "a text without times"
+    if (case["segment_text"] and not corpus.has_text) or (case["speaker_hours"] and not has_speakers):
+        return "no cut has the field"
+    trims = case["trim_to_supervisions"] or (case["trim_to_supervision_groups"] and not case["segment"])
+    return "filter out every cut" if trims and not (corpus.has_text or has_speakers) else None
 
 
 def covering_cases(seed):
@@ -79,8 +94,8 @@ def covering_cases(seed):
             | needed
             for _ in range(40)
         )
-        yield (case := max(drawn, key=lambda case: len(pairs_in(case) & lacking)))
-        lacking -= pairs_in(case)
+        yield (case := max(drawn, key=lambda case: (not refusal_of(case), len(pairs_in(case) & lacking))))
+        lacking -= pairs_in(needed if refusal_of(case) else case)
 
 
 def name_of(case):
@@ -99,7 +114,7 @@ def options_of(case):
         options |= own | {"set": options["set"] | own.get("set", {})}
     if case["filter_audio"] and case["normalize_loudness"]:
         options["filter_audio"] = "level > -36"
-    if case["align"] and CORPORA[case["corpus"]].has_word_times:
+    if case["align"] and (CORPORA[case["corpus"]].has_word_times or case["segment_text"]):
         options["set"]["align.prefix"] = "new_"
     return options
 
@@ -134,6 +149,12 @@ def make_dataset(case, folder, cli):
     replaces = case["history"] == "a corpus that grew" and case["drop_duplicates"]
     summary = run(inputs, dataset, **options, replace=replaces)
     assert not summary.rejects
+    if case["history"] == "an edit":
+        cut_id = max(melmill.open(dataset, split="all"))
+        edits = save(folder / "edits.jsonl", [{"id": cut_id, "language": "la"}])
+        assert not run(inputs, dataset, **options, edits=edits).computed
+        assert not run(inputs, dataset, **options).computed
+        assert cut_id in melmill.open(dataset, split="all").select("language == la")
     if case["history"] == "touched audio":
         assert not summary.computed
     if case["history"] == "a compaction":
@@ -152,7 +173,8 @@ class Judge:
     def __init__(self, case):
         self.case = case
         self.corpus = corpus = CORPORA[case["corpus"]]
-        may_divide_a_text = (case["cut_into_windows"] or case["segment"]) and not corpus.has_word_times
+        may_divide_a_text = case["cut_into_windows"] and not (corpus.has_word_times or case["segment_text"])
+        self.people = {}  # Each id of `diarize` must always stand for the same person.
         self.has_all_words = case["transcribe"] or (corpus.has_text and not may_divide_a_text)
 
     def check(self, clip):
@@ -169,7 +191,10 @@ class Judge:
                     found[1:3], abs=0.04
                 )
         if clip.speaker:
-            assert {one.word.speaker for one in heard if one.share > 0.3} <= {clip.speaker}
+            for person in {one.word.speaker for one in heard if one.share > 0.3}:
+                assert person == (
+                    clip.speaker if self.corpus.has_speakers else self.people.setdefault(clip.speaker, person)
+                )
         if "words_heard" in clip.fields:
             assert sum(one.share > 0.65 for one in heard) <= clip.fields["words_heard"] <= len(heard)
         return heard
@@ -235,9 +260,8 @@ CASES = [
 def test_what_comes_out_fits_its_sound(case, tmp_path, tmp_path_factory, inline, cli, monkeypatch):
     models.install(monkeypatch.setattr)
     judge = Judge(case)
-    trims = case["trim_to_supervisions"] or (case["trim_to_supervision_groups"] and not case["segment"])
-    if trims and not judge.corpus.has_text:
-        with pytest.raises(melmill.Refused, match="filter out every cut"):
+    if refusal := refusal_of(case):
+        with pytest.raises(melmill.Refused, match=refusal):
             make_dataset(case, tmp_path, cli)
         return
     dataset = make_dataset(case, tmp_path, cli)

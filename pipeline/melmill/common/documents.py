@@ -1,5 +1,6 @@
-"""Reads YAML, within limits that keep a small file from costing much."""
+"""Reads text files and YAML, within limits that keep a small file from costing much."""
 
+import json
 from typing import Any, NamedTuple
 
 import yaml
@@ -8,6 +9,7 @@ from melmill.common.errors import Refused, explain
 from melmill.common.storage import StoragePath
 
 MAX_CONFIG_BYTES = 16 << 20
+MAX_LIST_BYTES = 1 << 30
 MAX_DEPTH = 100
 MAX_ALIAS_GROWTH = 100
 
@@ -102,3 +104,23 @@ def parse_mapping(text: str, place: StoragePath) -> dict[str, Any]:
     if not isinstance(mapping, dict):
         raise Refused(f"{place}: expected lines of the form `key: value`")
     return mapping
+
+
+def lines_of(place: StoragePath) -> list[str]:
+    """Returns the lines of a file that may be UTF-16, as Praat, Excel and editors of subtitles write it."""
+    try:
+        if place.info().size > MAX_LIST_BYTES:
+            raise Refused(f"{place} has more than {MAX_LIST_BYTES >> 30} GB: divide it")
+        content = place.read()
+        text = content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise Refused(f"cannot read {place}: {explain(error)}") from None
+    except UnicodeDecodeError as error:
+        raise broken(
+            place, content.count(b"\n", 0, error.start) + 1, "not UTF-8 text; save the file as UTF-8"
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+
+
+def broken(place: StoragePath, line: int, fault: str) -> Refused:
+    return Refused(f"{place}, line {line}: {fault}")

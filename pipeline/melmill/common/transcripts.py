@@ -10,6 +10,8 @@ from melmill.common.words import valid_unicode
 
 Supervision = dict[str, Any]
 
+# In this custom field, a cut and its supervision name the model that wrote the text.
+TEXT_MODEL = "text_model"
 # A supervision may pass the end of a cut by this much, and still count as inside it.
 ROUNDING_SECONDS = 0.05
 OVERSHOOT_SECONDS = 0.5  # More is allowed at the ends of a recording, past which nothing is spoken.
@@ -90,6 +92,20 @@ def aligned_words(cut: Cut, supervision: Supervision) -> list[str]:
     written = str(supervision["text"]).split()  # The text's own words keep its case and punctuation.
     words = written if len(written) == len(items) else [symbol for symbol, _, _ in items]
     return [word for word, middle in zip(words, middles) if 0 <= middle < cut["duration"]]
+
+
+def timed_words(cut: Cut) -> Iterator[tuple[str, float, float, Any]]:
+    """Yields each aligned word whose middle lies in the cut, with its start and end there, and its channel."""
+    for supervision in sorted(cut.get("supervisions") or (), key=span_of):
+        for word, start, duration in map(as_item, word_tier(supervision)):
+            start -= cut["start"]
+            if word.strip() and 0 <= start + duration / 2 <= cut["duration"]:
+                yield (
+                    valid_unicode(word),
+                    round(start, 6),
+                    round(start + duration, 6),
+                    supervision.get("channel"),
+                )
 
 
 def word_tier(supervision: Supervision) -> list[Any]:

@@ -74,6 +74,19 @@ class GrowthOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EditOptions:
+    """Corrections."""
+
+    edits: Sequence[Path] | Path = option(
+        "FILE",
+        "correct texts, speakers and languages, or drop cuts; the dataset keeps these",
+        (),
+        repeats=True,
+    )
+    drop_stale_edits: bool = switch("let go of the corrections whose cuts or speakers no longer exist")
+
+
+@dataclass(frozen=True, kw_only=True)
 class FeatureOptions:
     """Features."""
 
@@ -250,7 +263,14 @@ class WorkerOptions:
 
 @dataclass(frozen=True)
 class RunOptions(
-    WorkerOptions, ExecutorOptions, StepOptions, AudioOptions, FeatureOptions, GrowthOptions, InputOptions
+    WorkerOptions,
+    ExecutorOptions,
+    StepOptions,
+    AudioOptions,
+    FeatureOptions,
+    EditOptions,
+    GrowthOptions,
+    InputOptions,
 ):
     """Compute what is missing, then publish."""
 
@@ -346,3 +366,4 @@ class ReportOptions(VersionOptions):
 
     output: str | None = option("FILE", "default: report.html or cut.html, in the dataset", short="-o")
     cut: str | None = option("ID", "draw this cut alone")
+    listen: bool = switch("put audio into the page, and write a file for corrections beside it")

@@ -18,6 +18,7 @@ from melmill.extractors.base import as_json
 from melmill.inputs import saved_cuts
 from melmill.inputs.groups import PUBLISHED_CUTS, InputGroup
 from melmill.steps.base import Step
+from melmill.steps.edits import Edits
 from melmill.steps.holdout import Holdout
 
 HOLDOUT_KEYS = ("holdout", "holdout_by")
@@ -75,7 +76,11 @@ def config_of_outputs(requests: Sequence[Request]) -> dict[str, Any]:
 def config_of_steps(steps: Sequence[Step], has_holdout_flag: bool) -> dict[str, Any]:
     holdout = next((step for step in steps if isinstance(step, Holdout) and has_holdout_flag), None)
     config = {
-        "steps": [{step.name: options_of_step(step)} for step in steps if step is not holdout],
+        "steps": [
+            {step.name: options_of_step(step)}
+            for step in steps
+            if step is not holdout and not isinstance(step, Edits)
+        ],
         "holdout": holdout and ",".join(holdout.sizes),
         "holdout_by": holdout and holdout.by,
     }

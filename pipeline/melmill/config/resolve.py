@@ -8,6 +8,7 @@ from typing import Any
 from melmill.common.errors import Refused
 from melmill.common.storage import StoragePath, choose_endpoint
 from melmill.common.validation import convert, option_types, plain, unknown, updated
+from melmill.config.edits import with_edits
 from melmill.config.files import find_config, read_config
 from melmill.config.flags import flags_of
 from melmill.config.growth import going_on_from
@@ -64,7 +65,7 @@ def resolve(given: Mapping[str, Any]) -> Job:
     groups = given_groups(entries, job.options, cuts is not None)
     if latest:
         groups = going_on_from(latest, recipe, job, groups)
-    job = replace(job, groups=tuple(groups), based_on=latest, cuts=cuts)
+    job = with_edits(replace(job, groups=tuple(groups), based_on=latest, cuts=cuts))
     check(job)
     return job
 

@@ -116,7 +116,7 @@ class ShardWriter:
 
     def add_label(self, row: dict[str, Any]) -> None:
         """Adds a row of a label, which has its values among its columns."""
-        values = json.dumps([row.get(LABEL), row["audio_hash"]])
+        values = json.dumps([row.get(LABEL), row["audio_hash"]], default=bytes.hex)
         self.rows.append({"checksum": schema.hash_id(values)} | row)
 
     def add_page(self, row: dict[str, Any], body: bytes | memoryview) -> None:

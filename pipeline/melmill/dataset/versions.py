@@ -23,6 +23,7 @@ T = TypeVar("T")
 RECORD = "dataset_version"  # Under this key, dataset.json has the version's `Edition` and its changes.
 EDITION_NAME = re.compile(r"(\d{6,})-([0-9a-f]{16})-(\d+)")
 ENDED = "ended"  # A file of this name in an edition's folder says that `compact` has ended the version.
+DROPPED_FILE = "dropped.parquet"  # It has the `step` and the `json` of each cut that a condition has dropped.
 RECIPE_FILE = "recipe.json"
 TAGS = "tags.json"
 TAG_NAME = re.compile(r"[^\W\d][\w.-]{0,99}")

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from melmill.common.cuts import Cut, dumps
+from melmill.common.cuts import Cut, dumps, loads
 from melmill.common.errors import Damaged, Refused
 from melmill.common.storage import StoragePath
 from melmill.common.tables import Compressed
 from melmill.dataset import old_formats
 from melmill.dataset.attach_rows import detach
 from melmill.dataset.folder import Folder
+from melmill.dataset.index import reading_published
 from melmill.dataset.keys import Key, location_of
-from melmill.dataset.versions import Version
+from melmill.dataset.versions import DROPPED_FILE, Version
 from melmill.inputs import lines
 from melmill.inputs.chunks import Chunk, Item
 
@@ -91,3 +92,15 @@ def as_input(version: Version) -> Iterator[Chunk]:
         fields = list(filter(None, version.outputs))
         texts = [detach(one.text, fields) for one in cuts_in(version, chunk)]
         yield chunk._replace(lines=Compressed.of(b"\n".join(texts)), to_cuts=None)
+
+
+def all_cuts(version: Version) -> Iterator[Cut]:
+    return (one.cut for chunk in chunks_of(version) for one in cuts_in(version, chunk))
+
+
+def dropped_cuts(version: Version) -> Iterator[tuple[str, Cut]]:
+    """Yields the cuts that a condition has dropped, each after the name of its step."""
+    if DROPPED_FILE in version.info.get("private_files", ()):
+        with reading_published(version.find_files() / DROPPED_FILE) as file:
+            for batch in file.iter_batches(10_000):
+                yield from zip(batch["step"].to_pylist(), map(loads, batch["json"].to_pylist()))

@@ -185,7 +185,9 @@ def values_in(text: str, layout: TranscriptLayout) -> dict[str, str] | None:
     if not (found := re.fullmatch(layout.line, text, re.S)):
         return None
     spoken = re.sub(layout.not_spoken, "", found["text"]) if layout.not_spoken else found["text"]
-    return found.groupdict() | {"text": " ".join(spoken.split("\n")).replace("\r", "").strip()}
+    # A heading ends only by a blank line.
+    paragraphs = re.split(r"\n\s*\n", spoken.replace("\r", "").strip())
+    return found.groupdict() | {"text": "\n\n".join(one.replace("\n", " ") for one in paragraphs)}
 
 
 def load_values(transcripts: Sequence[Transcript | None]) -> list[records.Record]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from melmill.common.cuts import Cut, common_supervision, dumps
 from melmill.common.errors import Refused
-from melmill.common.transcripts import transcript
+from melmill.common.transcripts import TEXT_MODEL, transcript
 from melmill.extractors.base import DERIVED
 from melmill.extractors.computer import Computer, Placement
 from melmill.labels.base import Label, WholeCut, check_prefix, require_package, with_custom
@@ -25,8 +25,6 @@ from melmill.labels.silero import Silero
 from melmill.labels.speech_check import SPEECH_CHECK, SpeechCheck
 from melmill.steps.base import Filtered, LabelStep, Remark, Step
 
-# In this custom field, a cut and its supervision name the model that wrote the text.
-TEXT_MODEL = "text_model"
 NO_SPEECH = "it has no speech, so it got no transcript"
 
 

@@ -50,6 +50,7 @@ NOTES = (
     "channels",
     "input_hours",
     "steps",
+    "left_out",
     "label_types",
     "label_folders",
     "splits",

@@ -11,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from melmill.common import untrusted
 from melmill.common.cut_rates import at_rate
 from melmill.common.cuts import dumps, loads
+from melmill.common.secret_urls import public_copy
 from melmill.common.tables import beside, column, is_set, with_changes, with_columns
 from melmill.dataset.attach_rows import FeatureAttacher, attach_fields
 from melmill.dataset.header import Header
@@ -22,8 +24,9 @@ from melmill.plan.rows import (
     is_first,
     is_published,
 )
+from melmill.scan.plain_cuts import BYTES_MARK, needs_a_closer_look
 from melmill.scan.scanner import collector_paused
-from melmill.scan.table import goes_on, where
+from melmill.scan.table import CHOSEN_BY_EAR, goes_on, where
 from melmill.steps.repetition import repetition
 
 CUTS_AT_A_TIME = 50_000
@@ -65,6 +68,23 @@ def lists_of(labels: dict[str, str], cuts: pa.Table) -> Lists:
         own_labels = beside(pa.Table.from_struct_array(labels_of(kept, labels)), described(kept))
         own_labels = own_labels.select(labels_schema(labels).names).cast(labels_schema(labels))
     return Lists(listed(rejects, REJECTS), filtered, own_labels)
+
+
+def dropped_by_conditions(cuts: pa.Table) -> pa.Table:
+    """Returns the rows of `DROPPED_FILE`. They have no secret, no shell command and no audio of their own."""
+    dropped = cuts.filter(np.isin(column(cuts, "filtered_by"), CHOSEN_BY_EAR) & is_set(cuts, "json"))
+
+    def safe(text: bytes) -> bytes | None:
+        if BYTES_MARK in text:
+            return None
+        return (
+            dumps(untrusted.without_commands(public_copy(json.loads(text))))
+            if needs_a_closer_look(text)
+            else text
+        )
+
+    texts = pa.array(map(safe, column(dropped, "json")), pa.large_binary())
+    return pa.table({"step": dropped["filtered_by"], "json": texts}).drop_null()
 
 
 def described(cuts: pa.Table) -> pa.Table:

@@ -9,8 +9,9 @@ from contextlib import suppress
 
 from melmill.common.storage import REQUESTS_AT_ONCE, SCRATCH, StoragePath
 from melmill.dataset.folder import FIELDS, LABELS, Folder, is_field_name
-from melmill.dataset.versions import ENDED, RECIPE_FILE, RECORD, Edition, Version, editions_in
+from melmill.dataset.versions import DROPPED_FILE, ENDED, RECIPE_FILE, RECORD, Edition, Version, editions_in
 from melmill.labels.diarize import Diarize
+from melmill.steps.edits import Edits
 from melmill.steps.holdout import Holdout
 from melmill.steps.speaker_hours import SpeakerHours
 
@@ -20,7 +21,13 @@ CATALOG = "catalog.parquet"  # It describes the shards as they are now, so no ve
 OUTPUT_FILES = ("index.parquet", "ids.parquet", "cmvn.txt", "cmvn.pt")
 # Only melmill reads these files, so they have no copy at the top.
 CONTENTS_FILE = "contents.parquet"
-PRIVATE_FILES = (CONTENTS_FILE, RECIPE_FILE, *(step.memory_file for step in (Diarize, Holdout, SpeakerHours)))
+PRIVATE_FILES = (
+    CONTENTS_FILE,
+    DROPPED_FILE,
+    RECIPE_FILE,
+    Edits.file_name,
+    *(step.memory_file for step in (Diarize, Holdout, SpeakerHours)),
+)
 # A training job may still be reading an ended version, so its files stay for this long.
 ENDED_SECONDS = 30 * 24 * 3600
 

@@ -199,7 +199,9 @@ def write_cuts(path: str, partitions: Iterable[list[bytes]]) -> None:
 def write_tables(path: str, partitions: Iterable[pa.Table]) -> None:
     tables = iter(partitions)
     first = next(tables)
-    with parquet(path, first.schema, {}, use_dictionary=[SPLIT], write_page_checksum=True) as writer:
+    with parquet(
+        path, first.schema, {}, use_dictionary=[SPLIT], compression="zstd", write_page_checksum=True
+    ) as writer:
         for table in filter(len, chain([first], tables)):
             writer.write_table(table, INDEX_GROUP_ROWS)
 

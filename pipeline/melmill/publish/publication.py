@@ -16,14 +16,21 @@ from melmill.dataset.header import Header
 from melmill.dataset.keys import AUDIO
 from melmill.dataset.lock import Claim
 from melmill.dataset.schema import IDS, TRAIN, hash_id
-from melmill.dataset.versions import RECORD, Version, latest_version
+from melmill.dataset.versions import DROPPED_FILE, RECORD, Version, latest_version
 from melmill.engine.partitions import Executor, Handle, Handles, by_hash, call, collect
 from melmill.plan.plan import Plan
 from melmill.plan.rows import FINGERPRINT, VERDICT, is_published
 from melmill.plan.stored import address_keys
 from melmill.plan.verdicts import JointPlan
 from melmill.publish.changes import Changes, changes_in
-from melmill.publish.cut_lists import index_of, is_at_another_rate, lists_of, render, with_recordings_at
+from melmill.publish.cut_lists import (
+    dropped_by_conditions,
+    index_of,
+    is_at_another_rate,
+    lists_of,
+    render,
+    with_recordings_at,
+)
 from melmill.publish.editions import CONTENTS_FILE, altered_files
 from melmill.publish.files import Contents, OutputContents, write_files
 from melmill.publish.removed_outputs import retire_unlisted
@@ -39,6 +46,7 @@ from melmill.publish.rewrite_shards import (
 from melmill.publish.step_records import about_steps
 from melmill.publish.totals import Totals, totals_of
 from melmill.publish.version_changes import contents_of_cuts, version_record
+from melmill.scan.table import CHOSEN_BY_EAR
 from melmill.version import VERSION
 
 LOW_64 = (1 << 64) - 1
@@ -111,7 +119,10 @@ def publish(
         "has_appended_inputs": any(group["is_appended"] for group in recipe["groups"]),
     }
     lists = executor.map(partial(lists_of, about["label_types"]), manifest.partitions)
-    extras = Extras(recipe, lists, {CONTENTS_FILE: contents} | manifest.memories)
+    private = {CONTENTS_FILE: contents} | manifest.memories
+    if tally.filtered.keys() & set(CHOSEN_BY_EAR):
+        private[DROPPED_FILE] = executor.map(dropped_by_conditions, manifest.partitions)
+    extras = Extras(recipe, lists, private)
     write_publication(executor, claim, previous, cuts_to_publish(joint), tables, info | about, extras)
     log.info("wrote the publication")
     for plan, own in zip(plans, leftovers):

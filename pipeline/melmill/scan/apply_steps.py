@@ -1,6 +1,5 @@
 """Applies a recipe's steps to one cut."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +8,8 @@ from melmill.common.cuts import Cut
 from melmill.common.errors import Reject
 from melmill.common.lhotse_faults import blaming_the_cut
 from melmill.dataset.schema import SPLIT, TRAIN
-from melmill.steps.base import Filtered, Step, Unusable
+from melmill.scan.input_facts import InputFacts
+from melmill.steps.base import Filtered, Step, Unusable, Used
 
 INPUT = -1  # This stands for the inputs among the numbers of the steps.
 
@@ -27,9 +27,9 @@ class Dropped(NamedTuple):
 
 
 def apply_steps(
-    steps: Sequence[tuple[int, Step]], cut: Any, kept: Counter[int], has_splits: bool
+    steps: Sequence[tuple[int, Step]], cut: Any, facts: InputFacts, has_splits: bool
 ) -> Iterator[Cut | Dropped | Unusable]:
-    """Yields what some numbered steps make of a cut, and adds the seconds that each of them has `kept`.
+    """Yields what some numbered steps make of a cut, and adds to the `facts` what each has kept.
 
     The cut is converted between JSON and a Lhotse object only where the next step needs that.
     """
@@ -51,12 +51,14 @@ def apply_steps(
     for result in results:
         if isinstance(result, Filtered):
             yield Dropped.by(step.name, result)
+        elif isinstance(result, Used):
+            facts.edited_speakers.add(result.speaker)
         elif isinstance(result, Unusable):
             yield result
         else:
             seconds: Any = cuts.duration_of(result) if isinstance(result, dict) else result.duration
-            kept[number] += seconds
-            yield from apply_steps(steps[1:], result, kept, has_splits)
+            facts.kept_seconds[number] += seconds
+            yield from apply_steps(steps[1:], result, facts, has_splits)
 
 
 def is_held_out(cut: Any) -> bool:

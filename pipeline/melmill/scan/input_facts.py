@@ -44,6 +44,7 @@ class InputFacts:
     kept_seconds: Counter[int] = field(default_factory=Counter)  # The keys are the numbers of the steps.
     warnings: Counter[str] = field(default_factory=Counter)
     left_out: Counter[str] = field(default_factory=Counter)
+    edited_speakers: set[str] = field(default_factory=set)
 
     def __add__(self, other: "InputFacts") -> "InputFacts":
         examples = [one for one in (self.example, other.example) if one]
@@ -56,6 +57,7 @@ class InputFacts:
             kept_seconds=self.kept_seconds + other.kept_seconds,
             warnings=self.warnings + other.warnings,
             left_out=self.left_out + other.left_out,
+            edited_speakers=self.edited_speakers | other.edited_speakers,
         )
 
     def notes_on_channels(self, settings: ScanSettings) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """Makes of a manifest's cut the cuts to compute, and says how each is to be published."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from melmill.inputs.chunks import Item
 from melmill.inputs.new_cuts import REJECTED, SKIPPED
 from melmill.scan import published_form
 from melmill.scan.apply_steps import Dropped, apply_steps
+from melmill.scan.input_facts import InputFacts
 from melmill.scan.moves import Moves
 from melmill.scan.plain_cuts import BYTES_MARK, needs_a_closer_look
 from melmill.scan.settings import ScanSettings
@@ -73,10 +73,10 @@ def check_recording(recording: Any) -> None:
 
 
 class Preparer:
-    def __init__(self, settings: ScanSettings, kept_seconds: Counter[int]) -> None:
-        """The seconds that each step keeps are added to `kept_seconds`, under the step's number."""
+    def __init__(self, settings: ScanSettings, facts: InputFacts) -> None:
+        """The seconds that each step keeps are added to the `facts`."""
         self.settings = settings
-        self.kept_seconds = kept_seconds
+        self.facts = facts
         self.steps = [
             (at, settings.steps[at].with_channels(settings.channels)) for at in settings.present_pass
         ]
@@ -96,7 +96,7 @@ class Preparer:
             yield Prepared(cut, cut, item.text)
         else:
             for result in apply_steps(
-                self.steps, self.normalized(item.exact()), self.kept_seconds, self.settings.has_splits
+                self.steps, self.normalized(item.exact()), self.facts, self.settings.has_splits
             ):
                 if isinstance(result, dict):
                     yield from (self.finished(one, result) for one in self.choose_channels(result))

@@ -31,7 +31,7 @@ from melmill.scan.input_items import saved_copy, with_source, with_split
 from melmill.scan.plain_cuts import PlainCut, PlainSource, as_plain, may_be_plain
 from melmill.scan.preparer import Prepared, Preparer
 from melmill.scan.settings import ScanSettings
-from melmill.scan.table import CUT_SCHEMA, AudioColumns, CutColumns, cut_columns, split_of
+from melmill.scan.table import CHOSEN_BY_EAR, CUT_SCHEMA, AudioColumns, CutColumns, cut_columns, split_of
 from melmill.steps.base import LabelStep, Unusable
 
 MAX_HOURS = 1000
@@ -143,7 +143,7 @@ class Scanner:
     def __init__(self, settings: ScanSettings) -> None:
         self.settings = settings
         self.facts = InputFacts()
-        self.preparer = Preparer(settings, self.facts.kept_seconds)
+        self.preparer = Preparer(settings, self.facts)
         self.rows: list[CutColumns] = []
         self.audio: list[CutAudio | AudioColumns] = []
         self.audio_numbers: list[int] = []  # Each row's index in `audio`.
@@ -253,6 +253,8 @@ class Scanner:
         if cut:
             columns = columns._replace(duration=float(cuts.duration_of(cut)), labels=self.labels_in(cut))
             columns = columns._replace(transcript=transcript(cut))
+            if verdict.filtered_by in CHOSEN_BY_EAR and self.settings.keeps_json:
+                columns = columns._replace(json=cuts.dumps(cut))
         self.rows.append(columns)
         self.audio_numbers.append(len(self.audio))
         self.audio.append(verdict)

@@ -24,6 +24,8 @@ from melmill.scan.settings import ScanSettings
 
 # A position holds the number of a partition above these bits, and the index of a row in it below.
 PARTITION_SHIFT = 40
+# A version keeps the JSON of the cuts that these steps drop, so that its report can play them.
+CHOSEN_BY_EAR = ("filter", "filter_audio")
 
 
 class Boundary(IntEnum):

@@ -37,6 +37,12 @@ class LeftOut(NamedTuple):
     amount: float
 
 
+class Used(NamedTuple):
+    """A speaker that an edit names, and that some cut has."""
+
+    speaker: str
+
+
 @dataclass(frozen=True)
 class Step:
     """A step of a recipe.

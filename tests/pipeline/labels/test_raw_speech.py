@@ -149,6 +149,7 @@ def test_from_a_folder_of_recordings_to_a_training_set(tmp_path, cli):
     assert summary.labels["asr"]["computed"] == summary.cuts == summary.with_text > 0
 
     flags = [
+        "--diarize",
         "--segment",
         "--set",
         "segment.max=13",
@@ -161,7 +162,7 @@ def test_from_a_folder_of_recordings_to_a_training_set(tmp_path, cli):
     ]
     flags += ["--filter", "dnsmos >= 3", "--filter", "repetition < 0.3", "--features", "f5-tts", "--json"]
     again = json.loads(cli("run", folder, "-o", out, *flags)[1])
-    assert [label["computed"] for label in again["labels"].values()] == [0] * 4 and again[
+    assert [label["computed"] for label in again["labels"].values()] == [0] * 5 and again[
         "reused"
     ] == summary.cuts
     cli("report", out)

@@ -150,7 +150,7 @@ def loose_chunks(
 
 
 def timed_readers(inputs: list[Input], settings: ReadSettings) -> list[Reader]:
-    """Timed files that are named without any audio stand for the audio files beside them that they are about."""
+    """Timed files that are named alone stand for the audio files beside them that they are about."""
     named = [given.place for given in inputs]
     folders = dict.fromkeys(place.parent for place in named)
     audio = []

@@ -28,7 +28,7 @@ class TimedFile(NamedTuple):
 
 
 class TimedFiles:
-    """Takes the URLs of audio files, of the timed files around them, and of those that the user has `named`."""
+    """Takes the URLs of audio files, of the timed files around them, and of those that are `named`."""
 
     def __init__(
         self, audio: Sequence[str], around: Sequence[str], named: Sequence[str], chosen: str | None

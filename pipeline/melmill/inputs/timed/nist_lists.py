@@ -4,8 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 
+from melmill.common.documents import broken, lines_of
 from melmill.common.storage import StoragePath
-from melmill.inputs.timed.cues import TEXT, TURN, WORD, Cue, broken, lines_of, require_times
+from melmill.inputs.timed.cues import TEXT, TURN, WORD, Cue, require_times
 
 NOT_SPOKEN = ("ignore_time_segment_in_scoring", "<eps>", "<sil>", "sil")
 CHANNELS = {"a": 0, "b": 1}

@@ -5,12 +5,14 @@ first.
 import html
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
+from melmill.common.documents import broken, lines_of
 from melmill.common.errors import explain
 from melmill.common.scripts import joined_words
 from melmill.common.storage import StoragePath
-from melmill.inputs.timed.cues import TEXT, Cue, broken, lines_of, require_times
+from melmill.inputs.timed.cues import TEXT, Cue, require_times
 
 TIME = r"(?:(\d{1,2}):)?([0-5]?\d):([0-5]?\d)[.,](\d{1,3})"
 TIMING = re.compile(rf"\s*{TIME}\s*-->\s*{TIME}(\s.*)?")
@@ -20,6 +22,8 @@ VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^>]{0,200})>")
 MARKUP = re.compile(
     r"<rt>[^<]{0,200}</rt>|</?[A-Za-z][^<>]{0,500}>|<[\d:.]{5,20}>|\{\\[^{}]{0,500}}|[\u200e\u200f]"
 )
+OTHER_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)\b")
+EXPECTED_TIMES = "expected times such as 00:01:02,500 --> 00:01:04,000"
 TOUCHING_SECONDS = 0.05
 
 
@@ -63,46 +67,50 @@ def dialogue_lines(place: StoragePath, lines: list[str]) -> tuple[list[int], lis
 
 
 def cue_lines(place: StoragePath, lines: list[str]) -> tuple[list[int], list[str]]:
-    """Returns the numbers of the lines with times, and the cues as plain SRT. WebVTT's other blocks are left
-    out.
-    """
-    is_vtt = place.name.lower().endswith(".vtt")
+    """Returns the numbers of the lines with times, and the cues as plain SRT."""
     numbers: list[int] = []
     kept: list[str] = []
-    is_in_cue = False
-    for number, (line, following) in enumerate(zip(lines, [*lines[1:], ""]), 1):
+    is_vtt = place.name.lower().endswith(".vtt")
+    for number, line in vtt_lines(place, lines) if is_vtt else srt_lines(place, lines):
         if timing := TIMING.fullmatch(line):
-            start, end = (
-                f"{hours or 0}:{minutes}:{seconds},{rest}"
-                for hours, minutes, seconds, rest in (timing.groups()[:4], timing.groups()[4:8])
-            )
             numbers.append(number)
-            kept += ["", f"{start} --> {end}"]
-            is_in_cue = True
-        elif LIKE_A_TIMING.match(line):
-            raise broken(
-                place, number, f"expected times such as 00:01:02,500 --> 00:01:04,000, not {line[:60]!r}"
-            )
-        elif not line and is_vtt:
-            is_in_cue = False
-        elif (
-            line.strip().isdigit()
-            and not is_vtt
-            and following.strip()
-            and (number == 1 or not lines[number - 2].strip())
-        ):
-            if not TIMING.fullmatch(following):
-                raise broken(
-                    place,
-                    number + 1,
-                    f"expected the times of cue {line.strip()[:20]}, not {following[:60]!r}",
-                )
-        elif is_in_cue and line.strip() and not (line.strip().isdigit() and TIMING.fullmatch(following)):
-            # pysubs2 would take a line of digits for the next cue's number, and one with two times for a cue.
-            kept.append(re.sub(r"(?<=\d):(?![^<>]*>)", "&colon;", line) + "\u200e")
-    if not numbers and any(map(str.strip, lines)) and not lines[0].startswith("WEBVTT"):
-        raise broken(place, 1, "expected subtitles, and found no line with times")
+            kept += ["", "{}:{}:{},{} --> {}:{}:{},{}".format(*timing.groups("0"))]
+        elif LIKE_A_TIMING.match(line) or not numbers:
+            raise broken(place, number, f"{EXPECTED_TIMES}, not {line[:60]!r}")
+        else:  # pysubs2 would take a line of digits for a cue's number, and one with two times for a cue.
+            kept.append(re.sub(r"(?<=\d):(?![^<>]{0,20}>)", "&colon;", line) + "\u200e")
     return numbers, kept
+
+
+def srt_lines(place: StoragePath, lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Yields the times and the texts with their line numbers, and leaves out the numbers of the cues."""
+    for number, (before, line, following) in enumerate(zip(["", *lines], lines, [*lines[1:], ""]), 1):
+        if line.strip().isdigit() and TIMING.fullmatch(following):
+            continue
+        if line.strip().isdigit() and following.strip() and not before.strip():
+            raise broken(place, number + 1, f"{EXPECTED_TIMES}, not {following[:60]!r}")
+        if line.strip():
+            yield number, line
+
+
+def vtt_lines(place: StoragePath, lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Does what `srt_lines` does. It leaves out the header, the comments, the styles and the cues' names."""
+    is_in_cue = has_text = False
+    for is_filled, block in groupby(enumerate(lines, 1), lambda pair: bool(pair[1])):
+        own = [(number, line) for number, line in block if line.strip()]
+        if not (is_filled and own):
+            continue
+        first = next((at for at, (_, line) in enumerate(own) if LIKE_A_TIMING.match(line)), None)
+        if first is not None and not own[0][1].startswith("NOTE"):
+            is_in_cue, has_text = True, first + 1 < len(own)
+            yield from own[first:]
+        elif is_in_cue and not OTHER_BLOCK.match(own[0][1]):
+            if has_text:  # Some programs leave a blank line before a cue's text, and none inside it.
+                raise broken(place, own[0][0], f"{EXPECTED_TIMES}, not {own[0][1][:60]!r}")
+            has_text = True
+            yield from own
+    if not is_in_cue and any(map(str.strip, lines)) and not lines[0].startswith("WEBVTT"):
+        raise broken(place, 1, "expected WebVTT subtitles")
 
 
 def voices_in(text: str) -> Iterator[tuple[str | None, str]]:

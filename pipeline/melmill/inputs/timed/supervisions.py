@@ -36,7 +36,7 @@ def with_timed_files(cut: Cut, audio: StoragePath, files: Sequence[TimedFile], c
     texts = [cue for cue in cues if cue.kind == TEXT]
     if not texts and not has_text(own):
         texts = phrases_of([cue for cue in cues if cue.kind == WORD])
-    shared = {name: own[name] for name in ("speaker", "language") if name in own}
+    shared: dict[str, Any] = {name: own[name] for name in ("speaker", "language") if name in own}
     if language := next((tag for file in files if (tag := language_in(file.tag))), None):
         shared["language"] = language
     supervisions = [supervision_of(cut, number, cue, shared) for number, cue in enumerate(texts)]
@@ -65,12 +65,14 @@ def audio_delay(audio: StoragePath) -> float:
         return 0.0
     import av
 
-    with suppress(av.FFmpegError, OSError, IndexError), audio.open() as file, av.open(file, "r") as container:
-        stream = container.streams.audio[0]
-        if container.streams.video and stream.start_time is not None and stream.time_base:
-            return max(
-                0.0, float(stream.start_time * stream.time_base) - (container.start_time or 0) / av.time_base
-            )
+    with (
+        suppress(av.FFmpegError, OSError, IndexError, StopIteration),
+        audio.open() as file,
+        av.open(file, "r") as container,
+    ):
+        if container.streams.video:
+            first = next(container.decode(audio=0)).time or 0.0
+            return max(0.0, first - (container.start_time or 0) / av.time_base)
     return 0.0
 
 

@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
+from melmill.common.documents import broken, lines_of
 from melmill.common.errors import Refused
 from melmill.common.storage import StoragePath
-from melmill.inputs.timed.cues import PHONE, TEXT, WORD, Cue, broken, lines_of
+from melmill.inputs.timed.cues import PHONE, TEXT, WORD, Cue
 
 ALL_TIERS = "all"
 # The Montreal Forced Aligner puts the speaker's name in front, if a file has several.

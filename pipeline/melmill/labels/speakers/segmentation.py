@@ -78,7 +78,7 @@ class Segmentation:
 
 
 def lstm_of(layers: list[list[Tensor]]) -> torch.nn.LSTM:
-    """Takes the input weights, the recurrent weights and the biases of each of ONNX's bidirectional layers."""
+    """Takes the input weights, the recurrent weights and the biases of ONNX's bidirectional layers."""
     first, recurrent, _ = layers[0]
     lstm = torch.nn.LSTM(
         first.shape[2], recurrent.shape[2], len(layers), batch_first=True, bidirectional=True

@@ -40,9 +40,9 @@ class SpelledText:
     def __init__(self, words: Words, alphabet: Alphabet) -> None:
         @cache
         def spelled(word: str) -> list[int]:
-            return (
-                [ANY_LETTER] * 2 if ABBREVIATION.fullmatch(word) else alphabet.spelled(word) or [ANY_LETTER]
-            )
+            own = [ANY_LETTER] if ABBREVIATION.fullmatch(word) else alphabet.spelled(word) or [ANY_LETTER]
+            # A wildcard needs a blank of its own inside the word, for the letters that it stands for.
+            return own + [ANY_LETTER] * (own[-1] == ANY_LETTER and own[-2:-1] != [ANY_LETTER])
 
         each = [spelled(words.word(number)) for number in range(len(words))]
         self.ends_sentence = words.ends_sentence

@@ -23,6 +23,8 @@ class Columns(NamedTuple):
     kinds: dict[str, str]  # Each plain field has a kind, as in `examples.kind_of`.
     arrays: dict[str, ArrayType]
     rates: frozenset[int]  # The exported audio has these sampling rates.
+    written_by_models: int = 0  # These two count cuts.
+    edited: int = 0
 
 
 class ExportJob(NamedTuple):

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from melmill.common.secret_urls import public_copy
+from melmill.common.transcripts import TEXT_MODEL
 from melmill.common.words import counted, in_hours
 from melmill.dataset.schema import TRAIN
-from melmill.labels.transcribe import TEXT_MODEL
 from melmill.maintain.exports.base import Exported, ExportJob
 from melmill.maintain.exports.sounds import GAIN
 from melmill.steps.conditions import parse_all
+from melmill.steps.edits import EDITED
 
 # This matches the folders of a path that is a whole text, or a quoted one in an extractor's config.
 FOLDERS = re.compile(r'(^|(?<=")|(?<=:))/(?!/)[^"]*/')
@@ -70,10 +71,12 @@ def paragraphs(job: ExportJob, splits: dict[str | None, Exported]) -> Iterator[s
         yield "The dataset records no steps."
     if labelling := [step for step in steps or () if "labels" in step]:
         yield "## Labels that models made"
-        yield "Models or programs made these labels, and no person has checked them."
+        yield "Models or programs made these labels, and no person has checked them, unless a cut was corrected."
         yield as_block([{"made by": origin_of(step), "labels": made_by(step)} for step in labelling])
-    if any(name.endswith(TEXT_MODEL) for name in job.survey.kinds):
-        yield f"Where `{TEXT_MODEL}` names a model, that model wrote the cut's `text`."
+    if count := job.survey.written_by_models:
+        yield f"A model wrote the `text` of {counted(count, 'cut')}, and `{TEXT_MODEL}` names it."
+    if count := job.survey.edited:
+        yield f"`{EDITED}` marks {counted(count, 'cut')} whose text, speaker or language was corrected afterwards."
 
 
 def without_values(step: dict[str, Any]) -> dict[str, Any]:
@@ -96,7 +99,8 @@ def origin_of(step: dict[str, Any]) -> str:
 
 
 def made_by(step: dict[str, Any]) -> list[str]:
-    others = {"segment": ["the start and the end of each cut"], "align": ["words"]}
+    ends = "the start and the end of each cut"
+    others = {"segment": [ends], "segment_text": [ends, "words"], "align": ["words"], "diarize": ["speaker"]}
     return [*step["labels"], *others.get(step["name"], ())]
 
 

@@ -17,7 +17,7 @@ from melmill.common.cuts import Cut
 from melmill.common.errors import SHORTAGES, MelmillError, Refused, explain
 from melmill.common.secret_urls import public_copy
 from melmill.common.storage import StoragePath
-from melmill.common.transcripts import as_item, transcript, word_tier
+from melmill.common.transcripts import TEXT_MODEL, timed_words, transcript
 from melmill.common.words import printable, valid_unicode
 from melmill.dataset.frames import read_frames
 from melmill.dataset.header import FEATURES
@@ -26,6 +26,7 @@ from melmill.inputs import records
 from melmill.maintain.exports.base import ArrayType, Columns, ExportJob, Shard, Surveyor
 from melmill.maintain.exports.sounds import GAIN, exported_rate, sound_of
 from melmill.scan.published_form import is_recording
+from melmill.steps.edits import EDITED
 
 WORDS = "words"
 OF_SUPERVISIONS = ("speaker", "language", "gender")
@@ -100,16 +101,7 @@ def storable(value: Any) -> Any:
 
 
 def words_in(cut: Cut) -> Iterator[dict[str, Any]]:
-    """Yields the aligned words whose middles lie in the cut, with times from its start."""
-    for supervision in sorted(cut.get("supervisions") or (), key=lambda one: one["start"]):
-        for word, start, duration in map(as_item, word_tier(supervision)):
-            start -= cut["start"]
-            if word.strip() and 0 <= start + duration / 2 <= cut["duration"]:
-                yield {
-                    "word": valid_unicode(word),
-                    "start": round(start, 6),
-                    "end": round(start + duration, 6),
-                }
+    return ({"word": word, "start": start, "end": end} for word, start, end, _ in timed_words(cut))
 
 
 def array_loaders(job: ExportJob, cut: Cut) -> dict[str, Callable[[], np.ndarray]]:
@@ -179,8 +171,12 @@ def kind_of(name: str, value: Any) -> str:
 def columns_of(job: ExportJob, shard: list[Cut]) -> Columns:
     kinds: dict[str, str] = {}
     arrays: dict[str, ArrayType] = {}
+    written_by_models = edited = 0
     for cut in shard:
-        for name, value in plain_fields(cut).items():
+        fields = plain_fields(cut)
+        written_by_models += any(value and name.endswith(TEXT_MODEL) for name, value in fields.items())
+        edited += any((one.get("custom") or {}).get(EDITED) is True for one in cuts.supervisions_of(cut))
+        for name, value in fields.items():
             if value is not None:
                 kinds[name] = wider_kind(kind := kind_of(name, value), kinds.get(name, kind))
         for name, load in array_loaders(job, cut).items():
@@ -189,9 +185,8 @@ def columns_of(job: ExportJob, shard: list[Cut]) -> Columns:
                 is_output = name == FEATURES or name in job.outputs
                 inner_shape = values.shape[1:] if is_output else (None,) * (values.ndim - 1)
                 arrays[name] = ArrayType(values.dtype.name, inner_shape)
-    if not job.audio:
-        return Columns(kinds, arrays, frozenset())
-    return Columns(kinds | {GAIN: "float"}, arrays, frozenset(exported_rate(cut, job.audio) for cut in shard))
+    rates = frozenset(exported_rate(cut, job.audio) for cut in shard) if job.audio else frozenset()
+    return Columns(kinds | ({GAIN: "float"} if job.audio else {}), arrays, rates, written_by_models, edited)
 
 
 def wider_kind(first: str, second: str) -> str:
@@ -203,7 +198,8 @@ def wider_kind(first: str, second: str) -> str:
 def join_columns(surveys: Iterable[Columns]) -> Columns:
     def join(known: Columns, new: Columns) -> Columns:
         kinds = {name: wider_kind(kind, known.kinds.get(name, kind)) for name, kind in new.kinds.items()}
-        return Columns(known.kinds | kinds, known.arrays | new.arrays, known.rates | new.rates)
+        counts = known.written_by_models + new.written_by_models, known.edited + new.edited
+        return Columns(known.kinds | kinds, known.arrays | new.arrays, known.rates | new.rates, *counts)
 
     return reduce(join, surveys, Columns({}, {}, frozenset()))
 

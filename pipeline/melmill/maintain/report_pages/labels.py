@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from melmill.common.spreadsheets import as_text
 from melmill.common.tables import beside, column, is_set
 from melmill.common.words import counted, in_hours, left_out_lines
 from melmill.dataset.folder import Folder
@@ -15,8 +16,7 @@ from melmill.dataset.index import reading_published
 from melmill.dataset.schema import LABEL
 from melmill.maintain.report_pages import pictures
 from melmill.maintain.report_pages.markup import Html, clipped, section, table, tag
-from melmill.maintain.report_pages.suspects import as_text
-from melmill.steps.conditions import ORDERINGS, parse_all
+from melmill.maintain.report_pages.survey import thresholds_in
 
 EXAMPLES = 4  # This many are shown on each side of a threshold.
 
@@ -54,11 +54,7 @@ class Labels:
         self.cuts = pa.concat_tables(tables, promote_options="default")
 
     def thresholds(self, name: str) -> list[float]:
-        texts = tuple(text for step in self.info["steps"] for text in step["options"].get("keep", ()))
-        conditions = (one for one in parse_all(texts) if one.operator in ORDERINGS)
-        return sorted(
-            {float(one.values[0]) for one in conditions if one.field.removeprefix("custom.") == name}
-        )
+        return sorted({float(one.values[0]) for one in thresholds_in(self.info).get(name, ())})
 
     def numbers(self) -> Iterator[tuple[str, pa.Table]]:
         """Yields each numeric label, with the cuts that have it in the order of its values."""
@@ -72,7 +68,7 @@ class Labels:
         rows = {row for at in places for row in range(max(0, at - EXAMPLES), min(len(cuts), at + EXAMPLES))}
         return cuts.take(sorted(rows)).to_pylist()
 
-    def sections(self) -> Iterator[Html]:
+    def authors(self) -> Iterator[Html]:
         for name in (name for name in self.types if name.endswith("text_model")):
             models = Counter(self.published[name].drop_null().to_pylist())
             total = counted(len(self.published), "transcript")
@@ -80,6 +76,8 @@ class Labels:
             yield section(
                 "Who wrote the transcripts", *(tag("p", line) for line in lines or ["No model wrote any."])
             )
+
+    def sections(self) -> Iterator[Html]:
         for name, cuts in self.numbers():
             thresholds = self.thresholds(name)
             rows = [

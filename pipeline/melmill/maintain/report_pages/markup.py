@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from melmill.common.words import printable
 
-POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
 
 
 class Html(str):
@@ -16,11 +16,13 @@ class Html(str):
 def tag(name: str, *children: object, **attributes: object) -> Html:
     """Builds an element. In an attribute's name, `_` becomes `-`, and a trailing one is dropped."""
     opening = "".join(f' {key.rstrip("_").replace("_", "-")}="{escaped(v)}"' for key, v in attributes.items())
-    content = "".join(child if isinstance(child, Html) else escaped(child) for child in children)
+    content = "".join(map(escaped, children))
     return Html(f"<{name}{opening}>" + (f"{content}</{name}>" if name not in ("img", "meta") else ""))
 
 
 def escaped(value: object) -> str:
+    if isinstance(value, Html):
+        return value
     return html.escape(f"{value:.1f}" if isinstance(value, float) else printable(value))
 
 

@@ -15,16 +15,21 @@ from melmill.dataset.folder import Folder
 from melmill.dataset.frames import read_frames
 from melmill.dataset.index import Index, reading_published
 from melmill.dataset.versions import Version
+from melmill.inputs.published import all_cuts, published_cuts
 from melmill.maintain.report_pages import pictures
 from melmill.maintain.report_pages.labels import Labels, steps_section
 from melmill.maintain.report_pages.markup import Html, clipped, page, section, table, tag
+from melmill.maintain.report_pages.players import Players
+from melmill.maintain.report_pages.speakers import Speakers
 from melmill.maintain.report_pages.suspects import Measures
+from melmill.maintain.report_pages.timeline import timeline, width_of
 from melmill.maintain.status import LISTED_RUNS, rejects_by_reason
 
 PICTURES_PER_KIND = 4
 EXAMPLES = 3
 THUMBNAIL_FRAMES = 3000
 SAMPLES_PER_FRAME = 200  # A waveform's thumbnail covers about as much time as a spectrogram's.
+LONGEST_PLAYED = 1800
 STAGES = ("read", "decode", "kernel", "write")
 
 
@@ -79,10 +84,13 @@ class Cuts:
         return tag("figure", self.picture(cut, 300, THUMBNAIL_FRAMES), caption)
 
 
-def dataset_page(version: Version, outputs: list[Cuts], labels: Labels, list_name: str) -> str:
+def dataset_page(
+    version: Version, outputs: list[Cuts], labels: Labels, list_name: str, sound: list[Html]
+) -> str:
     """Returns the HTML about a dataset. Its pictures show the first of the `outputs`.
 
-    `list_name` names the file beside it that has all the suspicious cuts.
+    `list_name` names the file beside it that has all the suspicious cuts. The sections with `sound` stand in
+    for those about the labels.
     """
     cuts = outputs[0]
     folder = Folder(version.find_files())
@@ -106,6 +114,7 @@ def dataset_page(version: Version, outputs: list[Cuts], labels: Labels, list_nam
             class_="tiles",
         ),
     ]
+    parts += sound
     if len(cuts.index):
         durations = section("Cuts by duration", pictures.histogram(cuts.durations))
         bins = section("Mean and spread per bin", pictures.spread(cuts.mean, cuts.deviation))
@@ -115,8 +124,10 @@ def dataset_page(version: Version, outputs: list[Cuts], labels: Labels, list_nam
         ]
     parts += [
         *splits_section(version),
+        *Speakers(all_cuts(version)).sections(),
         *steps_section(labels.info),
-        *labels.sections(),
+        *labels.authors(),
+        *([] if sound else labels.sections()),
         section("Rejects", rejects(folder)),
         section("Where the time went", *timing(Folder(version.dataset).runs(LISTED_RUNS))),
     ]
@@ -172,14 +183,22 @@ def timing(runs: list[dict[str, Any]]) -> list[Html]:
     ]
 
 
-def cut_page(folder: Folder, outputs: list[Cuts], cut_id: str) -> str:
+def cut_page(version: Version, outputs: list[Cuts], cut_id: str, players: Players | None) -> str:
     cuts = outputs[0]
-    if (cut := cuts.index.find(cut_id)) is None:
-        raise Refused(f"{folder.place} has no cut {cut_id!r}; if it was rejected, rejects.parquet says why")
-    caption = tag("figcaption", f"{cuts.audio_stats(cut)}. Time runs to the right, and bins upwards.")
-    picture = tag("figure", cuts.picture(cut, 2000), caption, class_="large")
+    if (number := cuts.index.find(cut_id)) is None:
+        raise Refused(
+            f"{version.dataset} has no cut {cut_id!r}; if it was rejected, rejects.parquet says why"
+        )
+    cut = next(published_cuts(version, np.array([number]))).cut
+    caption = tag("figcaption", f"{cuts.audio_stats(number)}. Time runs to the right, and bins upwards.")
+    picture = tag(
+        "figure", timeline(cut, cuts.picture(number, max(2000, width_of(cut) // 2))), caption, class_="large"
+    )
     others = [
-        tag("figure", one.picture(cut, 2000), tag("figcaption", one.header.name), class_="large")
+        tag("figure", one.picture(number, 2000), tag("figcaption", one.header.name), class_="large")
         for one in outputs[1:]
     ]
-    return page(cut_id, picture, *others, tag("p", clipped(cuts.index.value("text", cut), 100_000)))
+    player = players.of(cut, LONGEST_PLAYED) if players else ""
+    return page(
+        cut_id, player, picture, *others, tag("p", clipped(cuts.index.value("text", number), 100_000))
+    )

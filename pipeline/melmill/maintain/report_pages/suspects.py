@@ -2,10 +2,11 @@
 
 import csv
 import io
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from melmill.common.spreadsheets import as_text
 from melmill.common.storage import StoragePath
 from melmill.common.tables import column
 from melmill.dataset import measures
@@ -16,7 +17,6 @@ QUIET_DECIBELS = -60
 SILENT_SHARE = 0.8
 CLIPPED_SHARE = 0.001
 NARROW_SHARE = 0.6
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Suspects(NamedTuple):
@@ -61,11 +61,6 @@ class Measures:
                 numbers = [f"{values[cut]:.4g}" for values in self.values.values()]
                 writer.writerow([as_text(cut_id), kind.lower(), *numbers])
         return text.getvalue().encode("utf-8-sig")
-
-
-def as_text(value: Any) -> Any:
-    """Keeps a spreadsheet from taking a text for a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
 
 
 def worst(kind: str, rule: str, is_found: np.ndarray, rank: np.ndarray) -> Suspects:

@@ -1,0 +1,140 @@
+"""Applies people's corrections to the cuts. `--edits` puts this step after the last one that makes cuts."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from melmill.common import cuts
+from melmill.common.cuts import Cut
+from melmill.common.secret_urls import is_transcript_field
+from melmill.common.transcripts import TEXT_MODEL, Supervision, has_text
+from melmill.steps.base import Filtered, Step, Used
+from melmill.steps.edit_files import Corrections, Values, is_same, values_of
+
+EDITED = "edited"  # The supervisions of a corrected cut have this custom field.
+DERIVED = {"derived": True}
+
+
+@dataclass(frozen=True)
+class Edits(Step):
+    name = "edits"
+    file_name = "edits.parquet"
+
+    digest: str = ""  # It stands for the corrections wherever runs are compared.
+    corrections: Corrections = field(default=Corrections({}, {}), repr=False, compare=False, metadata=DERIVED)
+    affixes: str = field(default="", metadata=DERIVED)  # This pattern matches what the id of a copy adds.
+    splits_channels: bool = field(default=False, metadata=DERIVED)
+
+    @property
+    def gives(self) -> set[str]:
+        return {EDITED, *(name for values in self.corrections.of_cuts.values() for name in values)} - {"drop"}
+
+    def key_of(self, cut_id: Any) -> str:
+        """Returns the id that a cut shares with its augmented copies."""
+        return re.sub(self.affixes, "", str(cut_id)) if self.affixes else str(cut_id)
+
+    def apply(self, cut: Cut) -> Iterator[Any]:
+        names = {str(one.get("speaker")) for one in cuts.supervisions_of(cut)}
+        if self.splits_channels and cut["type"] == "MultiCut":
+            *dropped, cut = self.on_channels(cut)
+            yield from dropped
+        else:
+            values = self.corrections.of_cuts.get(self.key_of(cut["id"]), {})
+            cut = dropped_cut(cut) if values.get("drop") == "yes" else corrected(cut, values)
+        if isinstance(cut, dict):
+            names |= {str(one.get("speaker")) for one in cuts.supervisions_of(cut)}
+            cut = with_supervisions(cut, self.renamed) if self.corrections.speakers else cut
+        yield from map(Used, names & self.corrections.speakers.keys())
+        if cut:
+            yield cut
+
+    def renamed(self, supervision: Supervision) -> Supervision:
+        name = self.corrections.speakers.get(str(supervision.get("speaker")))
+        return supervision | {"speaker": name} if name else supervision
+
+    def on_channels(self, cut: Cut) -> list[Any]:
+        """Takes a cut whose channels are yet to be split.
+
+        Returns the dropped ones, and then the rest or None.
+        """
+        each = [cuts.on_channel(cut, channel, f"{cut['id']}-{channel}") for channel in cuts.channels_of(cut)]
+        edits = [self.corrections.of_cuts.get(self.key_of(one["id"]), {}) for one in each]
+        if not any(edits):
+            return [cut]
+        dropped = [dropped_cut(one) for one, values in zip(each, edits) if values.get("drop") == "yes"]
+        kept = [corrected(one, values) for one, values in zip(each, edits) if values.get("drop") != "yes"]
+        rest = {
+            "channel": [one["channel"] for one in kept],
+            "supervisions": [own for one in kept for own in one["supervisions"]],
+        }
+        return [*dropped, cut | rest if kept else None]
+
+
+def dropped_cut(cut: Cut) -> Any:
+    return Filtered(cut, "an edit drops it")
+
+
+def with_supervisions(cut: Cut, change: Any) -> Cut:
+    """Changes each supervision of a cut or of its tracks."""
+    if "tracks" in cut:
+        return cut | {
+            "tracks": [one | {"cut": with_supervisions(one["cut"], change)} for one in cut["tracks"]]
+        }
+    return cut | {"supervisions": list(map(change, cut.get("supervisions") or ()))}
+
+
+def corrected(cut: Cut, values: Values) -> Cut:
+    present = values_of(cut) if values else {}
+    changes = {
+        name: values[name] for name in present if name in values and not is_same(values[name], present[name])
+    }
+    if not changes:
+        return cut
+    if "text" in changes or not any(cuts.supervisions_of(cut)):
+        cut = with_one_text(cut, changes.pop("text", None))
+
+    def change(one: Supervision) -> Supervision:
+        return one | changes | {"custom": (one.get("custom") or {}) | {EDITED: True}}
+
+    return with_supervisions(cut, change)
+
+
+def with_one_text(cut: Cut, text: str | None) -> Cut:
+    """Gives a cut one supervision with a text, in place of those that had one.
+
+    A mix gets it on its first track.
+    """
+    if "tracks" in cut:
+        first = next(at for at, track in enumerate(cut["tracks"]) if track["type"] != "PaddingCut")
+        tracks = (
+            one | {"cut": with_one_text(one["cut"], text) if at == first else without_texts(one["cut"])}
+            for at, one in enumerate(cut["tracks"])
+        )
+        return cut | {"tracks": list(tracks)}
+    others = cut.get("supervisions") or []
+    texts = list(filter(has_text, others))
+    common = cuts.common_supervision(cut | {"supervisions": texts or others})
+    place = {
+        "id": cut["id"],
+        "recording_id": (cut.get("recording") or cut)["id"],
+        "channel": cut.get("channel", 0),
+    }
+    own = place | {name: value for name, value in without_text(common).items() if value is not None}
+    own |= {"start": 0, "duration": cut["duration"]} | ({"text": text} if text else {})
+    turns = [without_text(one) for one in others if one.get("speaker") != own.get("speaker")]
+    return without_text(cut) | {"supervisions": [own, *turns]}
+
+
+def without_texts(cut: Cut) -> Cut:
+    return with_supervisions(cut, without_text)
+
+
+def without_text(holder: dict[str, Any]) -> dict[str, Any]:
+    """Returns a cut or a supervision without what holds only for its earlier text."""
+    custom = (holder.get("custom") or {}).items()
+    kept = {
+        name: value for name, value in custom if not (is_transcript_field(name) or name.endswith(TEXT_MODEL))
+    }
+    own = {name: value for name, value in holder.items() if name not in ("text", "alignment", "custom")}
+    return own | {"custom": kept} if kept else own
