@@ -86,6 +86,7 @@ def run_steps(report, folder):
                 f"{name} on the GPU pool against the CPU pool", partial(jobs.compare_devices, material, name)
             )
         report.run("transcribe and align on both pools", partial(recognizers.compare_devices, material))
+        report.run("diarize on both pools", partial(recognizers.compare_speakers, material))
         report.run("a killed GPU worker", partial(jobs.kill_workers, material))
         report.run("a small memory cap", partial(jobs.cap_memory, material))
         report.run(

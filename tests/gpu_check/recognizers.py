@@ -1,4 +1,4 @@
-"""`transcribe` and `align` on the GPU pool, compared with the CPU pool."""
+"""`transcribe`, `align` and `diarize` on the GPU pool, compared with the CPU pool."""
 
 import numpy as np
 from huggingface_hub import try_to_load_from_cache
@@ -23,7 +23,7 @@ def compare_devices(material):
     models = {kind: model_of(material, kind) for kind in REAL}
     flags = ["--transcribe", models["whisper"], "--align", models["ctc"]]
     on_gpu, on_cpu = (run(material, manifest, device, *flags) for device in ("cuda", "cpu"))
-    assert {label["device"] for label in on_gpu.summary["labels"].values()} == {"cuda"}
+    assert [on_gpu.summary["labels"][name]["device"] for name in ("asr", "align")] == ["cuda", "cuda"]
     pairs = list(zip(published(on_gpu.folder), published(on_cpu.folder), strict=True))
     same = [pair for pair in pairs if pair[0]["custom"]["asr_text"] == pair[1]["custom"]["asr_text"]]
     assert len(same) >= LEAST_SAME * len(pairs)
@@ -39,3 +39,17 @@ def compare_devices(material):
         "share of equal texts": len(same) / len(pairs),
         "share of equal times": same_times,
     }
+
+
+def compare_speakers(material):
+    """`diarize` needs the Hugging Face cache to have its segmentation."""
+    manifest = material.manifest([material.long_cut(material.sized(200, 12)) | {"supervisions": []}])
+    on_gpu, on_cpu = (run(material, manifest, device, "--diarize") for device in ("cuda", "cpu"))
+    assert on_gpu.summary["labels"]["diarize"]["device"] == "cuda"
+    turns = [
+        [(one["start"], one["duration"]) for one in published(result.folder)[0]["supervisions"]]
+        for result in (on_gpu, on_cpu)
+    ]
+    assert turns[0], "no turn was found, so comparing them shows nothing"
+    np.testing.assert_allclose(*turns, atol=0.1)
+    return {"turns": len(turns[0])}

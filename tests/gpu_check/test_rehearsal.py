@@ -23,7 +23,7 @@ def test_the_rehearsal_passes_every_step_and_reports_no_speed(tmp_path):
     shared("speech")
     result, report = gpu_check(tmp_path, "--rehearse")
     assert result.returncode == 0, result.stdout + result.stderr
-    assert [step["passed"] for step in report["steps"]] == [True] * 13
+    assert [step["passed"] for step in report["steps"]] == [True] * 14
     benchmarks = [step for step in report["steps"] if step["name"].startswith("benchmark")]
     assert [step.get("details") for step in benchmarks] == [None] * 5
 

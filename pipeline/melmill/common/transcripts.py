@@ -95,7 +95,7 @@ def aligned_words(cut: Cut, supervision: Supervision) -> list[str]:
 
 
 def timed_words(cut: Cut) -> Iterator[tuple[str, float, float, Any]]:
-    """Yields each aligned word whose middle lies in the cut, with its start and end there, and its channel."""
+    """Yields each aligned word whose middle lies in the cut, with its times there and its channel."""
     for supervision in sorted(cut.get("supervisions") or (), key=span_of):
         for word, start, duration in map(as_item, word_tier(supervision)):
             start -= cut["start"]

@@ -1,7 +1,8 @@
-"""Joins the corrections of `--edits` with those that the dataset has stored, and puts them among the steps."""
+"""Joins the corrections of `--edits` with those that the dataset has, and puts them among the steps."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import xxhash
 
@@ -29,7 +30,7 @@ def with_edits(job: Job) -> Job:
     stored = stored_corrections(latest) if latest else Corrections({}, {})
     of_cuts = {step.key_of(cut_id): values for cut_id, values in stored.of_cuts.items()}
     speakers = stored.speakers
-    for path in job.options.edits:
+    for path in cast(Sequence[str], job.options.edits):
         given = read_corrections(StoragePath.of(path))
         for cut_id, values in (without_present_values(given, latest) if latest else given).of_cuts.items():
             of_cuts[step.key_of(cut_id)] = of_cuts.get(step.key_of(cut_id), {}) | values
@@ -86,7 +87,8 @@ def without_present_values(given: Corrections, version: Version) -> Corrections:
 def joined_speakers(earlier: dict[str, str], given: dict[str, str], path: object) -> dict[str, str]:
     """Returns the final name of each speaker. A new row may be about a name that an earlier one has given."""
     # A row that gives a speaker the former name again takes the place of the earlier row.
-    links = {old: new for old, new in earlier.items() if given.get(new) != old} | given
+    undone = {old: new for old, new in earlier.items() if given.get(new) == old}
+    links = {old: new for old, new in (earlier | given).items() if old not in undone}
 
     def final(name: str) -> str:
         for _ in range(len(links) + 1):
@@ -95,4 +97,5 @@ def joined_speakers(earlier: dict[str, str], given: dict[str, str], path: object
             name = links[name]
         raise Refused(f"{path}: the rows with same_as lead in a circle, through {name[:100]!r}")
 
-    return {old: final(old) for old in earlier | given if old != final(old)}
+    joined = {old: final(old) for old in links if old != final(old)}
+    return {old: new for old, new in joined.items() if old in earlier or old not in undone.values()}

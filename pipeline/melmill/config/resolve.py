@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from melmill.common.errors import Refused
+from melmill.common.errors import Refused, explain
 from melmill.common.storage import StoragePath, choose_endpoint
 from melmill.common.validation import convert, option_types, plain, unknown, updated
 from melmill.config.edits import with_edits
@@ -47,7 +47,10 @@ def resolve(given: Mapping[str, Any]) -> Job:
     entries = [] if cuts is not None else own.get("inputs", [])
     has_inputs = cuts is not None or not is_empty_list(entries)
     dataset = StoragePath.of(convert(own["output"], str, "output")) if own.get("output") else None
-    latest = latest_version(dataset) if dataset else None
+    try:
+        latest = latest_version(dataset) if dataset else None
+    except OSError as error:
+        raise Refused(f"cannot read {dataset}: {explain(error)}") from None
     goes_on = convert(own.get("append", False), bool, "append") or not has_inputs
     recipe = read_recipe(latest) if latest and goes_on else None
     recorded = recipe.parts_beside(own) if recipe else {}

@@ -1,4 +1,4 @@
-"""Finds the corrections that are about no cut or speaker any longer, and stores the others with the version."""
+"""Finds the corrections that are about no cut or speaker, and stores the others with the version."""
 
 import re
 from dataclasses import replace

@@ -229,7 +229,7 @@ def test_wrong_keys_give_a_message(remote, corpus, cli, monkeypatch):
     remote.upload()
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
     status, _, err = cli("run", remote.manifest, "-o", remote.out)
-    assert (status, "cuts.jsonl.gz" in err, "wrong-secret" in err) == (2, True, False)
+    assert (status, "cannot read s3://" in err, "wrong-secret" in err) == (2, True, False)
 
 
 def test_audio_over_http_through_fsspec(corpus, inline):

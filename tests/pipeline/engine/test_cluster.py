@@ -18,7 +18,7 @@ import yaml
 
 from melmill.cli.command import COMMANDS
 from melmill.cli.parser import parse
-from melmill.config.resolve import resolve
+from melmill.config.resolve import build
 from melmill.engine.ray import internals
 from tests import emulated_gpu
 from tests.material import ROOT
@@ -239,10 +239,8 @@ def test_the_slurm_script_with_stand_ins_for_slurm(corpus):
 def test_the_kuberay_job_and_the_dockerfile_fit_the_code():
     job = yaml.safe_load((ROOT / "jobs/rayjob.yaml").read_text())["spec"]
     _, given = parse(COMMANDS, job["entrypoint"].split()[3:])
-    options, groups = (
-        resolve(given).options,
-        {g["groupName"]: g for g in job["rayClusterSpec"]["workerGroupSpecs"]},
-    )
+    options = build({}, {key: value for key, value in given.items() if value is not None}, False).options
+    groups = {group["groupName"]: group for group in job["rayClusterSpec"]["workerGroupSpecs"]}
     limits = {
         name: g["template"]["spec"]["containers"][0]["resources"]["limits"] for name, g in groups.items()
     }

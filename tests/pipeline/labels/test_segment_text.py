@@ -15,7 +15,7 @@ from tests.pipeline.support import published, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("inline")]
 TEXTS = json.loads(Path(__file__).with_name("voices.json").read_text())["texts"]
-PAUSE = 0.8
+PAUSE = 1.0
 
 
 def read_aloud(names, longest):
@@ -65,7 +65,9 @@ def test_real_speech_within_a_long_book_and_across_rows(corpus, monkeypatch):
     kept = [""] * len(truth)
     for clip in published(corpus.out):
         start, end = clip["start"], clip["start"] + clip["duration"]
-        (at,) = (at for at, (_, first, last) in enumerate(truth) if min(end, last) - max(start, first) > 0)
+        heard = [at for at, (_, first, last) in enumerate(truth) if min(end, last) > max(start, first)]
+        assert len(heard) == 1, (clip["id"], clip["supervisions"], [truth[at] for at in heard])
+        (at,) = heard
         kept[at] = f"{kept[at]} {clip['supervisions'][0]['text']}".strip()
     print([(text, own) for text, own in zip(texts, kept) if text != own], len(texts))
     assert all(

@@ -1,4 +1,4 @@
-"""`diarize` and `segment_text` on synthetic podcasts, a book and videos, whose speakers and words are known."""
+"""`diarize` and `segment_text` on synthetic podcasts, a book and videos, whose truth is known."""
 
 import json
 import sys

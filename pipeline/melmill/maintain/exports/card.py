@@ -71,12 +71,12 @@ def paragraphs(job: ExportJob, splits: dict[str | None, Exported]) -> Iterator[s
         yield "The dataset records no steps."
     if labelling := [step for step in steps or () if "labels" in step]:
         yield "## Labels that models made"
-        yield "Models or programs made these labels, and no person has checked them, unless a cut was corrected."
+        yield "Models or programs made these labels, and no person has checked them all."
         yield as_block([{"made by": origin_of(step), "labels": made_by(step)} for step in labelling])
     if count := job.survey.written_by_models:
         yield f"A model wrote the `text` of {counted(count, 'cut')}, and `{TEXT_MODEL}` names it."
     if count := job.survey.edited:
-        yield f"`{EDITED}` marks {counted(count, 'cut')} whose text, speaker or language was corrected afterwards."
+        yield f"`{EDITED}` marks {counted(count, 'cut')} whose text, speaker or language was corrected."
 
 
 def without_values(step: dict[str, Any]) -> dict[str, Any]:

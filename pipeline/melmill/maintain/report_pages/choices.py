@@ -50,7 +50,7 @@ def largest_speakers(survey: Survey) -> dict[str, float]:
 
 
 def of_speaker(survey: Survey, name: str) -> list[int]:
-    """Takes one clip from each part of the speaker's cuts, so that they tend to come from several recordings."""
+    """Takes one clip from each part of the speaker's cuts, so that they come from several recordings."""
     parts = filter(len, np.array_split(survey.cuts_of_speaker[name], CLIPS_EACH))
     return [int(part[np.abs(survey.values["duration"][part] - GOOD_SECONDS).argmin()]) for part in parts]
 
