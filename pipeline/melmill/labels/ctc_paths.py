@@ -3,6 +3,7 @@
 What the model cannot spell, such as a number, is a *wildcard*: some frames of any letters.
 """
 
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -14,6 +15,7 @@ import numpy as np
 ANY_LETTER = -2
 ANYTHING = -1
 SPOKEN_SIGNS = "%&@#\u00a7\u00b0\u2030"
+QUOTATION_MARK = re.compile(r"(?<!\w)'|'(?!\w)")  # An apostrophe is spelled only inside a word.
 # A pause costs a wildcard this much a frame, so that two of them in a row part at the longest pause.
 PAUSE_COST = 0.02
 NO_WORD = -1
@@ -47,7 +49,7 @@ class Alphabet(NamedTuple):
 
     def spelled_characters(self, word: str) -> Iterator[int]:
         """A character that the model lacks loses its accents, or else is a wildcard if it is spoken."""
-        for character in unicodedata.normalize("NFC", word).replace("\u2019", "'"):
+        for character in QUOTATION_MARK.sub("", unicodedata.normalize("NFC", word).replace("\u2019", "'")):
             forms = character, unicodedata.normalize("NFKD", character)
             cases = (case for form in forms for case in (form, form.upper(), form.lower()))
             spellings = ([self.symbols[one] for one in case if one in self.symbols] for case in cases)

@@ -75,6 +75,8 @@ def connect(address: str | None) -> Iterator[Cluster]:
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(silenced("ray", "ray.data"))
+        if not ray.is_initialized():
+            stack.enter_context(internals.without_worker_news())
         if own:
             stack.enter_context(embedded())
         elif not ray.is_initialized():

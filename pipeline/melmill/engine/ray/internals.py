@@ -35,6 +35,13 @@ def on_loopback_only() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def without_worker_news() -> Iterator[None]:
+    """Keeps Ray from printing to stdout about each worker that it replaces."""
+    with mock.patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None, create=True):
+        yield
+
+
 def start(address: str, folder: str | None = None, **options: Any) -> None:
     ray.init(address, **options, **({"_temp_dir": folder} if folder else {}))
 

@@ -16,11 +16,12 @@ WORST_LETTER = 7.0  # A letter costs at most this, so that a misheard word is no
 STRAY_FRAME = 3.5
 STRAY_FRAME_BETWEEN_SENTENCES = 2.5
 STRAY_FRAME_IN_WILDCARD = 0.7
+FRAME_INSIDE_WORD = 0.05  # This keeps a misheard letter near its word, and out of the pause beside it.
 SKIPPED_LETTER = 2.0
 SKIP_INSIDE_SENTENCE = 3.0  # Each end of a skip costs this, unless a sentence ends there.
 PAUSE_FRAMES = 25  # Stray letters that lie further apart are reported one by one.
 # These stand for columns that are added to the emissions, as ANY_LETTER does.
-BLANK, BLANK_BETWEEN_SENTENCES, BLANK_IN_WILDCARD = -1, -3, -4
+BLANK, BLANK_BETWEEN_SENTENCES, BLANK_IN_WILDCARD, BLANK_IN_WORD = -1, -3, -4, -5
 STRAY = -1
 STAY, NEXT, PAST_BLANK, SKIP = range(4)
 
@@ -54,7 +55,8 @@ class Heard(NamedTuple):
         )
         letters = np.maximum(self.emissions, -WORST_LETTER)
         any_letter = np.maximum(self.any_letter - STRAY_FRAME_IN_WILDCARD, -WORST_LETTER)
-        return np.column_stack([letters, in_wildcard, between_sentences, any_letter, blank])
+        in_word = blank - FRAME_INSIDE_WORD
+        return np.column_stack([letters, in_word, in_wildcard, between_sentences, any_letter, blank])
 
 
 class Lattice:
@@ -64,7 +66,7 @@ class Lattice:
         each = [text.symbols_of(word) for word in words]
         symbols = np.concatenate([np.empty(0, np.int32), *each])
         self.gaps = 2 * np.cumsum([0, *map(len, each)])
-        self.columns = np.full(2 * len(symbols) + 1, BLANK)
+        self.columns = np.full(2 * len(symbols) + 1, BLANK_IN_WORD)
         self.columns[1::2] = symbols
         self.columns[2::2][symbols == ANY_LETTER] = BLANK_IN_WILDCARD
         before_each = [word == 0 or text.ends_sentence[word - 1] for word in words]
