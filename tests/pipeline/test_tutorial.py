@@ -1,5 +1,6 @@
 """The second tutorial runs as it is written, with a smaller Whisper."""
 
+import csv
 import re
 import shlex
 
@@ -12,6 +13,17 @@ from tests.long_recording import RATE, long_recording
 from tests.material import ROOT
 
 pytestmark = pytest.mark.slow
+CORRECTION = "This is what was said."
+
+
+def correct_first_text(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.reader(file))
+    row = next(row for row in rows if row[0] in melmill.open("tts"))
+    row[1] = CORRECTION
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return row[0]
 
 
 def test_from_long_recordings_to_a_resumed_training_loop_and_an_export(
@@ -30,6 +42,8 @@ def test_from_long_recordings_to_a_resumed_training_loop_and_an_export(
             exec(code, names)
             printed.append([line.split(" ", 1) for line in capsys.readouterr().out.splitlines()])
         for command in code.replace("\\\n", "").splitlines() if language == "sh" else ():
+            if "--edits" in command:
+                edited = correct_first_text(tmp_path / "tts/report-edits.csv")
             status, _, errors = cli(*shlex.split(command)[1:])
             assert status == 0, errors
     ids = list(melmill.open("tts"))
@@ -37,7 +51,8 @@ def test_from_long_recordings_to_a_resumed_training_loop_and_an_export(
     assert float(trained[-1][0]) < float(trained[0][0])
     assert len(resumed) > 1 and sorted(one for _, batch in resumed for one in eval(batch)) == sorted(ids)
     rows = names["rows"].remove_columns("audio")
-    assert list(rows["id"]) == ids and set(rows["text_model"]) == {"openai/whisper-tiny"}
+    assert list(rows["id"]) == ids and rows[ids.index(edited)]["text"] == CORRECTION
+    assert list(rows["text_model"]) == [None if one == edited else "openai/whisper-tiny" for one in ids]
     assert all(row["text"] and row["dnsmos"] >= 2.5 and len(row["codes"][0]) == 8 for row in rows)
     assert (
         "whisper-tiny" in (tmp_path / "shared/README.md").read_text().partition("Labels that models made")[2]

@@ -14,7 +14,7 @@ from melmill.common.transcripts import is_inside
 from melmill.extractors import hub
 from melmill.extractors.computer import Computer, Placement
 from melmill.labels.base import Label, WholeCut, check_prefix, with_custom
-from melmill.labels.ctc_paths import ANY_LETTER, Alphabet, is_spoken
+from melmill.labels.ctc_paths import ANY_LETTER, QUOTATION_MARK, Alphabet, is_spoken
 from melmill.labels.recognizers.definition import CTC, FOUND_FIELDS, Precision, Recognizer
 from melmill.labels.recognizers.languages import LacksLanguage, heard_language_of
 from melmill.steps.base import Filtered, LabelStep
@@ -143,7 +143,10 @@ class Aligner(CtcAligner):
         ]
         words = {word for *_, own in spoken for word in own}
         is_plain = all(
-            len(written_words(word)) == 1 and ANY_LETTER not in self.alphabet.spelled(word) for word in words
+            len(written_words(word)) == 1
+            and ANY_LETTER not in self.alphabet.spelled(word)
+            and not QUOTATION_MARK.search(word)
+            for word in words
         )
         return cuts.dumps(spoken if is_plain else choice | {"spoken": spoken})
 
