@@ -14,24 +14,46 @@ from lhotse import CutSet
 import melmill
 from melmill.common.transcripts import transcript
 
+BY_CHANNEL = {"source_channel", "words_heard"}
+
 
 class Clip(NamedTuple):
     """What a reader cannot tell is None."""
 
     id: str
-    samples: np.ndarray
+    samples: np.ndarray  # Channels that stay together are `[samples, channels]`.
     rate: int
     text: str | None
     speaker: str | None = None
     features: np.ndarray | None = None
-    words: list | None = None  # Each has its text, and its start and end in the cut.
+    words: list | None = None  # Each has its text, and its start and end in the cut, and its channel or None.
     fields: dict = {}
+
+    def each_channel(self):
+        """Returns a clip for each channel. One text is about all of them, so they have none."""
+        return (
+            [self.on_channel(at) for at in range(self.samples.shape[1])] if self.samples.ndim > 1 else [self]
+        )
+
+    def on_channel(self, at):
+        return self._replace(
+            samples=self.samples[:, at],
+            text=None,
+            features=None if self.features is None else self.features[at],
+            words=[word for word in self.words or () if word[3] in (at, None)],
+            fields=self.fields | {name: self.fields[name][at] for name in BY_CHANNEL & self.fields.keys()},
+        )
 
 
 def of_lhotse(cuts):
     for cut in cuts:
         words = [
-            (item.symbol, item.start - cut.start, item.end - cut.start)
+            (
+                item.symbol,
+                item.start - cut.start,
+                item.end - cut.start,
+                supervision.channel if isinstance(supervision.channel, int) else None,
+            )
             for supervision in cut.supervisions
             for item in (supervision.alignment or {}).get("word", ())
             if 0 <= item.start + item.duration / 2 - cut.start < cut.duration
@@ -44,7 +66,7 @@ def of_lhotse(cuts):
         }
         yield Clip(
             cut.id,
-            cut.load_audio()[0],
+            cut.load_audio().T.squeeze(),
             cut.recording.sampling_rate,
             transcript(said),
             speakers.pop() if len(speakers) == 1 else None,
@@ -70,7 +92,7 @@ def by_items(folder):
     for item in dataset.to_torch(fields=fields):
         features = item.get("features")
         assert features is None or np.array_equal(features, dataset[item["id"]])
-        yield Clip(item["id"], item["audio"][:, 0], rate, item["text"], item.get("speaker"), features)
+        yield Clip(item["id"], item["audio"][..., 0].T, rate, item["text"], item.get("speaker"), features)
 
 
 def by_batches(folder):
@@ -79,19 +101,19 @@ def by_batches(folder):
     for batch in dataset.to_torch(fields=fields, batch_seconds=10):
         for at, cut_id in enumerate(batch["id"]):
             own = {
-                name: batch[name][at, : batch[f"{name}_lengths"][at]].numpy()
+                name: batch[name][at, ..., : batch[f"{name}_lengths"][at], :].numpy()
                 for name in batch.keys() & {"audio", "features"}
             }
             speaker = batch["speaker"][at] if "speaker" in batch else None
-            yield Clip(cut_id, own["audio"][:, 0], rate, batch["text"][at], speaker, own.get("features"))
+            yield Clip(cut_id, own["audio"][..., 0].T, rate, batch["text"][at], speaker, own.get("features"))
 
 
 def crops(folder):
     """Yields each crop as a clip without a text, and its start."""
     dataset = melmill.open(folder, split="all")
     for item in dataset.to_torch(fields=["audio"], crop_seconds=0.5):
-        samples = item["audio"][: item["audio_lengths"], 0]
-        features = item["features"][: item["features_lengths"]] if "features" in item else None
+        samples = item["audio"][..., : item["audio_lengths"], 0].T
+        features = item["features"][..., : item["features_lengths"], :] if "features" in item else None
         yield (
             Clip(item["id"], samples, loader_fields(dataset)[1], None, features=features),
             item["crop_start"],
@@ -100,7 +122,9 @@ def crops(folder):
 
 def of_record(record, audio, features):
     samples, rate = soundfile.read(io.BytesIO(audio) if isinstance(audio, bytes) else audio)
-    words = [(word["word"], word["start"], word["end"]) for word in record.get("words") or ()]
+    words = [
+        (word["word"], word["start"], word["end"], word.get("channel")) for word in record.get("words") or ()
+    ]
     features = None if features is None else np.asarray(features)
     return Clip(record["id"], samples, rate, record["text"], record.get("speaker"), features, words, record)
 

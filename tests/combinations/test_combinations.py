@@ -47,7 +47,7 @@ STEPS = {
     "drop_duplicates": {"drop_duplicates": True},
     "shuffle": {"shuffle": 3},
 }
-CHANNELS = {"mean": [[0, 1]], "mix": [[0, 1]], "split": [[0], [1]], "1": [[1]]}
+CHANNELS = {"mean": [[0, 1]], "mix": [[0, 1]], "split": [[0], [1]], "1": [[1]], "keep": [[0], [1]]}
 OUTPUTS = {
     "features": {},
     "features and audio": {"fields": {"audio": "waveform"}},
@@ -67,6 +67,8 @@ def refusal_of(case):
     """Returns the message for a case whose steps do not suit its corpus."""
     corpus = CORPORA[case["corpus"]]
     has_speakers = corpus.has_speakers or case["diarize"]
+    if case["channels"] == "keep" and (case["diarize"] or case["segment_text"] or case["normalize_loudness"]):
+        return "does not work on channels that stay together"
     if case["segment"] and corpus.has_text and not (corpus.has_cues or case["segment_text"]):
         return "a text without times"
     if (case["segment_text"] and not corpus.has_text) or (case["speaker_hours"] and not has_speakers):
@@ -167,6 +169,10 @@ def speed_of(clip):
     return SPEED if f"_sp{SPEED}" in clip.id else 1.0
 
 
+def each_channel(clips):
+    return [channel for clip in clips for channel in clip.each_channel()]
+
+
 class Judge:
     """Says what a clip must be like in one case."""
 
@@ -182,9 +188,10 @@ class Judge:
         heard = hear(clip.samples, clip.rate, speed)
         assert channels_in(clip.samples, clip.rate, speed) in CHANNELS[self.case["channels"]]
         self.check_features(clip)
-        self.check_text(clip, heard)
+        if clip.text is not None:
+            self.check_text(clip, heard)
         self.check_origin(clip, heard, speed)
-        for text, start, end in clip.words or ():
+        for text, start, end, _ in clip.words or ():
             if text != "[X]":
                 (found,) = (one for one in heard if one.word.text == text)
                 assert (max(0, start), min(end, len(clip.samples) / clip.rate)) == pytest.approx(
@@ -211,7 +218,7 @@ class Judge:
 
     def check_features(self, clip):
         """The loudest of fbank's filters is the one around the word's pitch."""
-        if clip.features is None or clip.features.shape[1] != 80:
+        if clip.features is None or clip.features.shape[-1] != 80:
             return
         heard = pitches(clip.samples, clip.rate, speed_of(clip)) * speed_of(clip)
         assert abs(len(clip.features) - len(heard)) <= 1
@@ -237,7 +244,12 @@ class Judge:
     def check_all(self, clips):
         case = self.case
         counts = Counter()
-        for clip in clips:
+        for whole in (clip for clip in clips if clip.samples.ndim > 1):
+            # Where each channel has a transcript of the same words, the cut's text has them twice.
+            once = " ".join(sorted(set(whole.text.split()) - {"[X]"}))
+            heard = hear(whole.samples.mean(axis=1), whole.rate, speed_of(whole))
+            self.check_text(whole._replace(text=once), heard)
+        for clip in each_channel(clips):
             words = [one.word for one in self.check(clip) if one.share > 0.65]
             copy = tuple(re.findall("_[sv]p[01]", clip.id))
             channels = tuple(channels_in(clip.samples, clip.rate, speed_of(clip)))
@@ -274,7 +286,7 @@ def test_what_comes_out_fits_its_sound(case, tmp_path, tmp_path_factory, inline,
         sides = [
             {
                 (one.word, *channels_in(clip.samples, clip.rate, speed_of(clip)))
-                for clip in clips
+                for clip in each_channel(clips)
                 if (clip.id in held_out) == side
                 for one in judge.check(clip)
                 if one.share > 0.65
@@ -284,13 +296,18 @@ def test_what_comes_out_fits_its_sound(case, tmp_path, tmp_path_factory, inline,
         assert not sides[0] & sides[1]
         assert not any(re.search("_[sv]p[01]", cut_id) for cut_id in held_out)
     for crop, start in readers.crops(dataset):
-        judge.check_features(crop)
+        for channel in crop.each_channel():
+            judge.check_features(channel)
         expected = whole[crop.id].samples[round(start * crop.rate) :][: len(crop.samples)]
         np.testing.assert_allclose(crop.samples, expected, atol=1e-4)
 
     for to, (read, flags) in readers.EXPORTS.items():
         folder = tmp_path_factory.mktemp(to)
         status, _, errors = cli("export", dataset, "--to", to, "-o", folder, *flags)
+        cannot_hold = to in ("kaldi", "lilcom") or (to == "shar" and case["outputs"] != "audio alone")
+        if case["channels"] == "keep" and cannot_hold:
+            assert status == 2 and "cannot hold channels that stay together" in errors
+            continue
         assert status == 0, errors
         parts = [folder / "dev", folder / "train"] if case["holdout"] and to != "huggingface" else [folder]
         judge.check_all(clips := [clip for part in parts for clip in read(part)])

@@ -7,6 +7,7 @@ import numpy as np
 from melmill.audio.loader import open_cut
 from melmill.audio.open_sources import OpenSources
 from melmill.common import cuts
+from melmill.common.channels import each_channel, has_channels
 from melmill.common.cuts import Cut
 from melmill.common.errors import Failed, Reject
 from melmill.common.sources import WITHHELD
@@ -20,6 +21,12 @@ def count_samples(cut: Cut) -> int:
 
 def open_sources(root: StoragePath) -> "closing[OpenSources]":
     return closing(OpenSources(root, {}, lambda: None))
+
+
+def read_channels(cut: Cut, sources: OpenSources, start: int = 0, stop: int | None = None) -> np.ndarray:
+    """Does what `read_samples` does, but gives a MultiCut as `[samples, channels]` and not as their sum."""
+    channels = [read_samples(one, sources, start, stop) for one in each_channel(cut)]
+    return np.column_stack(channels) if has_channels(cut) else channels[0]
 
 
 def read_samples(cut: Cut, sources: OpenSources, start: int = 0, stop: int | None = None) -> np.ndarray:

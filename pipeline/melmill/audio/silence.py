@@ -5,6 +5,7 @@ import numpy as np
 from melmill.audio.loader import open_cut
 from melmill.audio.open_sources import OpenSources
 from melmill.common import cuts
+from melmill.common.channels import on_channel
 from melmill.common.cuts import Cut
 from melmill.common.errors import Reject
 from melmill_kernels.spec import as_float
@@ -31,7 +32,7 @@ def require_no_cancelling(cut: Cut, sources: OpenSources, start: int, stop: int,
     if cut["type"] != "MultiCut" or rms > FAINT_RMS:
         return
     channel = cuts.channels_of(cut)[0]
-    alone = as_float(open_cut(cuts.on_channel(cut, channel, cut["id"]), sources).read(start, stop))
+    alone = as_float(open_cut(on_channel(cut, channel, cut["id"]), sources).read(start, stop))
     own_rms = np.sqrt(np.mean(np.square(alone, dtype=float)))
     if own_rms > AUDIBLE_RMS and rms < CANCELLED_SHARE * own_rms:
         message = f"its channels are in opposite phase, and cancel each other: pass --channels {channel}"

@@ -187,15 +187,6 @@ def is_streamable(cut: Cut) -> bool:
     return all(transform["name"] in STREAMABLE for transform in recording.get("transforms") or ())
 
 
-def on_channel(cut: Cut, channel: int, cut_id: str) -> Cut:
-    """Returns one channel of a MultiCut, as Lhotse's `to_mono` does."""
-    on_it = [
-        s for s in cut.get("supervisions") or () if channel in channels_of({"channel": s.get("channel", 0)})
-    ]
-    supervisions = [supervision | {"channel": channel} for supervision in on_it]
-    return cut | {"id": cut_id, "channel": channel, "supervisions": supervisions, "type": "MonoCut"}
-
-
 def copy_of(cut: Cut) -> Cut:
     return json.loads(dumps(cut))
 

@@ -114,13 +114,16 @@ def wrap_cut_methods(
     load_mixed_features: Callable,
 ) -> None:
     """Lets these functions answer in place of Lhotse's cuts. Each gets Lhotse's own method as an argument."""
-    from lhotse.cut import MixedCut, MonoCut
+    from lhotse.cut import MixedCut, MonoCut, MultiCut
 
     count, count_mixed = MonoCut.num_frames.fget, MixedCut.num_frames.fget
-    load, load_mixed = MonoCut.load_features, MixedCut.load_features
-    MonoCut.num_frames = property(lambda cut: count_frames(cut, count))
+    load, load_multi, load_mixed = MonoCut.load_features, MultiCut.load_features, MixedCut.load_features
+    MonoCut.num_frames = MultiCut.num_frames = property(lambda cut: count_frames(cut, count))
     MixedCut.num_frames = property(lambda cut: count_mixed_frames(cut, count_mixed))
-    MonoCut.load_features = wraps(load)(lambda cut: load_features(cut, load))
+    MonoCut.load_features = wraps(load)(lambda cut: load_features(cut, None, load))
+    MultiCut.load_features = wraps(load_multi)(
+        lambda cut, channel=None: load_features(cut, channel, lambda cut: load_multi(cut, channel))
+    )
     MixedCut.load_features = wraps(load_mixed)(
         lambda cut, mixed=True: load_mixed_features(cut, mixed, load_mixed)
     )

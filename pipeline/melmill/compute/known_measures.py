@@ -92,7 +92,16 @@ def without_stand_ins(rows: pa.Table) -> pa.Table:
 def write_rows(output: Output, run: int, cuts: pa.Table, rows: pa.Table) -> None:
     rows = rows.filter(is_known(rows))
     owners = cuts.select(["id", "start", "duration", "source_recording", "own_rate"]).take(rows["cut"])
-    own = ["first_frame", "num_frames", "audio_hash", "samples_hash", "change_mark", *ROW_MEASURES, *KEYS]
+    own = [
+        "channel",
+        "first_frame",
+        "num_frames",
+        "audio_hash",
+        "samples_hash",
+        "change_mark",
+        *ROW_MEASURES,
+        *KEYS,
+    ]
     table = with_columns(
         beside(owners, rows.select(own)),
         recording_id=owners["source_recording"],

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from melmill.common.tables import Tables, beside, column, concatenated, with_columns
 from melmill.compute.worker.positions import OUTPUT_SHIFT
+from melmill.dataset.schema import CUT_STARTS
 from melmill.dataset.shard import MAX_SHARD_ROWS
 from melmill.engine.partitions import Executor, Handle, Handles, by_hash, collect, count_partitions
 from melmill.plan.plan import Plan
@@ -17,7 +18,7 @@ from melmill.scan.table import Boundary, audio_json_of
 
 SMALLEST_UNIT_SECONDS = 30
 SHARED_FROM_SECONDS = 600  # A recording with less audio than this is left to one worker.
-COLUMNS = ("id_hash", "first_frame", "seconds", "offset_seconds", "boundary", "context", *IDENTITY)
+COLUMNS = ("id_hash", "channel", *CUT_STARTS, "seconds", "offset_seconds", "boundary", "context", *IDENTITY)
 
 
 class UnitSize(NamedTuple):
@@ -53,14 +54,14 @@ def missing_rows(cuts: pa.Table, *tables: pa.Table) -> pa.Table:
 
 
 class Missing(NamedTuple):
-    """The cuts that any of some outputs lack."""
+    """The cuts that any of some outputs lack. Each channel counts, as the workers report it alone."""
 
     cuts: int
     seconds: float
 
 
 def count_missing(plans: Sequence[Plan]) -> Missing:
-    if len(plans) == 1:
+    if len(plans) == 1 and not plans[0].manifest.settings.keeps_channels:
         return Missing(plans[0].tally.missing, plans[0].tally.missing_seconds)
     return Missing(*map(sum, zip(*collect(plans[0].executor, missing_in, *(plan.rows for plan in plans)))))
 

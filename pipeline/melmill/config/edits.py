@@ -6,6 +6,7 @@ from typing import cast
 
 import xxhash
 
+from melmill.common.channels import keeps_channels
 from melmill.common.errors import Damaged, Refused
 from melmill.common.storage import StoragePath
 from melmill.config.job import Job
@@ -15,7 +16,7 @@ from melmill.inputs.published import all_cuts, dropped_cuts
 from melmill.labels.diarize import Diarize
 from melmill.steps.base import Step
 from melmill.steps.edit_files import Corrections, is_same, read_corrections, values_of
-from melmill.steps.edits import Edits
+from melmill.steps.edits import Edits, named_channels
 from melmill.steps.normalize_loudness import NormalizeLoudness
 from melmill.steps.perturb_speed import PerturbSpeed
 from melmill.steps.perturb_volume import PerturbVolume
@@ -26,7 +27,12 @@ AFFIXES = {PerturbSpeed: "sp", PerturbVolume: "vp", NormalizeLoudness: "ln"}
 
 def with_edits(job: Job) -> Job:
     latest = job.based_on
-    step = Edits(affixes=affixes_of(job.steps), splits_channels=job.options.channels == "split")
+    choice = str(job.options.channels)
+    step = Edits(
+        affixes=affixes_of(job.steps),
+        splits_channels=choice == "split",
+        keeps_channels=keeps_channels(choice),
+    )
     stored = stored_corrections(latest) if latest else Corrections({}, {})
     of_cuts = {step.key_of(cut_id): values for cut_id, values in stored.of_cuts.items()}
     speakers = stored.speakers
@@ -66,8 +72,7 @@ def stored_corrections(version: Version) -> Corrections:
     except Damaged:
         raise Damaged(
             f"{place} has the dataset's corrections, and cannot be read. Restore it, as from the folder of "
-            f"an "
-            "earlier version, or run into a new dataset with --edits."
+            "an earlier version, or run into a new dataset with --edits."
         ) from None
 
 
@@ -75,7 +80,8 @@ def without_present_values(given: Corrections, version: Version) -> Corrections:
     """A value that the dataset has now is no edit, although a step may have made it of another."""
     of_cuts = dict(given.of_cuts)
     for cuts in (all_cuts(version), (cut for _, cut in dropped_cuts(version))) if of_cuts else ():
-        for cut in (cut for cut in cuts if str(cut["id"]) in of_cuts):
+        parts = (part for cut in cuts for part in (cut, *named_channels(cut)))
+        for cut in (cut for cut in parts if str(cut["id"]) in of_cuts):
             present = values_of(cut) | ({"drop": "no"} if "features" in cut else {})
             values = of_cuts[str(cut["id"])].items()
             of_cuts[str(cut["id"])] = {

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast
 
 from melmill.common.lhotse_internals import resampler_in_use
 from melmill.common.storage import StoragePath
@@ -92,7 +92,7 @@ class Job:
             ScanSettings,
             reading=reading,
             steps=self.steps,
-            channels=options.channels or default_channels(self.steps),
+            channels=cast(str | None, options.channels) or default_channels(self.steps),
             has_chosen_channels=bool(options.channels),
             resampler=resampler_in_use(),
             features_rate=features.frame_format.sampling_rate if features else None,

@@ -38,7 +38,13 @@ from melmill.steps.trim_to_supervisions import TrimToSupervisions
 Path = str | os.PathLike[str]
 PoolSize = Annotated[str, like(r"[1-9]\d{0,5}(:[1-9]\d{0,5})?", "a count, or MIN:MAX")]
 ShardHours = Annotated[float, up_to(100)]
-Channels = Annotated[str, like(r"mix|mean|split|\d{1,4}", "mix, mean, split or a channel's number")]
+Channels = Annotated[
+    str,
+    like(
+        r"mix|mean|split|keep|cent(re|er)|\d{1,4}(,\d{1,4}){0,999}",
+        "mix, mean, split, keep, centre, a channel's number, or several such as 0,2",
+    ),
+]
 Move = Annotated[str, like(r"[^=]+=.+", "OLD_PREFIX=NEW_PREFIX")]
 Allowance = Annotated[str, like(r"\d{1,12}|\d{1,3}(\.\d+)?%", "a count, or a share such as 0.1%")]
 
@@ -135,8 +141,8 @@ class AudioOptions:
         "OLD=NEW", "the audio under the prefix OLD is now under NEW, unchanged", (), repeats=True
     )
     trust_stored: bool = switch("reuse stored cuts without looking at their audio, which may be gone")
-    channels: Channels | int | None = option(
-        "mix|mean|split|N", "what to do with a cut that has several channels"
+    channels: Channels | int | Sequence[int] | None = option(
+        "mix|mean|split|keep|centre|N[,N]", "what to do with a cut that has several channels"
     )
     allow_commands: bool = switch("run the shell commands that the manifest names as sources")
     max_rejects: Allowance | int = tuning("N|P%", "exit with 0 despite this many rejects", "0")

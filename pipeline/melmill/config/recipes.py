@@ -17,6 +17,7 @@ from melmill.dataset.versions import RECIPE_FILE, Version
 from melmill.extractors.base import as_json
 from melmill.inputs import saved_cuts
 from melmill.inputs.groups import PUBLISHED_CUTS, InputGroup
+from melmill.labels.channel_speech import ChannelSpeech
 from melmill.steps.base import Step
 from melmill.steps.edits import Edits
 from melmill.steps.holdout import Holdout
@@ -79,7 +80,7 @@ def config_of_steps(steps: Sequence[Step], has_holdout_flag: bool) -> dict[str, 
         "steps": [
             {step.name: options_of_step(step)}
             for step in steps
-            if step is not holdout and not isinstance(step, Edits)
+            if step is not holdout and not isinstance(step, Edits | ChannelSpeech)
         ],
         "holdout": holdout and ",".join(holdout.sizes),
         "holdout_by": holdout and holdout.by,

@@ -103,6 +103,8 @@ def build(saved: dict[str, Any], flags: dict[str, Any], allows_code: bool) -> Jo
     steps = steps_of(saved, flags, changes, allows_code)
     requests = requests_of(saved, flags, changes, allows_code)
     own = {key: value for key, value in given.items() if key in option_types(RunOptions)}
+    if isinstance(own.get("channels"), list | tuple):
+        own["channels"] = ",".join(map(str, own["channels"]))
     own |= {key: plain(own[key]).replace(" ", "") for key in WORDS if key in own}
     if isinstance(own.get("moved_audio"), Mapping):
         own["moved_audio"] = [f"{old}={new}" for old, new in own["moved_audio"].items()]

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from melmill.common.channels import keeps_channels
 from melmill.common.errors import Refused
 from melmill.common.validation import convert, flatten, option_types, plain, unknown, updated
 from melmill.config.flags import flags_of
+from melmill.config.kept_channels import for_kept_channels
 from melmill.config.options import StepOptions
 from melmill.config.outputs import take_changes
 from melmill.config.step_order import (
@@ -99,4 +101,6 @@ def steps_of(
     )
     steps = with_overlap_before_filters([*first, *around_labels(second)])
     steps = with_holdout_in_place(steps, any(isinstance(step, Holdout) for step in second))
-    return with_measures([step.among(steps[:at], steps[at + 1 :]) for at, step in enumerate(steps)])
+    steps = [step.among(steps[:at], steps[at + 1 :]) for at, step in enumerate(steps)]
+    is_together = keeps_channels(plain(flags.get("channels", saved.get("channels")) or ""))
+    return with_measures(for_kept_channels(steps) if is_together else steps)

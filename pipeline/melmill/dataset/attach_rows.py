@@ -16,7 +16,7 @@ from melmill.dataset.keys import (
     format_key,
     format_layout,
 )
-from melmill.dataset.rows import Address
+from melmill.dataset.rows import ChannelRows, by_channel, count_frames
 
 FEATURES_MARK = b',"features":{"type":"'
 
@@ -45,9 +45,11 @@ class FeatureAttacher:
         text: bytes,
         start: float,
         duration: float,
-        channel: int,
+        channel: int | list[int],
         recording: str,
     ) -> bytes:
+        if isinstance(addresses, ChannelRows):
+            channel = json.loads(text)["channel"]
         samples = count_samples(duration, self.rate)
         frames = (samples + self.hop // 2) // self.hop
         features = (
@@ -69,35 +71,34 @@ def attach_fields(outputs: Sequence[tuple[Header, str]], text: bytes, *addresses
     return dumps(cut)
 
 
-def count_frames(addresses: Sequence[tuple]) -> int:
-    return sum(Address(*address).frames for address in addresses)
-
-
 def as_recording(header: Header, folder: str, addresses: Sequence[tuple], cut: Cut) -> dict[str, Any]:
     samples = count_frames(addresses)
     rate = header.sampling_rate
-    link = Source("stored", folder, (str(rate), format_key(header.layout, samples, addresses)))
-    return linked_recording(cut["id"], link, rate, samples / rate)
+    keys = (format_key(header.layout, samples, own) for own in by_channel(addresses))
+    links = [Source("stored", folder, (str(rate), key)) for key in keys]
+    sources = [link.to_json([channel]) for channel, link in enumerate(links)]
+    return linked_recording(cut["id"], links[0], rate, samples / rate, len(links)) | {"sources": sources}
 
 
 def as_array(header: Header, folder: str, addresses: Sequence[tuple], cut: Cut) -> dict[str, Any]:
     """Returns one of Lhotse's `TemporalArray`s, or an `Array` for a vector."""
     array: dict[str, Any] = {"storage_type": FIELD_STORAGE_TYPE, "storage_path": folder}
+    channels = [addresses.channels] if isinstance(addresses, ChannelRows) else []
     if not header.frame_shift:
         return array | {
             "storage_key": format_key(header.layout, 0, addresses),
-            "shape": [header.num_features],
+            "shape": [*channels, header.num_features],
         }
     stored = count_frames(addresses)
     expected = min(stored, max(1, count_samples(cut["duration"], 1 / header.frame_shift)))
     array |= {
         "storage_key": format_key(header.layout, expected, addresses),
-        "shape": [stored, header.num_features],
+        "shape": [*channels, stored, header.num_features],
     }
     # When Lhotse truncates a cut, it rounds the start to a sample. It refuses one before the array's.
     rate = (cut.get("recording") or cut.get("features") or {}).get("sampling_rate", header.sampling_rate)
     start = min(cut["start"], count_samples(cut["start"], rate) / rate)
-    return {"array": array, "temporal_dim": 0, "frame_shift": header.frame_shift, "start": start}
+    return {"array": array, "temporal_dim": len(channels), "frame_shift": header.frame_shift, "start": start}
 
 
 def detach(line: bytes, fields: Collection[str | None]) -> bytes:

@@ -19,7 +19,8 @@ from melmill.dataset.shard import RECORD_NAMES, Shard, ShardWriter, files_in
 
 PROVENANCE = ("backend", "resampler", "versions")
 
-NewNames = Mapping[int, Mapping[str, Any]]  # The `id` and `recording_id` of some rows, by their numbers.
+# The `id`, `recording_id` and `channel` of some rows, by their numbers.
+NewNames = Mapping[int, Mapping[str, Any]]
 
 
 class OpenShard:

@@ -121,7 +121,12 @@ def read_frames(
     start: int = 0,
     stop: int | None = None,
 ) -> np.ndarray:
-    """Returns frames `start:stop` of one cut. Only the rows that hold them are decoded."""
+    """Returns frames `start:stop` of one cut. Only the rows that hold them are decoded.
+
+    Channels that stay together come as `[channels, frames, width]`.
+    """
+    if isinstance(addresses, rows.ChannelRows):
+        return np.stack([read_frames(dataset, layout, own, start, stop) for own in addresses.each()])
     start, stop, _ = slice(start, stop).indices(sum(address.frames for address in addresses))
     parts = []
     first = 0

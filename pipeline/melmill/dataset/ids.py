@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from melmill.common.errors import Damaged, explain
 from melmill.common.storage import StoragePath
 from melmill.dataset.header import Header
-from melmill.dataset.rows import Address
+from melmill.dataset.rows import Address, of_one_cut
 from melmill.dataset.schema import METADATA, hash_id
 from melmill.dataset.versions import Version
 
@@ -84,9 +84,12 @@ class IdIndex:
         return self.cuts
 
     def ids(self) -> Iterator[str]:
+        last = None
         with (self.version.files_of(self.output) / "index.parquet").parquet() as file:
             for batch in file.iter_batches(columns=["id", "first_frame"]):
-                yield from batch["id"].filter(batch["first_frame"].to_numpy() == 0).to_pylist()
+                for cut_id in batch["id"].filter(batch["first_frame"].to_numpy() == 0).to_pylist():
+                    if cut_id != last:  # Each of a cut's channels begins at the first frame.
+                        yield (last := cut_id)
 
     def locate(self, cut_id: str) -> list[Address]:
         """Returns the addresses of a cut's rows. There are none if there is no such cut."""
@@ -113,4 +116,6 @@ class IdIndex:
             hashes = table["id_hash"].to_numpy()
             rows = table[hashes.searchsorted(key) : hashes.searchsorted(key, "right")].to_pylist()
             found += [row for row in rows if row["id"] == cut_id]
-        return [Address.of(row) for row in found]
+        return of_one_cut(
+            [Address.of(row) for row in found], found[-1].get("channel_index") if found else None
+        )

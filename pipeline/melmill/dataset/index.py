@@ -14,8 +14,8 @@ from melmill.common.errors import Damaged, Refused, explain
 from melmill.common.storage import StoragePath
 from melmill.dataset import old_formats
 from melmill.dataset.header import Header
-from melmill.dataset.rows import Address
-from melmill.dataset.schema import ADDRESS_NUMBERS, METADATA, hash_id
+from melmill.dataset.rows import Address, of_one_cut
+from melmill.dataset.schema import ADDRESS_NUMBERS, CUT_STARTS, METADATA, begins_cut, hash_id
 
 
 @contextmanager
@@ -46,12 +46,13 @@ class Index:
         self.shard_names = shards.dictionary.to_pylist()
         self.shards = shards.indices.to_numpy()
         self.numbers = {name: table[name].to_numpy() for name in ADDRESS_NUMBERS}
-        self.bounds = np.append(np.flatnonzero(table["first_frame"].to_numpy() == 0), len(table))
+        self.bounds = np.append(np.flatnonzero(begins_cut(table)), len(table))
+        self.has_channels = table["channel_index"].null_count < len(table)
         self.table = table.drop_columns(["shard", "first_frame", *ADDRESS_NUMBERS])
 
     @staticmethod
     def load(dataset: StoragePath, *columns: str) -> "Index":
-        return Index(*read_index(dataset, ["shard", "first_frame", *ADDRESS_NUMBERS, *columns]))
+        return Index(*read_index(dataset, ["shard", *CUT_STARTS, *ADDRESS_NUMBERS, *columns]))
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -62,7 +63,9 @@ class Index:
         )
 
     def addresses(self, cut: int) -> list[Address]:
-        return [self.address(row) for row in range(self.bounds[cut], self.bounds[cut + 1])]
+        rows = range(self.bounds[cut], self.bounds[cut + 1])
+        last_index = self.table["channel_index"][rows[-1]].as_py() if self.has_channels else None
+        return of_one_cut([self.address(row) for row in rows], last_index)
 
     def take(self, cuts: np.ndarray) -> "Index":
         """Returns some cuts, by their numbers, as an index of their own."""

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from melmill.common.channels import has_channels
 from melmill.common.cuts import Cut
 from melmill.common.sources import Source, is_stored_audio
 from melmill.common.storage import StoragePath
 from melmill.dataset.frames import read_frames
-from melmill.dataset.rows import Address
+from melmill.dataset.rows import Address, ChannelRows, count_frames
 from melmill.dataset.schema import Layout
 
 STORAGE_TYPE = "melmill"
@@ -38,14 +39,20 @@ def format_layout(layout: Layout) -> str:
 
 
 def format_addresses(addresses: Iterable[tuple]) -> str:
-    return "".join([f"|{shard},{at},{size},{count},{sum_:x}" for shard, at, size, count, sum_ in addresses])
+    """Returns what follows the number of frames in a key."""
+    rows = "".join([f"|{shard},{at},{size},{count},{sum_:x}" for shard, at, size, count, sum_ in addresses])
+    return f",{addresses.channels}{rows}" if isinstance(addresses, ChannelRows) else rows
 
 
 def parse_key(key: str) -> Key:
-    (encoding, step, dim, frames), *rows = (part.split(",") for part in key.split("|"))
+    (encoding, step, dim, frames, *channels), *rows = (part.split(",") for part in key.split("|"))
     addresses = [
         Address(shard, int(at), int(size), int(n), int(sum_, 16)) for shard, at, size, n, sum_ in rows
     ]
+    if channels:
+        if not 0 < (count := int(channels[0])) <= len(addresses) or len(addresses) % count:
+            raise ValueError("its rows do not fit its channels")
+        addresses = ChannelRows(addresses, count)
     return Key(Layout(encoding, float(step), int(dim)), int(frames), addresses)
 
 
@@ -56,13 +63,12 @@ def read_for_lhotse(dataset: StoragePath, key: str, start: int = 0, stop: int | 
     """
     layout, expected, addresses = parse_key(key)
     start, stop, _ = slice(start, stop).indices(expected)
-    stored = sum(address.frames for address in addresses)
+    stored = count_frames(addresses)
     if stop <= stored or stop <= start:
         return read_frames(dataset, layout, addresses, start, stop)
     first = min(start, stored - 1)
-    return read_frames(dataset, layout, addresses, first)[
-        np.minimum(np.arange(start, stop), stored - 1) - first
-    ]
+    frames = np.minimum(np.arange(start, stop), stored - 1) - first
+    return read_frames(dataset, layout, addresses, first)[..., frames, :]
 
 
 def read_field(dataset: StoragePath, key: str, start: int = 0, stop: int | None = None) -> np.ndarray:
@@ -72,7 +78,7 @@ def read_field(dataset: StoragePath, key: str, start: int = 0, stop: int | None 
     """
     layout, expected, addresses = parse_key(key)
     if not expected:
-        return read_frames(dataset, layout, addresses)[0]
+        return read_frames(dataset, layout, addresses)[..., 0, :]
     return read_frames(dataset, layout, addresses, start, None if stop is None or stop >= expected else stop)
 
 
@@ -84,8 +90,10 @@ def storage_of(cut: Cut, field: str | None) -> dict[str, Any]:
 def location_of(cut: Cut, field: str | None) -> tuple[str, Key]:
     """Returns the folder and the key of one of a published cut's outputs. None stands for its features."""
     if field == AUDIO:
-        source = Source.parse(cut["recording"]["sources"][0])
-        return source.target, parse_key(source.details[1])
+        sources = list(map(Source.parse, cut["recording"]["sources"]))
+        first, *_ = keys = [parse_key(source.details[1]) for source in sources]
+        rows = ChannelRows((address for key in keys for address in key.addresses), len(keys))
+        return sources[0].target, first._replace(addresses=rows) if has_channels(cut) else first
     storage = storage_of(cut, field)
     return storage["storage_path"], parse_key(storage["storage_key"])
 
@@ -94,10 +102,9 @@ def relocate(cut: Cut, folders: Mapping[str | None, str], kind: type[str] = str)
     """Points a cut's outputs at the folders in which they are now. Each new path is of the type `kind`."""
     for field in folders.keys() & set(stored_by_melmill(cut)):
         if field == AUDIO:
-            listed = cut["recording"]["sources"][0]
-            listed["source"] = kind(
-                Source.parse(listed)._replace(target=folders[field]).to_json([0])["source"]
-            )
+            for listed in cut["recording"]["sources"]:
+                moved = Source.parse(listed)._replace(target=folders[field])
+                listed["source"] = kind(moved.to_json([0])["source"])
         else:
             storage_of(cut, field)["storage_path"] = kind(folders[field])
 

@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from melmill.common.tables import column, combine_hashes
-from melmill.dataset.schema import ROW_MEASURES
+from melmill.dataset.schema import CUT_STARTS, ROW_MEASURES, leads
 from melmill_kernels.cpu.measure import Levels
 
 # docs/steps.md defines these. The `level` of a cut follows from the `rms` of its rows.
 MEASURES = ("level", "peak", "clipping", "silence", "bandwidth")
-ROW_COLUMNS = ("first_frame", "num_frames", "audio_hash", *ROW_MEASURES)
+ROW_COLUMNS = (*CUT_STARTS, "num_frames", "audio_hash", *ROW_MEASURES)
 LEAST_POWER = 1e-12
 
 
@@ -42,6 +42,13 @@ def of_cuts(rows: pa.Table) -> pa.Table:
             "audio_hash": np.add.reduceat(row_hashes(column(rows, "audio_hash"), first_frames), starts),
         }
     )
+
+
+def of_loudest_channels(rows: pa.Table) -> pa.Table:
+    """Returns what `of_cuts` does for an index. Of channels that stay together, the loudest counts."""
+    measured = of_cuts(rows)
+    is_leading = leads(rows)[column(rows, "first_frame") == 0]
+    return measured.take(np.lexsort([-column(measured, "level"), np.cumsum(is_leading)])[is_leading])
 
 
 def row_hashes(audio_hashes: np.ndarray, first_frames: np.ndarray) -> np.ndarray:

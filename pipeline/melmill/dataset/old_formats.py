@@ -3,7 +3,7 @@
     version  lacks or differs in
     1        `lhotse_type` and `padding`; any hash of the samples; cruder measures; the texts of windows
     2        change marks, seeds, and the hash of the exact samples
-    3        keys; the names of the measures; word times in a sum of channels
+    3        keys; the names of the measures; word times in a sum of channels; kept channels
 
 What a row lacks is read as 0. plan/migration.py fills it in, before a run plans.
 """
@@ -27,6 +27,7 @@ from melmill.dataset.schema import ENTRY, ROW_MEASURES, hash_ids
 
 # The measures follow from these columns, of which version 1 has only the first five.
 STATS = ("peak", "rms", "clipped", "silence", "bandwidth", "flat_tops", "quiet", "top_frequency")
+CHANNELS = ("channel", "channel_index")
 # In catalog.parquet, each version has its own name for the column of entries, and its own type for them.
 ENTRY_TYPES = {
     "entries": np.dtype([*ENTRY.descr[:9], ("stats", "<f4", 5)]),
@@ -51,15 +52,17 @@ def present_header(saved: dict[str, Any]) -> dict[str, Any]:
     return {"lhotse_type": lhotse_type, "padding": padding._asdict()} | saved | labels
 
 
-def read_columns(file: Any, names: Sequence[str]) -> pa.Table:
-    """Reads some columns of a shard or an index, of any version."""
+def read_columns(file: Any, names: Sequence[str], groups: Sequence[int] | None = None) -> pa.Table:
+    """Reads some columns of a shard or an index, of any version. By default, it reads all row groups."""
     saved = file.schema_arrow.names
-    if "clipping" in saved or not {*ROW_MEASURES, "audio_hash"} & set(names):
-        return file.read(list(names), use_threads=False)
-    table = file.read([name for name in saved if name in (*names, *STATS)], use_threads=False)
-    measures = measures_from({name: column(table, name) for name in STATS if name in saved})
-    hashes = {} if "audio_hash" in saved else {"audio_hash": np.zeros(len(table), np.uint64)}
-    return with_columns(table, **measures, **hashes).select(names)
+    lacks_measures = "clipping" not in saved and {*ROW_MEASURES, "audio_hash"} & set(names)
+    wanted = [name for name in saved if name in names or (lacks_measures and name in STATS)]
+    table = file.read_row_groups(range(file.num_row_groups) if groups is None else groups, wanted, False)
+    added: dict[str, Any] = {name: pa.nulls(len(table), pa.int32()) for name in CHANNELS if name not in saved}
+    if lacks_measures:
+        added |= measures_from({name: column(table, name) for name in STATS if name in saved})
+        added |= {} if "audio_hash" in saved else {"audio_hash": np.zeros(len(table), np.uint64)}
+    return with_columns(table, **added).select(names)
 
 
 def measures_from(stats: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

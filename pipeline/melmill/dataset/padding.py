@@ -19,6 +19,8 @@ class Padding(NamedTuple):
 
     def pad(self, features: np.ndarray, frames: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Returns the frames `start:stop` of a whole cut's features, padded to `frames`."""
+        if features.ndim > 2:
+            return np.stack([self.pad(channel, frames, start, stop) for channel in features])
         value = self.value_for(features)
         features = features[start:stop]
         if len(features) > frames:

@@ -1,8 +1,9 @@
 """Reads one stored row, given where it lies. Nothing stays open on a local disk."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,40 @@ class Address(NamedTuple):
     def of(row: Mapping[str, Any]) -> "Address":
         """Returns the address in a row of the index, or of any table with the same columns."""
         return Address(row["shard"], *(row[name] for name in ADDRESS_NUMBERS))
+
+
+class ChannelRows(list[Address]):
+    """The rows of a cut whose channels stay together.
+
+    Each channel has as many, and they follow each other.
+    """
+
+    def __init__(self, addresses: Iterable[Any], channels: int) -> None:
+        super().__init__(addresses)
+        self.channels = channels
+
+    def each(self) -> list[list[Address]]:
+        size = len(self) // self.channels
+        return [self[first : first + size] for first in range(0, len(self), size)]
+
+
+def of_one_cut(addresses: list[Any], last_channel_index: int | None) -> list[Any]:
+    return addresses if last_channel_index is None else ChannelRows(addresses, last_channel_index + 1)
+
+
+def by_channel(addresses: Sequence[Any]) -> list[Sequence[Any]]:
+    return [*addresses.each()] if isinstance(addresses, ChannelRows) else [addresses]
+
+
+def count_frames(addresses: Sequence[tuple]) -> int:
+    return sum(Address(*address).frames for address in by_channel(addresses)[0])
+
+
+def with_starts(addresses: Sequence[Address]) -> Iterator[tuple[int, int | None, Address]]:
+    """Yields each of a cut's rows after its `first_frame` and its `channel_index`."""
+    for index, own in enumerate(by_channel(addresses)):
+        for first, address in zip(accumulate((one.frames for one in own), initial=0), own):
+            yield first, index if isinstance(addresses, ChannelRows) else None, address
 
 
 def address_of(shard: str, entry: np.void) -> Address:

@@ -44,6 +44,7 @@ COLUMNS = {
     "id": pa.string(),
     "fingerprint": pa.string(),
     "recording_id": pa.string(),
+    "channel": pa.int32(),
     "start": pa.float64(),
     "duration": pa.float64(),
     "sampling_rate": pa.int32(),
@@ -57,6 +58,7 @@ COLUMNS = {
     "audio_hash": pa.uint64(),
 }
 ADDRESS_NUMBERS = ("offset", "size", "num_frames", "checksum")
+CUT_STARTS = ("first_frame", "channel_index")  # These columns tell which row begins a cut.
 INDEX = pa.schema(
     {
         "id": pa.string(),
@@ -72,6 +74,8 @@ INDEX = pa.schema(
         "duration": pa.float64(),
         "text": pa.string(),
         "split": pa.string(),
+        "channel": pa.int32(),
+        "channel_index": pa.int32(),
         **dict.fromkeys(ROW_MEASURES, pa.float32()),
         "audio_hash": pa.uint64(),
     }
@@ -109,7 +113,7 @@ LABEL_TYPES = {
         )
     ),
 }
-IDS = pa.schema([INDEX.field(name) for name in ("id_hash", "id", "first_frame", "shard", *ADDRESS_NUMBERS)])
+IDS = pa.schema([INDEX.field(name) for name in ("id_hash", "id", *CUT_STARTS, "shard", *ADDRESS_NUMBERS)])
 PCM = "pcm"  # The encodings of a waveform are `pcm`, `pcm-float16` and `pcm-float32`.
 STEP_TYPES = {"compact": "int16", PCM: "int32"}
 LONG_ROW_VALUES = 1 << 18  # Up to this size, reading a whole row costs about as much as finding a crop in it.
@@ -164,6 +168,25 @@ def hash_ids(ids: pa.ChunkedArray) -> np.ndarray:
     """Hashes a column of ids, in which many may be equal. A null counts as the empty id."""
     encoded = ids.fill_null("").combine_chunks().dictionary_encode()
     return np.array(list(map(hash_id, encoded.dictionary.to_pylist())), np.uint64)[encoded.indices.to_numpy()]
+
+
+def recording_hashes(recording_ids: pa.ChunkedArray, channels: pa.ChunkedArray) -> np.ndarray:
+    """Hashes where some rows say that their audio comes from. Only channels that stay together count."""
+    return hash_ids(recording_ids) + (channels.fill_null(-1).to_numpy() + 1).astype(np.uint64)
+
+
+def leads(rows: pa.Table) -> np.ndarray:
+    """Returns whether each row is of its cut's first or only channel."""
+    return rows["channel_index"].fill_null(0).to_numpy() == 0
+
+
+def begins_cut(rows: pa.Table) -> np.ndarray:
+    return (rows["first_frame"].to_numpy() == 0) & leads(rows)
+
+
+def count_channels(rows: pa.Table) -> np.ndarray:
+    """Returns the number of channels of each cut that has its rows here."""
+    return rows["channel_index"].fill_null(0).to_numpy()[np.roll(begins_cut(rows), -1)] + 1
 
 
 def checksum(values: np.ndarray) -> int:

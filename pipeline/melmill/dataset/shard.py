@@ -213,7 +213,7 @@ def to_entries(table: pa.Table, row_group: int, places: np.ndarray) -> np.ndarra
     entries["measures"] = np.column_stack([table[name].to_numpy() for name in ROW_MEASURES])
     entries["audio_hash"] = table["audio_hash"].to_numpy()
     entries["has_present_columns"] = True
-    entries["recording_hash"] = schema.hash_ids(table["recording_id"])
+    entries["recording_hash"] = schema.recording_hashes(table["recording_id"], table["channel"])
     return entries
 
 

@@ -49,6 +49,9 @@ class Align(LabelStep):
     def claims(self) -> set[str]:
         return {*self.label_types, f"alignment.{self.prefix}word"}
 
+    def rank_of(self, channel: Cut) -> float:
+        return -(cuts.custom_field(channel, f"{self.prefix}align_score") or 0)
+
     def attach(self, cut: Cut, label: Label) -> Iterator[Any]:
         try:
             self.extractor.language_for(cut)

@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, Literal
 
 from melmill.common.cuts import Cut
@@ -67,6 +68,21 @@ class Segment(LabelStep):
                     "MODEL in place of --segment to cut at its sentences, or --text-column none to do "
                     "without it."
                 )
+
+    def attach_channels(self, cut: Cut, labels: list[Label]) -> Iterator[Any]:
+        """Takes any channel's speech for the cut's. A dip counts as less deep for each other voice in it."""
+        speech = [Spans(Span(one["start"], one["end"]) for one in label["speech"]) for label in labels]
+        dips = [
+            dip
+            | {
+                "score": dip["score"]
+                + sum(one.seconds_within(dip["start"], dip["end"]) > 0 for one in speech)
+            }
+            for label in labels
+            for dip in label["dips"]
+        ]
+        joined = {"speech": [one for label in labels for one in label["speech"]], "dips": dips}
+        return self.attach(cut, {name: sorted(own, key=itemgetter("start")) for name, own in joined.items()})
 
     def attach(self, cut: Cut, label: Label) -> Iterator[Any]:
         speech = Spans(Span(one["start"], min(one["end"], cut["duration"])) for one in label["speech"])

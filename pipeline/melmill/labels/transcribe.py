@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from melmill.common.cuts import Cut, common_supervision, dumps
+from melmill.common.channels import HAS_SPEECH
+from melmill.common.cuts import Cut, common_supervision, custom_field, dumps
 from melmill.common.errors import Refused
 from melmill.common.transcripts import TEXT_MODEL, transcript
 from melmill.extractors.base import DERIVED
@@ -84,13 +85,17 @@ class Transcribe(LabelStep):
     def gives(self) -> set[str]:
         return super().gives | {"text"}
 
+    def heard_in(self, channel: Cut) -> float | None:
+        """Channels that stay together have been checked for speech by an earlier step."""
+        return None if self.speech_check else custom_field(channel, HAS_SPEECH)
+
     def attach(self, cut: Cut, label: Label) -> Iterator[Any]:
         try:
             self.extractor.language_for(cut)
         except LacksLanguage as lack:
             yield Filtered(cut, f"{lack}; --set {self.name}.language overrides that")
             return
-        if label.get("has_speech") == 0:
+        if label.get("has_speech", self.heard_in(cut)) == 0:
             yield Remark(NO_SPEECH)
             label = {}
         values = {f"asr_{name}": label.get(name) for name in Transcriber.types}

@@ -12,15 +12,16 @@ from math import isclose
 from typing import Any
 
 import numpy as np
-from lhotse.cut import MixedCut, MonoCut, PaddingCut
+from lhotse.cut import MixedCut, MonoCut, MultiCut, PaddingCut
 from lhotse.utils import LOG_EPSILON, compute_num_frames
 
 from melmill.common.lhotse_internals import wrap_cut_methods
 from melmill.common.sources import is_stored_audio
 from melmill.common.storage import StoragePath
+from melmill.dataset import rows
 from melmill.dataset.folder import Folder
 from melmill.dataset.frames import read_frames
-from melmill.dataset.keys import STORAGE_TYPE, keeps_own_frames, parse_key
+from melmill.dataset.keys import STORAGE_TYPE, keeps_own_frames, parse_key, read_for_lhotse
 from melmill.dataset.padding import LHOTSE_PADDING, Padding
 from melmill.dataset.schema import Layout
 
@@ -30,7 +31,12 @@ class FittedCut(MonoCut):
 
 
 def is_ours(cut: Any) -> bool:
-    return isinstance(cut, MonoCut) and cut.features is not None and cut.features.storage_type == STORAGE_TYPE
+    features = cut.features if isinstance(cut, MonoCut | MultiCut) else None
+    return features is not None and features.storage_type == STORAGE_TYPE
+
+
+def has_kept_channels(cut: Any) -> bool:
+    return is_ours(cut) and isinstance(cut.features.channels, list)
 
 
 def has_own_frames(cut: Any) -> bool:
@@ -56,7 +62,7 @@ def own_frames(cut: Any) -> range:
 
     A whole cut has all of them, and a truncated one has those that Lhotse counts.
     """
-    stored = sum(address.frames for address in parse_key(cut.features.storage_key).addresses)
+    stored = rows.count_frames(parse_key(cut.features.storage_key).addresses)
     first = frames_in(max(0.0, cut.start - cut.features.start), cut)
     if not first and cut.duration >= cut.features.duration - 1 / cut.sampling_rate:
         return range(stored)
@@ -78,9 +84,28 @@ def count_mixed_frames(mix: Any, original: Callable) -> int | None:
     return len(own_frames(cut)) if (cut := spanning_track(mix)) else original(mix)
 
 
-def load_features(cut: Any, original: Callable) -> np.ndarray | None:
-    if not has_own_frames(cut):
-        return original(cut)
+def load_features(cut: Any, channel: int | list[int] | None, original: Callable) -> np.ndarray | None:
+    if has_kept_channels(cut):
+        return load_channels(cut, cut.channel if channel is None else channel)
+    return read_own_frames(cut) if has_own_frames(cut) else original(cut)
+
+
+def load_channels(cut: Any, channel: int | list[int]) -> np.ndarray:
+    """Lhotse would take the first axis for time, and would not choose among the channels."""
+    features = cut.features
+    if has_own_frames(cut):
+        values = read_own_frames(cut)
+    else:
+        first = frames_in(max(0.0, cut.start - features.start), cut)
+        values = read_for_lhotse(
+            StoragePath.of(features.storage_path), features.storage_key, first, first + cut.num_frames
+        )
+        values = np.pad(values, ((0, 0), (0, cut.num_frames - values.shape[1]), (0, 0)), "edge")
+    place = features.channels.index
+    return values[list(map(place, channel)) if isinstance(channel, list) else place(channel)]
+
+
+def read_own_frames(cut: Any) -> np.ndarray:
     key = parse_key(cut.features.storage_key)
     frames = own_frames(cut)
     return read_frames(
@@ -113,9 +138,14 @@ def padding_for(cut: Any) -> Padding:
 def load_mixed_features(cut: Any, mixed: bool, original: Callable) -> np.ndarray | None:
     tracks = [track for track in cut.tracks if not track.mute]
     sounding = [track for track in tracks if not isinstance(track.cut, PaddingCut)]
+    by_channel = any(isinstance(track.cut, MultiCut) and is_ours(track.cut) for track in sounding)
+    if by_channel and not (mixed and is_in_sequence(sounding)):
+        raise ValueError(
+            "the features of channels that stay together can be padded and appended, but not mixed"
+        )
     if not mixed or not sounding or not any(is_ours(track.cut) for track in sounding):
         return original(fitted(cut), mixed)
-    if spanning_track(cut):
+    if spanning_track(cut) and not by_channel:
         return original(cut, mixed)
     features = next(track.cut.features for track in sounding if is_ours(track.cut))
     padding = padding_for(cut)
@@ -123,7 +153,7 @@ def load_mixed_features(cut: Any, mixed: bool, original: Callable) -> np.ndarray
     chosen = [value for value in named if not isclose(value, LOG_EPSILON)]
     if chosen:  # The caller has named a value.
         padding = Padding(chosen[0])
-    if not keeps_own_frames(features.type) and (chosen or padding == LHOTSE_PADDING):
+    if not by_channel and not keeps_own_frames(features.type) and (chosen or padding == LHOTSE_PADDING):
         return original(cut, mixed)
     if is_in_sequence(sounding):
         parts = [(frames_in(track.offset, cut), track.cut.load_features()) for track in sounding]
@@ -131,8 +161,18 @@ def load_mixed_features(cut: Any, mixed: bool, original: Callable) -> np.ndarray
         whole = original(fitted(cut), mixed)
         spans = [(frames_in(t.offset, cut), frames_in(t.offset + t.cut.duration, cut)) for t in sounding]
         parts = [(start, whole[start:stop]) for start, stop in spans]
+    if not by_channel:
+        return laid_out(parts, cut.num_frames, padding)
+    starts, arrays = zip(*parts)
+    return np.stack(
+        [laid_out(list(zip(starts, own)), cut.num_frames, padding) for own in zip(*arrays, strict=True)]
+    )
+
+
+def laid_out(parts: list[tuple[int, np.ndarray]], frames: int, padding: Padding) -> np.ndarray:
+    """Puts each part at its first frame, and pads the rest."""
     value = max(padding.value_for(values) for _, values in parts)
-    result = np.full((cut.num_frames, cut.num_features), value, parts[0][1].dtype)
+    result = np.full((frames, parts[0][1].shape[1]), value, parts[0][1].dtype)
     for start, values in parts:
         start = max(0, min(start, len(result) - len(values)))
         result[start : start + len(values)] = values[: len(result)]

@@ -34,7 +34,7 @@ class PaddedFeatures(PrecomputedFeatures):
 
     def __call__(self, cuts: Any, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
         loaded = [cut.load_features() for cut in cuts]
-        lengths = list(map(len, loaded))
+        lengths = [one.shape[-2] for one in loaded]
         paddings = [self._padding or padding_for(cut) for cut in cuts]
         padded = [padding.pad(one, self._pad_to or max(lengths)) for padding, one in zip(paddings, loaded)]
         return torch.from_numpy(np.stack(padded)), torch.tensor(lengths, dtype=torch.int32)

@@ -8,26 +8,28 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from melmill.common.channels import has_channels
 from melmill.common.errors import Damaged, MelmillError, unless_error
-from melmill.common.origins import corpus_cut
+from melmill.common.origins import before_storing, corpus_cut
 from melmill.common.storage import StoragePath
 from melmill.common.tables import Tables, balanced_ranges, beside, concatenated, from_records, with_columns
 from melmill.common.words import amount, counted
 from melmill.config.options import CompactOptions
-from melmill.dataset import keys
+from melmill.dataset import keys, old_formats
 from melmill.dataset.attach_rows import detach
 from melmill.dataset.catalog import Listed, list_shards, load_partition
 from melmill.dataset.folder import KEPT, SHARDS, Folder
 from melmill.dataset.header import Header
 from melmill.dataset.index import reading_published
 from melmill.dataset.lock import claim
+from melmill.dataset.rows import with_starts
+from melmill.dataset.schema import CUT_STARTS
 from melmill.dataset.versions import RECORD, Version, find_version, read_tags, standing_versions
 from melmill.engine.choice import Executors
 from melmill.engine.partitions import Executor, Handle, Handles, call, collect, count_partitions, unchanged
@@ -58,6 +60,7 @@ NOTES = (
 )
 TOTALS = ("rejected", "audio_hours")
 KEYS = pa.field("storage_keys", pa.list_(pa.string()))
+KEPT_CHANNELS = pa.field("kept_channels", pa.list_(pa.int32()))
 
 
 class PublishedRows(NamedTuple):
@@ -183,8 +186,8 @@ def compact_output(executor: Executor, settings: MergeSettings, output: Publishe
 def indexed_cuts(place: StoragePath, groups: range) -> pa.Table:
     """Returns some rows of an index, each of which stands for a cut."""
     with reading_published(place / "index.parquet") as file:
-        names = ["id", "id_hash", "duration", "text", "first_frame", "shard", "offset"]
-        rows = file.read_row_groups(groups, names, use_threads=False)
+        names = ["id", "id_hash", "duration", "text", "channel", *CUT_STARTS, "shard", "offset"]
+        rows = old_formats.read_columns(file, names, groups)
     nothing = pa.nulls(len(rows), pa.string())
     return with_columns(rows, transcript=rows["text"], recording_id=nothing, split=nothing)
 
@@ -211,20 +214,31 @@ def cuts_in_chunk(version: Version, chunk: Chunk) -> pa.Table:
     if version.splits:
         rows = [row._replace(split=split_of(one.cut)) for row, one in zip(rows, found)]
     storage_keys = [[keys.format_key(*key) for key in one.keys.values()] for one in found]
-    return with_columns(from_records(rows, CUT_SCHEMA), storage_keys=pa.array(storage_keys, KEYS.type))
+    channels = [before_storing(one.cut)["channel"] if has_channels(one.cut) else None for one in found]
+    return with_columns(
+        from_records(rows, CUT_SCHEMA),
+        storage_keys=pa.array(storage_keys, KEYS.type),
+        kept_channels=pa.array(channels, KEPT_CHANNELS.type),
+    )
 
 
 def join_cuts(tables: Iterable[pa.Table | MelmillError]) -> pa.Table:
-    return concatenated(map(unless_error, tables), CUT_SCHEMA.append(KEYS))
+    return concatenated(map(unless_error, tables), CUT_SCHEMA.append(KEYS).append(KEPT_CHANNELS))
 
 
 def rows_of_cuts(output: int, partition: int, cuts: pa.Table) -> pa.Table:
     rows = []
-    for number, key in enumerate(pc.list_element(cuts["storage_keys"], output).to_pylist()):
-        addresses = keys.parse_key(key).addresses
-        firsts = accumulate((address.frames for address in addresses), initial=0)
-        rows += [(number, first, address.shard, address.offset) for first, address in zip(firsts, addresses)]
-    types = {"cut": pa.int64(), "first_frame": pa.uint32(), "shard": pa.string(), "offset": pa.uint64()}
+    own_keys = pc.list_element(cuts["storage_keys"], output).to_pylist()
+    for number, (key, channels) in enumerate(zip(own_keys, cuts["kept_channels"].to_pylist())):
+        for first, index, address in with_starts(keys.parse_key(key).addresses):
+            rows.append((number, first, index, channels and channels[index], address.shard, address.offset))
+    types = {
+        "cut": pa.int64(),
+        "first_frame": pa.uint32(),
+        "channel_index": pa.int32(),
+        "channel": pa.int32(),
+    }
+    types |= {"shard": pa.string(), "offset": pa.uint64()}
     table = with_columns(from_records(rows, pa.schema(types)), position=positions_in(partition, len(rows)))
     names = with_columns(cuts.select(["id", "id_hash", "split"]), recording_id=cuts["source_recording"])
     return beside(table, names.take(table["cut"]))

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from melmill.common import untrusted
+from melmill.common.channels import keeps_channels
 from melmill.common.cuts import Cut
 from melmill.common.errors import MelmillError, Refused, explain, unless_error
 from melmill.common.storage import StoragePath
@@ -125,6 +126,8 @@ def job_of(options: ExportOptions, kind: ExportFormat, version: Version) -> Expo
     if codec not in (*kind.codecs, "none"):
         holds = f"only {', '.join(kind.codecs)}" if kind.codecs else "no audio of its own"
         raise Refused(f"--to {options.to} holds {holds}: leave --audio out, or use --to shar")
+    if keeps_channels(info.get("channels")):
+        require_channels(options.to, codec, outputs)
     if target.remote and kind.names_its_folder:
         raise Refused(
             f"{target}: --to {options.to} goes to a local or shared disk, where its readers expect it"
@@ -143,6 +146,23 @@ def job_of(options: ExportOptions, kind: ExportFormat, version: Version) -> Expo
         keeps_original_text=options.original_text,
         text_steps=tuple(updated(Text(), options) for options in steps if options["replace"]),
         has_filtered_cuts=bool(options.filter or version.splits) or has_filtered_cuts(version.find_files()),
+    )
+
+
+def require_channels(to: str, codec: str, outputs: Iterable[str | None]) -> None:
+    """Refuses a format that cannot hold channels that stay together."""
+    has_arrays = any(field != AUDIO for field in outputs)
+    if to == "kaldi":
+        reason = "Kaldi has one channel for each utterance"
+    elif to in ("lilcom", "shar") and has_arrays:
+        reason = "Lhotse without melmill takes an array's first axis for time"
+    elif to in ("lilcom", "shar") and codec == "none":
+        reason = "this dataset has nothing but audio"
+    else:
+        return
+    raise Refused(
+        f"--to {to} cannot hold channels that stay together, as {reason}. Export with --to huggingface or "
+        "--to webdataset, or run again with --channels split."
     )
 
 

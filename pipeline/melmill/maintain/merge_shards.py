@@ -35,7 +35,7 @@ class Selection(NamedTuple):
     listed: Listed
     shard: Shard
     numbers: np.ndarray  # The numbers index the shard's entries, in order.
-    # Published rows come with their `position`, `id` and `recording_id`.
+    # Published rows come with their `position`, `id`, `recording_id` and `channel`.
     cuts: pa.Table | None = None
 
     @property
@@ -159,7 +159,7 @@ def copy_rows(dataset: StoragePath, selection: Selection, writer: ShardWriter) -
     new_names = {}
     if selection.cuts is not None:
         is_renamed = selection.entries["id"] != column(selection.cuts, "id_hash")
-        names = selection.cuts.select(["id", "recording_id"]).filter(is_renamed).to_pylist()
+        names = selection.cuts.select(["id", "recording_id", "channel"]).filter(is_renamed).to_pylist()
         new_names = dict(zip(selection.numbers[is_renamed].tolist(), names))
     try:
         with open_shard(dataset / selection.listed.folder / selection.shard.name, selection.shard) as source:

@@ -138,7 +138,7 @@ class Keeper:
 def is_latest_of(cuts: pa.Table, rows: pa.Table) -> np.ndarray:
     """Returns whether each stored row is the latest version of a row of one of the cuts."""
     by_age = np.argsort(column(rows, "age"), kind="stable")
-    keys = key_of(rows, "id_hash", "first_frame")
+    keys = key_of(rows, "id_hash", "first_frame", "stored_recording_hash")
     is_latest = by_age[look_up(keys, keys[by_age])] == np.arange(len(rows))
     ids = np.array(list(map(hash_id, cuts["id"].to_pylist())), np.uint64)
     return is_latest & np.isin(column(rows, "id_hash"), ids)

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 import pyarrow as pa
 
-from melmill.common.tables import Tables, column, concatenated, look_up, with_columns
+from melmill.common.tables import Tables, column, concatenated, is_set, key_of, look_up, with_columns
 from melmill.dataset.catalog import CatalogPartition
 from melmill.dataset.schema import PART_HASHES
 from melmill.engine.partitions import collect
@@ -28,6 +28,7 @@ class Cause(IntEnum):
 
 
 COMPARED = ("id_hash", "fingerprint_high", "change_mark", *PART_HASHES)
+SAME_CHANNEL = ("id_hash", "paths_hash", "channels_hash")
 
 
 def why_missing(plan: Plan) -> dict[str, dict[str, float]]:
@@ -48,7 +49,10 @@ def why_missing(plan: Plan) -> dict[str, dict[str, float]]:
 
 def missing_cuts(rows: pa.Table) -> pa.Table:
     seconds = per_cut(rows, is_missing(rows) * column(rows, "seconds"))
-    return with_columns(rows.select(COMPARED).filter(is_first(rows)), seconds=seconds).filter(seconds > 0)
+    missing = with_columns(
+        rows.select([*COMPARED, "channel_index"]).filter(is_first(rows)), seconds=seconds
+    ).filter(seconds > 0)
+    return missing.take(np.unique(column(missing, "id_hash"), return_index=True)[1])  # One channel will do.
 
 
 def stored_hashes(partition: CatalogPartition) -> pa.Table:
@@ -59,6 +63,9 @@ def count_causes(missing_tables: Tables, stored_tables: Tables) -> np.ndarray:
     missing = concatenated(missing_tables)
     stored = oldest_first(stored_tables)
     latest = look_up(column(missing, "id_hash"), column(stored, "id_hash"))
+    # Where channels stay together, the latest row may be of another one.
+    own = look_up(key_of(missing, *SAME_CHANNEL), key_of(stored, *SAME_CHANNEL))
+    latest = np.where((own >= 0) & is_set(missing, "channel_index"), own, latest)
     known = np.flatnonzero(latest >= 0)
 
     def differing(name: str) -> np.ndarray:

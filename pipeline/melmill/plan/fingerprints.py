@@ -68,9 +68,8 @@ def processing_of(settings: ScanSettings, output: Output, cuts: pa.Table) -> pa.
     table = with_changes(table, others, from_records(rows, PROCESSING))
     if not output.extractor.reads_cut:
         return with_columns(table, context=pa.nulls(len(table), BYTES))
-    contexts = pa.array(
-        [text and output.extractor.context(json.loads(text)) for text in column(cuts, "json")], BYTES
-    )
+    texts = pc.coalesce(cuts["channel_json"], cuts["json"]).to_numpy()
+    contexts = pa.array([text and output.extractor.context(json.loads(text)) for text in texts], BYTES)
     return with_columns(table, context=contexts, transforms=join_texts(table["transforms"], contexts))
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from melmill.common.storage import StoragePath
 from melmill.common.tables import balanced_ranges
+from melmill.dataset import old_formats
 from melmill.dataset.catalog import UNREADABLE, Listed
 from melmill.dataset.schema import ADDRESS_NUMBERS, CONTENTS, INDEX
 from melmill.engine.partitions import Executor, Handles, Route, count_partitions
@@ -30,7 +31,7 @@ def read_index_range(
     """Returns no rows if they cannot be read, as the run then rebuilds the index."""
     try:
         with (place / name).parquet() as file:
-            return file.read_row_groups(groups, list(columns), use_threads=False)
+            return old_formats.read_columns(file, columns, groups)
     except UNREADABLE:
         return pa.unify_schemas([INDEX, CONTENTS]).empty_table().select(columns)
 

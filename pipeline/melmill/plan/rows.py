@@ -1,8 +1,10 @@
 """The table that planning gives: the rows of one output, in the same partitions as the cuts.
 
-A row is what a shard stores of one cut. A long cut has several rows, which lie side by side. The columns are:
+A row is what a shard stores of one cut. A long cut has several rows, which lie side by side.
+Here, a channel that has its own row among the cuts counts as a cut. The columns are:
 
     position, cut, id_hash, first_frame   which row it is; `cut` is an index in the partition of cuts
+    channel, channel_index                which channel it is, if its cut's channels stay together
     IDENTITY, former_content, context     what decides its numbers
     VERDICT, unreachable, warning         whether its cut is rejected or filtered out, and why
     blamed                                which of several outputs has rejected its cut, if only some have

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from melmill.common.tables import beside, column, is_set
-from melmill.dataset.schema import TRAIN
-from melmill.plan.rows import VERDICT, is_first, is_missing, is_wanted, per_cut
+from melmill.common.tables import beside, column, is_set, with_columns
+from melmill.dataset.schema import TRAIN, begins_cut, leads
+from melmill.plan.rows import VERDICT, is_first, is_missing, is_wanted, per_cut, with_verdicts
+from melmill.scan.table import for_all_channels, leaders_of
 
 
 class Fault(NamedTuple):
@@ -66,6 +67,8 @@ class Tally:
 
 
 def count_rows(cuts: pa.Table, rows: pa.Table) -> Tally:
+    if not leads(cuts).all():
+        cuts, rows = as_whole_cuts(cuts, rows)
     firsts = is_first(rows)
     seconds = column(rows, "seconds").astype(float)
     wanted = is_wanted(rows)
@@ -109,6 +112,22 @@ def count_rows(cuts: pa.Table, rows: pa.Table) -> Tally:
             for cause, index in examples.items()
         },
     )
+
+
+def as_whole_cuts(cuts: pa.Table, rows: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """Returns the cuts and their rows as if each cut's channels were one, which has the first reject."""
+    leaders = leaders_of(cuts)
+    owners = column(rows, "cut")
+    faults = pc.coalesce(rows["reason"], rows["unreachable"]).is_valid().to_numpy()
+    verdicts = rows.select([*VERDICT, "blamed", "unreachable"]).filter(faults)
+    rows = with_verdicts(rows, *for_all_channels(cuts, owners[faults], verdicts))
+    rows = with_columns(
+        rows,
+        cut=(np.cumsum(leads(cuts)) - 1)[owners],
+        first_frame=~begins_cut(rows),
+        seconds=column(rows, "seconds") / np.bincount(leaders)[leaders[owners]],
+    )
+    return cuts.filter(leads(cuts)), rows
 
 
 def count_values(values: pa.ChunkedArray) -> Counter[str]:

@@ -17,7 +17,7 @@ from melmill.plan.index_rows import index_ranges
 from melmill.plan.plan import Plan
 from melmill.plan.rows import is_first, listed_fingerprints, per_cut, with_verdicts
 from melmill.plan.tally import Tally, count_rows
-from melmill.scan.table import Manifest, goes_on, left_out
+from melmill.scan.table import Manifest, for_all_channels, goes_on, left_out
 
 # These faults of the audio would show in the same way to any output.
 AUDIO_FAULTS = ("undecodable", "past_end", "wrong_rate", "not_finite", "silent")
@@ -104,7 +104,9 @@ def common_rejects(
             "fingerprint": pa.array(listed_fingerprints(own), pa.large_string()),
         }
         found.append(pa.table({"cut": indices, **verdicts}))
-    return concatenated(found)
+    rejects = concatenated(found)
+    indices, rejects = for_all_channels(cuts, column(rejects, "cut"), rejects)
+    return with_columns(rejects, cut=indices)
 
 
 def without_rejects(cuts: pa.Table, rejects: pa.Table) -> pa.Table:

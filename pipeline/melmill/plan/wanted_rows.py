@@ -54,7 +54,8 @@ def rows_for(settings: ScanSettings, output: Output, partition: int, cuts: pa.Ta
     boundaries[stays_together & (numbers > 0)] = Boundary.DECODE_THE_WHOLE_CUT
 
     may_be_renumbered = (column(cuts, "id_kind") == IdKind.POSITION) & output.extractor.is_seeded
-    shared = beside(cuts.select(["id_hash"]), identities_of(output, cuts, processing), verdicts)
+    names = with_columns(cuts.select(["id_hash", "channel_index"]), channel=cuts["kept_channel"])
+    shared = beside(names, identities_of(output, cuts, processing), verdicts)
     return with_columns(
         beside(
             with_columns(

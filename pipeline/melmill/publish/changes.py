@@ -3,9 +3,11 @@
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from melmill.common.tables import Tables, column, concatenated, is_set, look_up
+from melmill.dataset.schema import CUT_STARTS, begins_cut
 from melmill.engine.partitions import collect
 from melmill.plan.index_rows import index_ranges, read_index_range
 from melmill.plan.rows import is_first, is_published, is_unreachable, is_wanted
@@ -26,7 +28,7 @@ def changes_in(joint: JointPlan) -> Changes:
     executor = plan.executor
     route = plan.join_route("id_hash")
     planned = executor.exchange(planned_ids, route, plan.rows)
-    select = partial(read_index_range, plan.output.place, ["id_hash", "first_frame"])
+    select = partial(read_index_range, plan.output.place, ["id_hash", *CUT_STARTS])
     published = executor.exchange(select, route, index_ranges(plan.output.place, executor.cpus))
     return Changes(*map(sum, zip(*collect(executor, compare_ids, planned, published))))
 
@@ -47,9 +49,9 @@ def compare_ids(planned_tables: Tables, published_tables: Tables) -> Changes:
     planned = concatenated(planned_tables)
     cuts = planned.drop_null()
     rows = concatenated(published_tables)
-    published = column(rows, "id_hash")[is_first(rows)]
+    published = column(rows, "id_hash")[begins_cut(rows)]
     gone = published[look_up(published, column(cuts, "id_hash")[column(cuts, "is_wanted")]) < 0]
     renamed = int((look_up(gone, column(planned, "id_hash")[~is_set(planned, "is_wanted")]) >= 0).sum())
     was_published = look_up(column(cuts, "id_hash"), published) >= 0
-    lost = int((was_published & column(cuts, "is_lost")).sum())
+    lost = len(np.unique(column(cuts, "id_hash")[was_published & column(cuts, "is_lost")]))
     return Changes(len(gone) - renamed, renamed, lost)

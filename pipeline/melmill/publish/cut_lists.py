@@ -19,11 +19,18 @@ from melmill.common.tables import beside, column, is_set, with_changes, with_col
 from melmill.dataset.attach_rows import FeatureAttacher, attach_fields
 from melmill.dataset.header import Header
 from melmill.dataset.keys import AUDIO
-from melmill.dataset.schema import ADDRESS_NUMBERS, FILTERED, INDEX, LABEL, REJECTS, label_type
-from melmill.plan.rows import (
-    is_first,
-    is_published,
+from melmill.dataset.rows import of_one_cut
+from melmill.dataset.schema import (
+    ADDRESS_NUMBERS,
+    FILTERED,
+    INDEX,
+    LABEL,
+    REJECTS,
+    begins_cut,
+    label_type,
+    leads,
 )
+from melmill.plan.rows import is_published
 from melmill.scan.plain_cuts import BYTES_MARK, needs_a_closer_look
 from melmill.scan.scanner import collector_paused
 from melmill.scan.table import CHOSEN_BY_EAR, goes_on, where
@@ -48,7 +55,7 @@ def render(outputs: Sequence[tuple[Header, str]], cuts: pa.Table, *tables: pa.Ta
     """
     published = [rows.filter(is_published(rows)) for rows in tables]
     spans = (
-        pairwise([*np.flatnonzero(is_first(one))[::CUTS_AT_A_TIME].tolist(), len(one)]) for one in published
+        pairwise([*np.flatnonzero(begins_cut(one))[::CUTS_AT_A_TIME].tolist(), len(one)]) for one in published
     )
     texts = (
         lines_of(outputs, cuts, [rows[start:stop] for rows, (start, stop) in zip(published, bounds)])
@@ -57,16 +64,17 @@ def render(outputs: Sequence[tuple[Header, str]], cuts: pa.Table, *tables: pa.Ta
     return [gzip.compress(text, 2, mtime=0) for text in texts]
 
 
-def lists_of(labels: dict[str, str], cuts: pa.Table) -> Lists:
-    rejects = cuts.filter(~goes_on(cuts) & is_set(cuts, "reason"))
-    dropped = cuts.filter(is_set(cuts, "filtered_by"))
+def lists_of(labels: dict[str, str], by_channel: bool, cuts: pa.Table) -> Lists:
+    rejects = cuts.filter(~goes_on(cuts) & is_set(cuts, "reason") & leads(cuts))
+    dropped = cuts.filter(is_set(cuts, "filtered_by") & leads(cuts))
     filtered = listed(dropped, FILTERED)
     own_labels = pa.table({})
     if labels:
         filtered = filtered.append_column(LABEL, labels_of(dropped, labels))
         kept = cuts.filter(goes_on(cuts))
         own_labels = beside(pa.Table.from_struct_array(labels_of(kept, labels)), described(kept))
-        own_labels = own_labels.select(labels_schema(labels).names).cast(labels_schema(labels))
+        schema = labels_schema(labels, by_channel)
+        own_labels = with_columns(own_labels, channel=kept["kept_channel"]).select(schema.names).cast(schema)
     return Lists(listed(rejects, REJECTS), filtered, own_labels)
 
 
@@ -105,14 +113,18 @@ def labels_of(cuts: pa.Table, labels: dict[str, str]) -> pa.Array:
     return pa.array(values, label_type(labels))
 
 
-def labels_schema(labels: dict[str, str]) -> pa.Schema:
-    return pa.schema([*map(INDEX.field, ("id", "duration", "text")), *label_type(labels)])
+def labels_schema(labels: dict[str, str], by_channel: bool) -> pa.Schema:
+    names = ["id", *(["channel"] if by_channel else []), "duration", "text"]
+    return pa.schema([*map(INDEX.field, names), *label_type(labels)])
 
 
 def addresses_by_cut(rows: pa.Table) -> list[list[tuple]]:
     addresses = list(zip(*(column(rows, name).tolist() for name in ("shard", *ADDRESS_NUMBERS))))
-    firsts = np.flatnonzero(is_first(rows)).tolist()
-    return [addresses[start:stop] for start, stop in pairwise([*firsts, len(rows)])]
+    bounds = pairwise([*np.flatnonzero(begins_cut(rows)).tolist(), len(rows)])
+    if rows["channel_index"].null_count == len(rows):
+        return [addresses[start:stop] for start, stop in bounds]
+    indices = rows["channel_index"].to_pylist()
+    return [of_one_cut(addresses[start:stop], indices[stop - 1]) for start, stop in bounds]
 
 
 def lines_of(outputs: Sequence[tuple[Header, str]], cuts: pa.Table, tables: list[pa.Table]) -> bytes:
@@ -121,7 +133,7 @@ def lines_of(outputs: Sequence[tuple[Header, str]], cuts: pa.Table, tables: list
     owners = with_columns(cuts, recording_id=pc.coalesce(cuts["recording_id"], cuts["id"]))
     if AUDIO in headers:
         owners = with_columns(cuts, recording_id=cuts["id"], start=np.zeros(len(cuts), int))
-    owners = owners.select(FEATURE_FIELDS).take(column(tables[0], "cut")[is_first(tables[0])])
+    owners = owners.select(FEATURE_FIELDS).take(column(tables[0], "cut")[begins_cut(tables[0])])
     lines, *others = (column(owners, name).tolist() for name in FEATURE_FIELDS)
     if fields := [(header, folder) for header, folder in outputs if header.field]:
         lines = list(map(partial(attach_fields, fields), lines, *(addresses[one.field] for one, _ in fields)))
@@ -133,7 +145,7 @@ def lines_of(outputs: Sequence[tuple[Header, str]], cuts: pa.Table, tables: list
 
 
 def is_at_another_rate(rate: int, cuts: pa.Table) -> np.ndarray:
-    return goes_on(cuts) & (column(cuts, "own_rate") != rate)
+    return goes_on(cuts) & leads(cuts) & (column(cuts, "own_rate") != rate)
 
 
 @collector_paused()

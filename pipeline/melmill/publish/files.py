@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from melmill.common.channels import keeps_channels
 from melmill.common.errors import using_temporary_folder
 from melmill.common.storage import REQUESTS_AT_ONCE, StoragePath
 from melmill.dataset import catalog, cmvn, ids
@@ -79,7 +80,9 @@ class Contents:
         if not (labels := self.info.get("label_types")):
             return dict(zip(LISTS, (REJECTS, FILTERED)))
         filtered = FILTERED.append(pa.field(LABEL, label_type(labels)))
-        return dict(zip(LISTS, (REJECTS, filtered, labels_schema(labels))))
+        return dict(
+            zip(LISTS, (REJECTS, filtered, labels_schema(labels, keeps_channels(self.info["channels"]))))
+        )
 
     def notes(self, output: OutputContents) -> dict[bytes, str]:
         publication = {"digest": self.info["digest"], "cuts": self.info["totals"]["cuts"]}

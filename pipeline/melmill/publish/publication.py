@@ -118,7 +118,9 @@ def publish(
         "splits": tally.splits,
         "has_appended_inputs": any(group["is_appended"] for group in recipe["groups"]),
     }
-    lists = executor.map(partial(lists_of, about["label_types"]), manifest.partitions)
+    lists = executor.map(
+        partial(lists_of, about["label_types"], manifest.settings.keeps_channels), manifest.partitions
+    )
     private = {CONTENTS_FILE: contents} | manifest.memories
     if tally.filtered.keys() & set(CHOSEN_BY_EAR):
         private[DROPPED_FILE] = executor.map(dropped_by_conditions, manifest.partitions)

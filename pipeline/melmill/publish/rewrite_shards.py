@@ -26,7 +26,7 @@ from melmill.common.tables import Tables, beside, column, concatenated, key_of, 
 from melmill.dataset.catalog import CatalogPartition, Listed
 from melmill.dataset.copy_rows import NewNames, OpenShard, open_shard
 from melmill.dataset.folder import KEPT, SHARDS, Folder, run_number
-from melmill.dataset.schema import hash_ids
+from melmill.dataset.schema import recording_hashes
 from melmill.dataset.shard import Shard, ShardWriter
 from melmill.engine.partitions import Handles, by_hash, collect
 from melmill.plan.plan import Plan
@@ -119,14 +119,19 @@ def clear(dataset: StoragePath, leftovers: Leftovers) -> None:
 
 
 def published_rows(cuts: pa.Table, rows: pa.Table) -> pa.Table:
-    """Returns the location of each published row. A renamed row also has its new `id` and `recording_id`."""
+    """Returns the location of each published row. A renamed row also has its `NewNames`."""
     rows = rows.select([*LOCATION, "cut", "id_hash", "stored_id_hash", "stored_recording_hash"]).filter(
         is_published(rows)
     )
-    names = pa.table({"id": cuts["id"], "recording_id": cuts["source_recording"]})
+    names = pa.table(
+        {"id": cuts["id"], "recording_id": cuts["source_recording"], "channel": cuts["kept_channel"]}
+    )
     owners = column(rows, "cut")
     keeps_id = column(rows, "stored_id_hash") == column(rows, "id_hash")
-    keeps_recording = column(rows, "stored_recording_hash") == hash_ids(names["recording_id"])[owners]
+    keeps_recording = (
+        column(rows, "stored_recording_hash")
+        == recording_hashes(names["recording_id"], names["channel"])[owners]
+    )
     new_names = names.take(pa.array(owners, mask=keeps_id & keeps_recording))
     return beside(rows, new_names, cuts.select(["split"]).take(owners))
 
@@ -154,7 +159,7 @@ def sort_rows(shard: Shard, published: pa.Table | None, surplus: pa.Table | None
     if published is not None:
         renamed = published.filter(published["id"].is_valid())
         new_names = dict(
-            zip(numbers_of(renamed).tolist(), renamed.select(["id", "recording_id"]).to_pylist())
+            zip(numbers_of(renamed).tolist(), renamed.select(["id", "recording_id", "channel"]).to_pylist())
         )
     others = np.concatenate([numbers_of(published), numbers_of(surplus)])
     return Sorting(

@@ -54,7 +54,11 @@ def unpublished_by(plan: Plan, is_certain: bool) -> Unpublished:
     # The rejected cuts are left to the guards that name their causes.
     rejected = executor.exchange(rejected_ids, route, plan.rows)
     cuts = executor.map(without_keys, executor.exchange(partial(keyed, ("id_hash",)), route, cuts), rejected)
-    return Unpublished(sum(collect(executor, len, cuts)), cuts)
+    return Unpublished(sum(collect(executor, count_ids, cuts)), cuts)
+
+
+def count_ids(cuts: pa.Table) -> int:
+    return len(cuts["id_hash"].unique())
 
 
 def unclaimed_cuts(partition: CatalogPartition, addresses: Tables, claimed: Tables) -> pa.Table:

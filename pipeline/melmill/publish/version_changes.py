@@ -9,7 +9,7 @@ import xxhash
 
 from melmill.common.storage import StoragePath
 from melmill.common.tables import ODD, Tables, column, combine_hashes, concatenated, look_up, with_columns
-from melmill.dataset.schema import CONTENTS
+from melmill.dataset.schema import CONTENTS, CUT_STARTS, begins_cut, leads
 from melmill.dataset.versions import RECORD, Version
 from melmill.engine.partitions import Executor, Handle, by_hash, collect, unchanged
 from melmill.plan.index_rows import index_ranges, read_index_range
@@ -34,11 +34,11 @@ def contents_of_cuts(joint: JointPlan) -> list[Handle]:
 
 
 def contents_in(cuts: pa.Table, *tables: pa.Table) -> pa.Table:
-    cuts = cuts.select(["id_hash", "json_hash"]).filter(goes_on(cuts))
+    cuts = cuts.select(["id_hash", "json_hash"]).filter(goes_on(cuts) & leads(cuts))
     values = []
-    for rows in (rows.select(["checksum", "first_frame"]).filter(is_published(rows)) for rows in tables):
-        hashes = combine_hashes(column(rows, "checksum"), column(rows, "first_frame"))
-        values.append(np.add.reduceat(hashes, np.flatnonzero(is_first(rows))))
+    for rows in (rows.select(["checksum", *CUT_STARTS]).filter(is_published(rows)) for rows in tables):
+        hashes = combine_hashes(*(rows[name].fill_null(0).to_numpy() for name in rows.column_names))
+        values.append(np.add.reduceat(hashes, np.flatnonzero(begins_cut(rows))))
     return pa.table([cuts["id_hash"], combine_hashes(column(cuts, "json_hash"), *values)], CONTENTS)
 
 

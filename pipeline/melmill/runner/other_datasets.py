@@ -20,8 +20,10 @@ from melmill.common.origins import before_storing, corpus_cut
 from melmill.common.storage import StoragePath
 from melmill.common.tables import Compressed, column, with_columns
 from melmill.common.words import counted, printable
+from melmill.dataset import old_formats
 from melmill.dataset.index import reading_published
 from melmill.dataset.measures import row_hashes
+from melmill.dataset.schema import CUT_STARTS, begins_cut
 from melmill.dataset.versions import Version, find_version
 from melmill.engine.partitions import Handle, collect
 from melmill.inputs import published
@@ -35,6 +37,7 @@ from melmill.scan.scanner import ScannedChunk, scan_chunk
 from melmill.scan.settings import ScanSettings
 from melmill.scan.table import Manifest
 from melmill.steps.base import GroupStep
+from melmill.steps.edits import named_channels
 
 HASHES = pa.schema({"id": pa.large_string(), "audio_hash": pa.uint64()})
 
@@ -95,16 +98,15 @@ def indexed_chunks(version: Version) -> Iterator[IndexedChunk]:
 
 def first_hashes(output: StoragePath) -> Iterator[int]:
     with reading_published(output / "index.parquet") as file:
-        names = [name for name in ("first_frame", "audio_hash") if name in file.schema_arrow.names]
-        for batch in file.iter_batches(columns=names, use_threads=False):
-            hashes = batch["audio_hash"].to_numpy() if "audio_hash" in names else np.zeros(len(batch), int)
-            yield from hashes[batch["first_frame"].to_numpy() == 0].tolist()
+        for group in range(file.num_row_groups):
+            rows = old_formats.read_columns(file, [*CUT_STARTS, "audio_hash"], [group])
+            yield from column(rows, "audio_hash")[begins_cut(rows)].tolist()
 
 
 def sort_cuts(version: Version, indexed: IndexedChunk) -> SortedChunk:
     rates = {field: version.header_of(output).sampling_rate for field, output in version.outputs.items()}
     known = []
-    unknown = {}
+    unknown = []
     for number, one in enumerate(published.cuts_in(version, indexed.chunk)):
         source = source_of(one.cut)
         audio = as_recorded(source)
@@ -114,12 +116,14 @@ def sort_cuts(version: Version, indexed: IndexedChunk) -> SortedChunk:
         if found := next(filter(None, (indexed.hashes[field][number] for field in exact)), 0):
             known.append({"id": printable(one.cut["id"]), "audio_hash": found})
         else:
-            unknown[one.line] = cuts.dumps(audio | {"id": one.cut["id"]})
+            parts = (
+                named_channels(audio | {"id": one.cut["id"]}) if len(cuts.channels_of(one.cut)) > 1 else []
+            )
+            unknown += [(one.line, cuts.dumps(part)) for part in parts or [audio | {"id": one.cut["id"]}]]
     table = pa.Table.from_pylist(known, HASHES)
     table = with_columns(table, audio_hash=row_hashes(column(table, "audio_hash"), np.zeros(len(table), int)))
-    return SortedChunk(
-        table, Chunk(indexed.chunk.numbered_as, list(unknown), Compressed.of(b"\n".join(unknown.values())))
-    )
+    texts = Compressed.of(b"\n".join(text for _, text in unknown))
+    return SortedChunk(table, Chunk(indexed.chunk.numbered_as, [line for line, _ in unknown], texts))
 
 
 def source_of(cut: cuts.Cut) -> cuts.Cut:

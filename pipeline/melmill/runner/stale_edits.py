@@ -11,7 +11,7 @@ from melmill.common.words import counted
 from melmill.engine.partitions import collect
 from melmill.scan.input_facts import InputFacts
 from melmill.scan.later_passes import UNKNOWN
-from melmill.scan.table import Manifest
+from melmill.scan.table import Manifest, goes_on
 from melmill.steps.edit_files import Corrections
 from melmill.steps.edits import Edits
 
@@ -55,5 +55,10 @@ def known_ids(step: Edits, cuts: pa.Table) -> set[str] | None:
     if UNKNOWN in cuts["filtered_by"].unique().to_pylist():
         return None
     ids = set(map(step.key_of, cuts["id"].to_pylist()))
+    kept = cuts.select(["id", "kept_channel"]).drop_null().to_pylist()
+    ids |= {step.key_of(f"{one['id']}-{one['kept_channel']}") for one in kept}
+    if step.keeps_channels:  # A cut that is left out no longer lists its channels.
+        gone = set(map(step.key_of, cuts["id"].filter(~goes_on(cuts)).to_pylist()))
+        ids |= {one for one in step.corrections.of_cuts if re.sub(r"-\d+$", "", one) in gone}
     without_channel = partial(re.sub, r"-\d+$" if step.splits_channels else "$^", "")
     return {one for one in step.corrections.of_cuts if one in ids or without_channel(one) in ids}

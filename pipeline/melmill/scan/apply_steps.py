@@ -19,11 +19,12 @@ class Dropped(NamedTuple):
     step: str
     message: str
     cut: Cut | None = None  # There is none if the manifest itself says to leave the item out.
+    channel: Cut | None = None  # The cut is listed with this channel's labels.
 
     @staticmethod
     def by(step: str, filtered: Filtered) -> "Dropped":
         cut = filtered.cut if isinstance(filtered.cut, dict) else cuts.from_lhotse(filtered.cut)
-        return Dropped(cut["id"], step, filtered.message, cut)
+        return Dropped(cut["id"], step, filtered.message, cut, filtered.channel)
 
 
 def apply_steps(

@@ -11,8 +11,9 @@ from melmill.common.cuts import loads
 from melmill.common.storage import StoragePath
 from melmill.common.tables import Tables, beside, column, concatenated, is_set, look_up, with_columns
 from melmill.dataset.index import reading_published
+from melmill.dataset.schema import leads
 from melmill.engine.partitions import Handle, Handles
-from melmill.scan.groups import without_drops
+from melmill.scan.groups import with_joined_hashes, without_drops
 from melmill.scan.later_passes import Labels, next_pass, with_helping_values
 from melmill.scan.table import Manifest, by_position, goes_on, indices_of
 from melmill.steps.base import CorpusStep, Decision
@@ -52,20 +53,20 @@ def decided(
 
 
 def describe_labels(step: CorpusStep, cuts: pa.Table, labels: Labels) -> pa.Table:
-    indices = [
-        at for at in np.flatnonzero(goes_on(cuts)).tolist() if at in labels
-    ]  # A dry run may lack some.
+    # A dry run may lack some labels.
+    indices = [at for at in np.flatnonzero(goes_on(cuts)).tolist() if at in labels]
     positions = column(cuts, "input_order")[indices]
     return with_columns(step.described(labels[at] for at in indices), position=positions)
 
 
 def describe(step: CorpusStep, cuts: pa.Table, measures: pa.Table | None) -> pa.Table:
-    indices = np.flatnonzero(goes_on(cuts))
+    indices = np.flatnonzero(goes_on(cuts) & leads(cuts))
     own = cuts.select(["id", "duration", "input_order", "json"]).take(indices)
     described = step.described(loads(text.as_py()) for text in own["json"])
     table = with_columns(beside(own.select(["id", "duration"]), described), position=own["input_order"])
     if measures is None:
         return table
+    measures = with_joined_hashes(cuts, measures)
     hashes = np.append(column(measures, "audio_hash"), np.uint64(0))  # A dry run may lack some.
     return with_columns(table, audio_hash=hashes[look_up(indices, column(measures, "cut"))])
 

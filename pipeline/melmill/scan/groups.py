@@ -8,7 +8,8 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from melmill.common.tables import Tables, beside, column, concatenated, with_columns
+from melmill.common.tables import Tables, beside, column, combine_hashes, concatenated, with_columns
+from melmill.dataset.schema import leads
 from melmill.engine.partitions import Handle, Handles, by_hash, collect
 from melmill.scan.copies import shared_with_copies
 from melmill.scan.input_facts import InputFacts
@@ -18,6 +19,7 @@ from melmill.scan.table import (
     filter_verdicts,
     goes_on,
     indices_of,
+    leaders_of,
     left_out,
     positions_in,
 )
@@ -56,9 +58,23 @@ def with_keys(step: GroupStep, cuts: pa.Table) -> pa.Table:
 
 def members(step: GroupStep, cuts: pa.Table, measures: pa.Table | None) -> pa.Table:
     """Returns what the step sees of the cuts. In a dry run, those that lack their measures just go on."""
-    names = with_columns(cuts.select(["id", "id_hash"]), position=cuts["input_order"])
-    seen = names.filter(goes_on(cuts)) if measures is None else beside(names.take(measures["cut"]), measures)
-    return with_keys(step, seen)
+    names = with_columns(
+        cuts.select(["id", "id_hash", "channel_index", "is_judged"]), position=cuts["input_order"]
+    )
+    if measures is None:
+        return with_keys(step, names.filter(goes_on(cuts) & leads(cuts)))
+    measures = measures if step.sees_channels else with_joined_hashes(cuts, measures)
+    return with_keys(step, beside(names.take(measures["cut"]), measures))
+
+
+def with_joined_hashes(cuts: pa.Table, measures: pa.Table) -> pa.Table:
+    """Returns the measures of each cut's leading row, with an `audio_hash` of all of its channels."""
+    rows = column(measures, "cut")
+    leaders = leaders_of(cuts)[rows]
+    hashes = column(measures, "audio_hash")
+    totals = np.zeros(len(cuts), np.uint64)
+    np.add.at(totals, leaders, np.where(rows == leaders, hashes, combine_hashes(hashes, rows - leaders)))
+    return with_columns(measures, audio_hash=totals[rows]).filter(rows == leaders)
 
 
 def drops_in(step: GroupStep, tables: Tables, others: Tables) -> pa.Table:
@@ -91,4 +107,4 @@ def sorted_by_key(partition: int, tables: Tables) -> pa.Table:
 
 
 def seconds_going_on(cuts: pa.Table) -> float:
-    return column(cuts, "duration")[goes_on(cuts)].sum().item()
+    return column(cuts, "duration")[goes_on(cuts) & leads(cuts)].sum().item()

@@ -10,15 +10,16 @@ import pyarrow as pa
 
 from melmill.common.errors import Refused
 from melmill.common.tables import balanced_ranges, beside, column, concatenated, with_columns
+from melmill.dataset.schema import leads
 from melmill.engine.partitions import Handle, collect, count_partitions
 from melmill.inputs.chunks import BadLine, Item
 from melmill.scan.apply_steps import Dropped
 from melmill.scan.input_facts import InputFacts
 from melmill.scan.scanner import Scanner, collector_paused
 from melmill.scan.settings import ScanSettings
-from melmill.scan.table import Manifest, filter_verdicts, goes_on, left_out, positions_in, where
+from melmill.scan.table import Manifest, filter_verdicts, goes_on, leaders_of, left_out, positions_in, where
 from melmill.scan.unique_ids import require_unique_ids
-from melmill.steps.base import BarrierStep, Filtered, LeftOut, LinkingStep, Remark, Step
+from melmill.steps.base import BarrierStep, Filtered, LabelStep, LeftOut, LinkingStep, Remark, Step
 
 USUAL_SEGMENT_SECONDS = 10
 UNKNOWN = "unknown"  # In a dry run, the cuts that lack a label are filtered out under this name.
@@ -71,10 +72,15 @@ def spans_in(steps: tuple[Step, ...], cpus: int, cuts: pa.Table) -> list[range]:
 def run_pass(
     settings: ScanSettings, partition: int, cuts: pa.Table, labels: Labels | None, span: range
 ) -> Passed:
-    indices = np.arange(span.start, span.stop)
+    leaders = leaders_of(cuts)
+    indices = np.flatnonzero((leaders >= span.start) & (leaders < span.stop))
     if labels is not None:
-        waiting = indices[goes_on(cuts)[indices] & ~np.isin(indices, list(labels))]
+        needs_label = goes_on(cuts) & (
+            leads(cuts) | isinstance(settings.steps[settings.first_step - 1], LabelStep)
+        )
+        waiting = indices[needs_label[indices] & ~np.isin(indices, list(labels))]
         cuts = left_out(cuts, waiting, filter_verdicts(UNKNOWN, ["it lacks a label"] * len(waiting)))
+    indices = indices[leads(cuts)[indices]]
     is_going_on = goes_on(cuts)[indices]
     scanner = Scanner(settings)
     try:
@@ -83,7 +89,7 @@ def run_pass(
             if labels is None:
                 scanner.add_item(item)
             else:
-                attach(scanner, item, labels[index])
+                attach(scanner, item, labels)
     except BadLine as error:
         raise Refused(f"{where(cuts.take([error.number]))[0]}: {error.fault}") from None
     scanned = scanner.table()
@@ -94,11 +100,16 @@ def run_pass(
     return Passed(with_columns(table, input_order=positions_in(partition, len(table))), scanner.facts)
 
 
-def attach(scanner: Scanner, item: Item, label: dict[str, Any]) -> None:
+def attach(scanner: Scanner, item: Item, labels: Labels) -> None:
     number = scanner.settings.first_step - 1
     step = scanner.settings.steps[number]
     assert isinstance(step, BarrierStep)
-    for result in step.attach(item.value, label):
+    if scanner.settings.keeps_channels and isinstance(step, LabelStep):
+        rows = range(item.number, item.number + len(item.value["channel"]))
+        results = step.attach_channels(item.value, [labels[row] for row in rows])
+    else:
+        results = step.attach(item.value, labels[item.number])
+    for result in results:
         if isinstance(result, Remark):
             scanner.facts.warnings[result.text] += 1
         elif isinstance(result, LeftOut):

@@ -1,10 +1,12 @@
 """Makes of a manifest's cut the cuts to compute, and says how each is to be published."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from melmill.audio.centre import centre_of
 from melmill.common import cuts, untrusted
+from melmill.common.channels import KEEP, each_channel, has_channels, on_channel, on_channels
 from melmill.common.cut_rates import linked_cut, recording_of_cut
 from melmill.common.cut_times import with_words_from_its_start
 from melmill.common.cuts import Cut
@@ -26,13 +28,16 @@ from melmill.steps.trim_to_supervisions import TrimToSupervisions
 
 TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
 TIMES = {"MixedCut": (), REJECTED: (), SKIPPED: (), "PaddingCut": ("duration",)}
-CHANNELS_ADVICE = "pass --channels mean, --channels mix, --channels split, or --channels with one of them"
+CHANNELS_ADVICE = "pass --channels with mean, mix, split, keep, centre, or one of them"
+CENTRE = ("centre", "center")
+BY_CHANNEL = (*cuts.STREAMABLE, "Tempo")  # These transforms change a channel as they would change it alone.
 
 
 class Prepared(NamedTuple):
     to_load: Cut  # The audio loads from this cut, at its own sampling rate.
     published: Cut
     json: bytes  # The JSON is `published`, as a line of cuts.jsonl.gz.
+    channels: Sequence[Cut] = ()  # If the channels stay together, each one's audio loads from its cut here.
 
 
 def check_fields(cut: Any) -> None:
@@ -84,7 +89,7 @@ class Preparer:
         self.moves = Moves(settings.moved_audio)
         self.rewrites_paths = settings.makes_paths_absolute or bool(settings.moved_audio)
         self.changes_cuts = bool(self.steps) or self.rewrites_paths or settings.stores_audio
-        self.changes_cuts |= not settings.is_last_pass
+        self.changes_cuts |= not settings.is_last_pass or settings.keeps_channels
 
     def prepare(self, item: Item) -> Iterator[Prepared | Dropped | Unusable]:
         check_fields(cut := item.value)
@@ -98,10 +103,15 @@ class Preparer:
             for result in apply_steps(
                 self.steps, self.normalized(item.exact()), self.facts, self.settings.has_splits
             ):
-                if isinstance(result, dict):
-                    yield from (self.finished(one, result) for one in self.choose_channels(result))
-                else:
-                    yield result
+                yield from self.with_chosen_channels(result) if isinstance(result, dict) else [result]
+
+    def with_chosen_channels(self, cut: Cut) -> Iterator[Prepared | Dropped | Unusable]:
+        try:
+            chosen = self.choose_channels(cut)
+        except Reject as reject:
+            yield Unusable(cut["id"], reject)
+        else:
+            yield from (self.finished(one, cut) for one in chosen)
 
     def needs_nothing(self, cut: Cut, text: bytes) -> bool:
         """Returns whether a cut can be published as its own line, with only the features added."""
@@ -121,6 +131,8 @@ class Preparer:
         if self.rewrites_paths:
             cut = cuts.copy_of(cut)
             published_form.rewrite_paths(cut, self.new_path)
+        if self.settings.keeps_channels and has_channels(cut) and not self.settings.first_step:
+            cut = self.together(cut)
         rate = self.settings.features_rate
         keeps_its_rate = rate in (None, (cut.get("recording") or {}).get("sampling_rate"))
         return cut if keeps_its_rate else without_our_resampling(cut)
@@ -131,6 +143,8 @@ class Preparer:
         return moved if moved != absolute or self.settings.makes_paths_absolute else path
 
     def choose_channels(self, cut: Cut) -> list[Cut]:
+        if self.settings.keeps_channels:
+            return [cut if has_channels(cut) else self.together(cut)]
         if cut["type"] != "MultiCut" or self.settings.leaves_channels:
             return [cut]
         channels = cuts.channels_of(cut)
@@ -138,15 +152,36 @@ class Preparer:
         if choice == "split":
             return [self.split_off(cut, channel) for channel in channels]
         if len(channels) == 1:
-            return [cuts.on_channel(cut, channels[0], cut["id"])]
+            return [on_channel(cut, channels[0], cut["id"])]
+        if choice in CENTRE and len(channels) != 2 and cut.get("recording"):
+            choice = str(centre_of(cut, self.settings.reading.root))
         if choice and choice.isdigit() and int(choice) in channels:
-            return [cuts.on_channel(cut, int(choice), cut["id"])]
+            return [on_channel(cut, int(choice), cut["id"])]
         return [cut]
 
+    def together(self, cut: Cut) -> Cut:
+        """Returns a MultiCut of the channels to keep. A cut of one channel, or a mix, keeps that one."""
+        if "channel" not in cut:
+            whole, mono = self.composite(cut)
+            cut = mono | {"recording": recording_of_cut(whole, cuts.rate_of(whole))}
+        present = cuts.channels_of(cut)
+        choice = self.settings.channels or KEEP
+        wanted = present if choice == KEEP or len(present) == 1 else list(map(int, choice.split(",")))
+        if not present or not set(wanted) <= set(present):
+            raise Reject("wrong_channel", f"the cut has channels {present}: {CHANNELS_ADVICE}")
+        for transform in (cut.get("recording") or {}).get("transforms") or ():
+            if transform["name"] not in BY_CHANNEL and len(wanted) > 1:
+                fault = f"its transform {transform['name']} may join its channels"
+                raise Reject("multi_channel", f"{fault}: pass --channels mean or --channels split")
+        # Lhotse loads the channels in the recording's order, whatever the cut's.
+        listed = (
+            one for source in (cut.get("recording") or {}).get("sources", ()) for one in source["channels"]
+        )
+        return on_channels(cut, [one for one in dict.fromkeys([*listed, *wanted]) if one in wanted])
+
     def split_off(self, cut: Cut, channel: int) -> Cut:
-        if (
-            self.settings.trims_later
-        ):  # A cut then gets its supervision's id, which two channels must not share.
+        # A cut later gets its supervision's id, which two channels must not share.
+        if self.settings.trims_later:
             supervisions = [
                 one | {"id": f"{one['id']}-{channel}"}
                 if len(cuts.channels_of({"channel": 0} | one)) > 1
@@ -154,7 +189,7 @@ class Preparer:
                 for one in cut.get("supervisions") or ()
             ]
             cut = cut | {"supervisions": supervisions}
-        return cuts.on_channel(cut, channel, f"{cut['id']}-{channel}")
+        return on_channel(cut, channel, f"{cut['id']}-{channel}")
 
     def finished(self, cut: Cut, all_channels: Cut) -> Prepared | Dropped | Unusable:
         if self.trims and all_channels.get("supervisions") and not cut["supervisions"]:
@@ -163,10 +198,14 @@ class Preparer:
             if cut["type"] in ("MonoCut", "MultiCut"):
                 check_recording(cut.get("recording"))
             bare = {key: value for key, value in without_our_resampling(cut).items() if key != "features"}
-            to_load, published = self.mono(bare) if cut["type"] == "MonoCut" else self.composite(bare)
+            is_direct = cut["type"] == "MonoCut" or self.settings.keeps_channels
+            channels = (
+                [self.mono(one)[0] for one in each_channel(bare)] if self.settings.keeps_channels else []
+            )
+            to_load, published = self.mono(bare) if is_direct else self.composite(bare)
             if not self.settings.is_last_pass:
-                return self.for_next_pass(cut, to_load, published)
-            if not self.settings.features_rate and cut["type"] == "MonoCut":
+                return self.for_next_pass(cut, to_load, published)._replace(channels=channels)
+            if not self.settings.features_rate and is_direct:
                 published = cut if "recording" in published else published_form.without_recording(cut)
             if self.settings.stores_audio:
                 published = published_form.for_stored_audio(published, to_load)
@@ -177,8 +216,8 @@ class Preparer:
         if safe is not published or needs_a_closer_look(text):
             safe = untrusted.checked(public_copy(safe), self.settings.reading.allow_commands)
             if safe != published:
-                return Prepared(to_load, safe, cuts.dumps(safe))
-        return Prepared(to_load, published, text)
+                return Prepared(to_load, safe, cuts.dumps(safe), channels)
+        return Prepared(to_load, published, text, channels)
 
     def mono(self, cut: Cut) -> tuple[Cut, Cut]:
         """Returns the cut from which the audio loads, and the cut to publish."""
@@ -206,18 +245,15 @@ class Preparer:
             if not has_recording:
                 raise Reject("no_audio", "the cut has no recording")
             channels = list(range(count or 1))
-        if (
-            channels != [0]
-            and self.settings.channels not in ("mix", "mean")
-            and not self.settings.leaves_channels
-        ):
+        choice = "mean" if self.settings.channels in CENTRE and len(channels) == 2 else self.settings.channels
+        if channels != [0] and choice not in ("mix", "mean") and not self.settings.leaves_channels:
             is_chosen = self.settings.channels and cut["type"] == "MultiCut"
             advice = (
                 CHANNELS_ADVICE if cut["type"] == "MultiCut" else "pass --channels mean or --channels mix"
             )
             reason = "wrong_channel" if is_chosen else "multi_channel"
             raise Reject(reason, f"the cut has channels {channels}: {advice}")
-        if self.settings.channels == "mean" and len(channels) > 1:
+        if choice == "mean" and len(channels) > 1:
             cut = with_volume(cut, 1 / len(channels))
         return cut, published_form.as_mono_cut(cut, supervisions)
 

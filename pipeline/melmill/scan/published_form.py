@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from melmill.common import arrays, cuts
+from melmill.common.channels import has_channels
 from melmill.common.cut_rates import linked_recording, recording_of_cut
 from melmill.common.cut_times import with_words_from_its_start
 from melmill.common.cuts import Cut
@@ -82,6 +83,17 @@ def for_stored_audio(cut: Cut, to_load: Cut) -> Cut:
     return moved | {"custom": (moved.get("custom") or {}) | {SOURCE_CUT: text}}
 
 
+def place_of(cut: Cut, channel: Any) -> Any:
+    """Returns the number that a channel, or each of a list, has in a file of just the cut's audio."""
+    if not has_channels(cut):
+        return 0
+    return (
+        [place_of(cut, one) for one in channel]
+        if isinstance(channel, list)
+        else cut["channel"].index(channel)
+    )
+
+
 def from_zero(cut: Cut) -> Cut:
     """Returns a cut that starts at 0 and lacks its recording, for one that holds only its own audio."""
     custom = dict(cut.get("custom") or {})
@@ -91,11 +103,17 @@ def from_zero(cut: Cut) -> Cut:
         elif is_recording(value) and not custom.get(f"{name}_unaligned"):
             link_recording(custom, name, cut)
     moved: Cut = without_recording(with_words_from_its_start(cut))
-    moved |= {"start": 0, "channel": 0} | ({"custom": custom} if custom else {})
-    moved["supervisions"] = [one | {"channel": 0} for one in moved["supervisions"]]
+    moved |= {"start": 0, "channel": place_of(cut, cut["channel"])} | ({"custom": custom} if custom else {})
+    moved["supervisions"] = [
+        one | {"channel": place_of(cut, one.get("channel", 0))} for one in moved["supervisions"]
+    ]
     if features := cut.get("features"):
         start = features["start"] - cut["start"]
-        moved["features"] = features | {"start": start, "channels": 0, "recording_id": cut["id"]}
+        moved["features"] = features | {
+            "start": start,
+            "channels": moved["channel"],
+            "recording_id": cut["id"],
+        }
     return moved
 
 

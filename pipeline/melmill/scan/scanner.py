@@ -12,6 +12,7 @@ import pyarrow as pa
 from melmill.audio.cells import close_cursor
 from melmill.audio.stamps import Stamp
 from melmill.common import cuts
+from melmill.common.channels import each_channel, speaking
 from melmill.common.cuts import Cut
 from melmill.common.errors import MelmillError, Refused, Reject
 from melmill.common.tables import beside, column, from_records, with_columns
@@ -200,17 +201,44 @@ class Scanner:
     def add_result(self, line: int, result: Prepared | Dropped | Unusable) -> None:
         if isinstance(result, Dropped):
             verdict = AudioColumns(filtered_by=result.step, message=printable(result.message))
-            self.leave_out(line, result.cut_id, verdict, result.cut)
+            self.leave_out(line, result.cut_id, verdict, result.cut, result.channel)
         elif isinstance(result, Unusable):
             self.leave_out(line, result.cut_id, rejected(result.reject))
         else:
             try:
-                self.add_cut(line, result, as_plain(result.to_load))
+                if result.channels:
+                    self.add_channels(line, result)
+                else:
+                    self.add_cut(line, result, as_plain(result.to_load))
             except Reject as reject:
                 self.leave_out(line, result.to_load["id"], rejected(reject))
 
+    def add_channels(self, line: int, whole: Prepared) -> None:
+        """Adds a row for each channel of a cut, or none if any is rejected."""
+        first = len(self.rows)
+        channels = each_channel(whole.published)
+        try:
+            for to_load, channel in zip(whole.channels, channels):
+                self.add_cut(line, Prepared(to_load, channel, whole.json), as_plain(to_load))
+        except Reject:
+            del self.rows[first:], self.audio_numbers[first:]
+            raise
+        text = transcript(whole.published)
+        judged = [one["channel"] for one in speaking(channels)]
+        for index, (to_load, channel) in enumerate(zip(whole.channels, channels)):
+            row = self.rows[first + index]
+            self.rows[first + index] = row._replace(
+                json=None if index else row.json,
+                transcript=text,
+                has_text=bool(text.strip()),
+                channel_index=index,
+                kept_channel=to_load["channel"] if to_load["type"] == "MonoCut" else 0,
+                channel_json=row.json and cuts.dumps(channel),
+                is_judged=channel["channel"] in judged,
+            )
+
     def add_cut(self, line: int, prepared: Prepared, plain: PlainCut | None) -> None:
-        to_load, published, text = prepared
+        to_load, published, text, _ = prepared
         key = (plain.recording.sources[0], plain.channel) if plain else None
         number = self.plain_audio.get(key) if key else None
         audio = CutAudio.of(self.settings, to_load) if number is None else None
@@ -247,11 +275,21 @@ class Scanner:
         values = {name: custom.get(name) for name in self.settings.label_types}
         return cuts.dumps(values) if self.settings.first_step else None
 
-    def leave_out(self, line: int, cut_id: object, verdict: AudioColumns, cut: Cut | None = None) -> None:
+    def leave_out(
+        self,
+        line: int,
+        cut_id: object,
+        verdict: AudioColumns,
+        cut: Cut | None = None,
+        channel: Cut | None = None,
+    ) -> None:
         name = printable(cut_id)
         columns = CutColumns(name, hash_id(name), line)
         if cut:
-            columns = columns._replace(duration=float(cuts.duration_of(cut)), labels=self.labels_in(cut))
+            columns = columns._replace(
+                duration=float(cuts.duration_of(cut)),
+                labels=self.labels_in(channel or speaking(each_channel(cut))[0]),
+            )
             columns = columns._replace(transcript=transcript(cut))
             if verdict.filtered_by in CHOSEN_BY_EAR and self.settings.keeps_json:
                 columns = columns._replace(json=cuts.dumps(cut))

@@ -14,6 +14,7 @@ from melmill.common.errors import Refused
 from melmill.common.tables import column, combine_hashes
 from melmill.common.validation import unknown
 from melmill.dataset.index import read_index
+from melmill.dataset.schema import CUT_STARTS, begins_cut
 from melmill.dataset.versions import Version
 from melmill.inputs.published import PublishedCut, published_cuts
 from melmill.inputs.splits import ALL_SPLITS
@@ -27,10 +28,8 @@ Selection = np.ndarray | None
 def described_cuts(version: Version, *columns: str) -> pa.Table:
     """Returns some columns of the index, with one row for each cut."""
     output = next(iter(version.outputs.values()))
-    rows = version.read(
-        lambda files: read_index(version.files_of(output, files), ["first_frame", *columns])[1]
-    )
-    return rows.filter(column(rows, "first_frame") == 0)
+    rows = version.read(lambda files: read_index(version.files_of(output, files), [*CUT_STARTS, *columns])[1])
+    return rows.filter(begins_cut(rows))
 
 
 def in_split(version: Version, split: str | None) -> Selection:
@@ -43,7 +42,7 @@ def in_split(version: Version, split: str | None) -> Selection:
 
 
 def filter_of(conditions: str | Iterable[str]) -> Filter:
-    step = Filter((conditions,) if isinstance(conditions, str) else tuple(conditions))
+    step = Filter((conditions,) if isinstance(conditions, str) else tuple(conditions), judges_channels=True)
     step.check()
     return step
 

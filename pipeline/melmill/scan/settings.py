@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import cast
 
+from melmill.common.channels import keeps_channels
 from melmill.common.storage import StoragePath
 from melmill.inputs.groups import InputGroup
 from melmill.inputs.settings import Columns, ReadSettings
@@ -86,10 +87,14 @@ class ScanSettings:
         return any(isinstance(step, TrimToSupervisions) for step in self.later_steps)
 
     @cached_property
+    def keeps_channels(self) -> bool:
+        return keeps_channels(self.channels)
+
+    @cached_property
     def leaves_channels(self) -> bool:
         """Whether a later pass chooses the channels, as the next barriers can do without that choice."""
         barriers = self.before_next_pass
-        if self.is_last_pass or any(step.attaches for step in barriers):
+        if self.is_last_pass or self.keeps_channels or any(step.attaches for step in barriers):
             return False
         is_measured = any(step.extractor for step in barriers)
         return not is_measured or (self.trims_later and not self.channels)

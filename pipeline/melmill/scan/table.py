@@ -1,4 +1,8 @@
-"""The table that the scan gives: one row for each cut, in partitions that follow the manifest's order."""
+"""The table that the scan gives: one row for each cut, in partitions that follow the manifest's order.
+
+A cut whose channels stay together has a row for each channel, side by side. The first one *leads*: it has the
+cut's JSON, and stands for the cut wherever cuts are counted.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from melmill.common.cuts import Cut, custom_field
-from melmill.common.tables import beside, column, combine_hashes, is_set, with_changes
+from melmill.common.cuts import Cut, channels_of, custom_field
+from melmill.common.tables import beside, column, combine_hashes, is_set, look_up, with_changes
 from melmill.common.transcripts import transcript
 from melmill.common.words import printable
-from melmill.dataset.schema import SPLIT, hash_id, hash_ids
+from melmill.dataset.schema import SPLIT, hash_id, hash_ids, leads
 from melmill.engine.partitions import Handle, Route
 from melmill.engine.pools import PoolExecutor
 from melmill.inputs.groups import InputGroup
@@ -59,6 +63,11 @@ class CutColumns(NamedTuple):
     # These two are 0 unless the audio is one channel of one file, without transforms.
     plain_rate: int = 0
     plain_duration: float = 0.0
+    # These three are null unless the channels stay together.
+    channel_index: int | None = None
+    kept_channel: int | None = None  # The channel has this number in the corpus's recording.
+    channel_json: bytes | None = None  # It is the channel alone, as a cut.
+    is_judged: bool = True  # Conditions do not hold for a channel without speech.
 
 
 class AudioColumns(NamedTuple):
@@ -95,9 +104,10 @@ TYPES = {
     **dict.fromkeys(("json", "audio_json", "paths", "stamps", "sizes", "channels"), pa.large_binary()),
     **dict.fromkeys(("start", "duration", "plain_duration"), pa.float64()),
     **dict.fromkeys(("cost_per_cut", "cost_per_second"), pa.float32()),
-    **dict.fromkeys(("has_text", "is_piped"), pa.bool_()),
+    **dict.fromkeys(("has_text", "is_piped", "is_judged"), pa.bool_()),
     **dict.fromkeys(("line", "own_rate", "plain_rate"), pa.uint32()),
-    **dict.fromkeys(("former_paths", "labels"), pa.large_binary()),
+    **dict.fromkeys(("former_paths", "labels", "channel_json"), pa.large_binary()),
+    **dict.fromkeys(("channel_index", "kept_channel"), pa.int32()),
     "channel": pa.int64(),
     "boundary": pa.uint8(),
 }
@@ -151,7 +161,7 @@ def cut_columns(
         xxhash.xxh3_64_intdigest(json),
         words,
         recording_id,
-        cut["channel"],
+        channels_of(cut)[0],
         float(cut["start"]),
         float(cut["duration"]),
         bool(words.strip()),
@@ -185,8 +195,23 @@ def audio_keys(cuts: pa.Table) -> np.ndarray:
     return combine_hashes(*names, *(np.rint(1000 * column(cuts, name)) for name in ("start", "duration")))
 
 
+def leaders_of(cuts: pa.Table) -> np.ndarray:
+    """Returns, for each row, the index of the row that leads its cut."""
+    return np.maximum.accumulate(np.where(leads(cuts), np.arange(len(cuts)), 0))
+
+
+def for_all_channels(cuts: pa.Table, indices: np.ndarray, verdicts: pa.Table) -> tuple[np.ndarray, pa.Table]:
+    """Extends the verdicts on some rows to the other channels of their cuts. A cut's first verdict counts."""
+    if not len(indices) or leads(cuts).all():
+        return indices, verdicts
+    leaders = leaders_of(cuts)
+    found = look_up(leaders, leaders[indices][::-1])
+    return np.flatnonzero(found >= 0), verdicts.take(len(indices) - 1 - found[found >= 0])
+
+
 def left_out(cuts: pa.Table, indices: np.ndarray, verdicts: pa.Table) -> pa.Table:
     """Takes some cuts out of the run. The `verdicts` have a `reason` or a `filtered_by`, and a `message`."""
+    indices, verdicts = for_all_channels(cuts, indices, verdicts)
     cleared = pa.table(dict.fromkeys(("paths", "reason"), pa.nulls(len(indices))))
     return with_changes(cuts, indices, beside(cleared, verdicts))
 

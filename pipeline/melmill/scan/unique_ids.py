@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from melmill.common.errors import Refused
 from melmill.common.tables import Tables, column, concatenated, is_set, look_up, with_columns
+from melmill.dataset.schema import leads
 from melmill.engine.partitions import by_hash, call, collect, unchanged
 from melmill.inputs.chunks import IdKind
 from melmill.scan.table import (
@@ -17,6 +18,7 @@ from melmill.scan.table import (
     by_position,
     goes_on,
     indices_of,
+    leaders_of,
     positions_in,
     where,
 )
@@ -59,7 +61,7 @@ def require_unique_ids(manifest: Manifest) -> None:
 
 
 def ids_of(cuts: pa.Table) -> pa.Table:
-    return cuts.select(["id", "id_hash", "input_order"]).filter(~is_set(cuts, "filtered_by"))
+    return cuts.select(["id", "id_hash", "input_order"]).filter(~is_set(cuts, "filtered_by") & leads(cuts))
 
 
 def find_duplicates(tables: Tables) -> Duplicates | None:
@@ -103,7 +105,9 @@ def cuts_by_id(cuts: pa.Table) -> pa.Table:
     own = with_columns(
         cuts.select(["id_hash", "input_group", "may_lack_audio"]), position=cuts["input_order"]
     )
-    return with_columns(own, audio=audio_keys(cuts) * goes_on(cuts)).filter(~is_set(cuts, "filtered_by"))
+    return with_columns(own, audio=audio_keys(cuts) * goes_on(cuts)).filter(
+        ~is_set(cuts, "filtered_by") & leads(cuts)
+    )
 
 
 def find_repeats(tables: Tables) -> pa.Table:
@@ -117,5 +121,6 @@ def find_repeats(tables: Tables) -> pa.Table:
 
 
 def without_rows(partition: int, cuts: pa.Table, tables: Tables) -> pa.Table:
-    cuts = cuts.filter(~np.isin(column(cuts, "input_order"), column(concatenated(tables), "position")))
+    positions = column(cuts, "input_order")[leaders_of(cuts)]
+    cuts = cuts.filter(~np.isin(positions, column(concatenated(tables), "position")))
     return with_columns(cuts, input_order=positions_in(partition, len(cuts)))

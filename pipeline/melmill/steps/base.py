@@ -1,5 +1,6 @@
 """The kinds of step: on one cut, on one cut with a model's label, on groups of cuts, and on all of them."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from melmill.common.channels import each_channel, with_channel_supervisions, with_channel_values
 from melmill.common.errors import Refused, Reject
 
 
@@ -15,6 +17,7 @@ class Filtered(NamedTuple):
 
     cut: Any  # The cut's JSON, or the Lhotse cut if the step uses those.
     message: str
+    channel: Any = None  # Of channels that stay together, this one has failed.
 
 
 class Unusable(NamedTuple):
@@ -129,6 +132,23 @@ class LabelStep(BarrierStep):
 
     attaches = True
 
+    def attach_channels(self, cut: Any, labels: list[dict[str, Any]]) -> Iterator[Any]:
+        """Does what `attach` does for a cut whose channels stay together, given the label of each."""
+        results = [one for pair in zip(each_channel(cut), labels) for one in self.attach(*pair)]
+        if failed := next((one for one in results if isinstance(one, Filtered)), None):
+            yield Filtered(cut, f"channel {failed.cut['channel']}: {failed.message}", failed.cut)
+            return
+        channels = [one for one in results if isinstance(one, dict)]
+        # One silent channel is as it should be, so a remark must be about all of them.
+        remarks = Counter(one for one in results if isinstance(one, Remark))
+        yield from (remark for remark, count in remarks.items() if count == len(channels))
+        cut = with_channel_values(cut, channels, list(self.label_types))
+        yield with_channel_supervisions(cut, sorted(channels, key=self.rank_of))
+
+    def rank_of(self, channel: Any) -> float:
+        """A supervision on several channels gets what the step has found on the one of the lowest rank."""
+        return 0.0
+
     @property
     def label_types(self) -> dict[str, str]:
         """The type of each custom field that the step gives a cut, which is "number" or "text"."""
@@ -166,6 +186,8 @@ class GroupStep(BarrierStep):
     needs_measures: ClassVar[bool] = False
     # The audio is taken as the corpus has it, and the augmented copies of a cut share its verdict.
     judges_originals: ClassVar[bool] = False
+    # Channels that stay together come one by one, and the cut goes with any of them.
+    sees_channels: ClassVar[bool] = False
     # The cuts go on in the order of their keys, which should then spread over all 64 bits.
     sorts: ClassVar[bool] = False
 

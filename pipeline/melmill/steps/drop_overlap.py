@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 
 from melmill.common.errors import Refused
-from melmill.common.tables import column, look_up
+from melmill.common.tables import column, is_set, look_up
 from melmill.dataset.folder import Folder
 from melmill.steps.base import GroupStep
 
@@ -14,6 +14,7 @@ from melmill.steps.base import GroupStep
 class DropOverlap(GroupStep):
     name = "drop_overlap"
     needs_measures = True
+    sees_channels = True
     judges_originals = True
 
     datasets: tuple[str, ...] = ()
@@ -34,5 +35,7 @@ class DropOverlap(GroupStep):
 
     def drop(self, cuts: pa.Table, others: pa.Table) -> Iterator[tuple[int, str]]:
         found = look_up(self.keys(cuts), self.keys(others))
-        for row in np.flatnonzero(found >= 0).tolist():
+        # Any two silent channels of one length are equal, whatever their cuts' other channels have.
+        is_silent_channel = is_set(cuts, "channel_index") & (column(cuts, "peak") == 0)
+        for row in np.flatnonzero((found >= 0) & ~is_silent_channel).tolist():
             yield row, f"{others['dataset'][found[row]]} has the same audio, as {others['id'][found[row]]}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from melmill.common import cuts
+from melmill.common.channels import each_channel, has_channels, with_channel_supervisions
 from melmill.common.cuts import Cut
 from melmill.common.secret_urls import is_transcript_field
 from melmill.common.transcripts import TEXT_MODEL, Supervision, has_text
@@ -25,6 +26,7 @@ class Edits(Step):
     corrections: Corrections = field(default=Corrections({}, {}), repr=False, compare=False, metadata=DERIVED)
     affixes: str = field(default="", metadata=DERIVED)  # This pattern matches what the id of a copy adds.
     splits_channels: bool = field(default=False, metadata=DERIVED)
+    keeps_channels: bool = field(default=False, metadata=DERIVED)
 
     @property
     def gives(self) -> set[str]:
@@ -40,14 +42,27 @@ class Edits(Step):
             *dropped, cut = self.on_channels(cut)
             yield from dropped
         else:
-            values = self.corrections.of_cuts.get(self.key_of(cut["id"]), {})
-            cut = dropped_cut(cut) if values.get("drop") == "yes" else corrected(cut, values)
+            cut = self.as_one(cut)
         if isinstance(cut, dict):
             names |= {str(one.get("speaker")) for one in cuts.supervisions_of(cut)}
             cut = with_supervisions(cut, self.renamed) if self.corrections.speakers else cut
         yield from map(Used, names & self.corrections.speakers.keys())
         if cut:
             yield cut
+
+    def edit_of(self, cut: Cut) -> Values:
+        return self.corrections.of_cuts.get(self.key_of(cut["id"]), {})
+
+    def as_one(self, cut: Cut) -> Any:
+        """Corrects a cut, and then any channels that stay together. Dropping one of those drops the cut."""
+        by_channel = self.keeps_channels and has_channels(cut)
+        edits = list(map(self.edit_of, named_channels(cut))) if by_channel else []
+        if any(values.get("drop") == "yes" for values in (self.edit_of(cut), *edits)):
+            return dropped_cut(cut)
+        cut = corrected(cut, self.edit_of(cut))
+        if not any(edits):
+            return cut
+        return with_channel_supervisions(cut, list(map(corrected, each_channel(cut), edits)))
 
     def renamed(self, supervision: Supervision) -> Supervision:
         name = self.corrections.speakers.get(str(supervision.get("speaker")))
@@ -58,8 +73,8 @@ class Edits(Step):
 
         Returns the dropped ones, and then the rest or None.
         """
-        each = [cuts.on_channel(cut, channel, f"{cut['id']}-{channel}") for channel in cuts.channels_of(cut)]
-        edits = [self.corrections.of_cuts.get(self.key_of(one["id"]), {}) for one in each]
+        each = named_channels(cut)
+        edits = list(map(self.edit_of, each))
         if not any(edits):
             return [cut]
         dropped = [dropped_cut(one) for one, values in zip(each, edits) if values.get("drop") == "yes"]
@@ -69,6 +84,11 @@ class Edits(Step):
             "supervisions": [own for one in kept for own in one["supervisions"]],
         }
         return [*dropped, cut | rest if kept else None]
+
+
+def named_channels(cut: Cut) -> list[Cut]:
+    """Returns the channels of a MultiCut, under the ids by which an edit names them."""
+    return [one | {"id": f"{cut['id']}-{one['channel']}"} for one in each_channel(cut) if has_channels(cut)]
 
 
 def dropped_cut(cut: Cut) -> Any:

@@ -15,6 +15,7 @@ from melmill.steps.conditions import ORDERINGS, parse_all
 class FilterAudio(GroupStep):
     name = "filter_audio"
     needs_measures = True
+    sees_channels = True
 
     keep: tuple[str, ...] = ()
 
@@ -30,6 +31,6 @@ class FilterAudio(GroupStep):
     def drop(self, cuts: pa.Table, others: pa.Table) -> Iterator[tuple[int, str]]:
         for condition in reversed(parse_all(self.keep)):  # The first condition that fails is the one to name.
             values = column(cuts, condition.field)
-            is_known = values == values
+            is_known = (values == values) & column(cuts, "is_judged")
             fails = is_known & ~ORDERINGS[condition.operator](values, float(condition.values[0]))
             yield from ((row, f"not {condition}: it has {values[row]:.4g}") for row in fails.nonzero()[0])

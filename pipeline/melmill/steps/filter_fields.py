@@ -1,8 +1,9 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from melmill.common import cuts
+from melmill.common.channels import each_channel, has_channels, keeps_channels, speaking
 from melmill.common.errors import Refused
 from melmill.common.speakers import speaker_fields
 from melmill.common.transcripts import transcript
@@ -18,6 +19,7 @@ class Filter(Step):
     name = "filter"
 
     keep: tuple[str, ...] = ()
+    judges_channels: bool = field(default=False, repr=False, metadata={"derived": True})
 
     def check(self) -> None:
         if not parse_all(self.keep):
@@ -25,7 +27,7 @@ class Filter(Step):
 
     @property
     def reads(self) -> set[str]:
-        return {field for condition in parse_all(self.keep) for field in condition.fields}
+        return {name for condition in parse_all(self.keep) for name in condition.fields}
 
     @property
     def gives(self) -> set[str]:
@@ -40,23 +42,34 @@ class Filter(Step):
                         f'Write "{word}" for the word, or field({word}) for the field.'
                     )
 
+    def with_channels(self, choice: str | None) -> "Filter":
+        return replace(self, judges_channels=keeps_channels(choice))
+
     def apply(self, cut: Any) -> Iterator[Any]:
-        """Keeps the cut if the conditions hold for each of its supervisions."""
-        derived = derived_fields(cut)
-        if "repetition" in self.reads and "repetition" not in (cut.get("custom") or {}):
+        """Keeps the cut if the conditions hold for each supervision, on each channel that has speech."""
+        by_channel = self.judges_channels and has_channels(cut)
+        for part in speaking(each_channel(cut)) if by_channel else [cut]:
+            if fault := self.fault_of(part, cut):
+                yield Filtered(cut, f"channel {part['channel']}: " * by_channel + fault, part)
+                return
+        yield cut
+
+    def fault_of(self, part: cuts.Cut, whole: cuts.Cut) -> str | None:
+        derived = derived_fields(part)
+        own = part.get("custom") or {}
+        if "repetition" in self.reads and "repetition" not in own:
             derived["repetition"] = repetition(derived["text"])
         if self.reads & SPEAKER_FIELDS:
-            own = cut.get("custom") or {}
-            derived |= {name: value for name, value in speaker_fields(cut).items() if name not in own}
-        for supervision in list(cuts.supervisions_of(cut)) or [{}]:
-            fields = cuts.fields_of(cut, supervision) | derived
+            derived |= {name: value for name, value in speaker_fields(whole).items() if name not in own}
+        for supervision in list(cuts.supervisions_of(part)) or [{}]:
+            fields = cuts.fields_of(part, supervision) | derived
             for condition in parse_all(self.keep):
                 value = look_up(fields, condition.field)
-                if not passes(condition, value, fields, cut["id"]):
-                    found = "it has none" if value is None else f"it has {value!r:.100}"
-                    yield Filtered(cut, f"not {condition}: {found}")
-                    return
-        yield cut
+                if not passes(condition, value, fields, part["id"]):
+                    return f"not {condition}: " + (
+                        "it has none" if value is None else f"it has {value!r:.100}"
+                    )
+        return None
 
 
 def passes(condition: Condition, value: Any, fields: dict[str, Any], cut_id: str) -> bool:

@@ -1,5 +1,7 @@
 """Divides an epoch's cuts into batches. All ranks and workers get the same result from the same seed."""
 
+from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -51,3 +53,19 @@ def by_length(durations: np.ndarray, limit: float, chance: np.random.Generator |
     cuts = np.argsort(-durations * stretch, kind="stable")
     order = chance.permutation(len(bounds) - 1) if chance else slice(None)
     return Batches(cuts, np.array(bounds[:-1], np.int64)[order], np.array(bounds[1:], np.int64)[order])
+
+
+def within_groups(
+    groups: np.ndarray, divide: Callable[[np.ndarray], Batches], chance: np.random.Generator | None
+) -> Batches:
+    """Keeps the cuts of different groups out of one batch. `divide` takes the numbers of one group's cuts."""
+    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+    if len(members) <= 1:
+        return divide(np.arange(len(groups)))
+    parts = []
+    for own, first in zip(members, accumulate(map(len, members), initial=0)):
+        part = divide(own)
+        parts.append(Batches(own[part.cuts], first + part.starts, first + np.minimum(part.stops, len(own))))
+    cuts, starts, stops = map(np.concatenate, zip(*parts))
+    order = chance.permutation(len(starts)) if chance else slice(None)
+    return Batches(cuts, starts[order], stops[order])

@@ -21,10 +21,9 @@ def lengths_key(name: str) -> str:
 def padded_item(example: Example, frames: Mapping[str, int]) -> dict[str, Any]:
     item = dict(example)
     for name, count in frames.items():
-        values = example[name].values
-        item[name] = np.empty((count, *values.shape[1:]), values.dtype)
+        item[name] = np.empty(example[name].shape_with(count), example[name].values.dtype)
         example[name].copy_into(item[name])
-        item[lengths_key(name)] = len(values)
+        item[lengths_key(name)] = example[name].length
     return item
 
 
@@ -34,9 +33,9 @@ def collate(examples: Sequence[Example], frames: Mapping[str, int]) -> dict[str,
     for name in examples[0]:
         values = [example[name] for example in examples]
         if all(isinstance(one, Loaded) for one in values):
-            lengths = [len(one.values) for one in values]
-            first = values[0].values
-            batch[name] = new_tensor((len(values), frames.get(name) or max(lengths), *first.shape[1:]), first)
+            lengths = [one.length for one in values]
+            shape = values[0].shape_with(frames.get(name) or max(lengths))
+            batch[name] = new_tensor((len(values), *shape), values[0].values)
             for one, padded in zip(values, batch[name].numpy()):
                 one.copy_into(padded)
             batch[lengths_key(name)] = torch.tensor(lengths)

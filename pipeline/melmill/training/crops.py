@@ -67,5 +67,5 @@ def crop(example: Example, seconds: float, share: float) -> Crop:
     loaded = {}
     for (name, array), shift, wanted in spans:
         nearest_frame = round(start / shift)
-        loaded[name] = Loaded(array.read(nearest_frame, nearest_frame + wanted), array.padding)
+        loaded[name] = Loaded(array.read(nearest_frame, nearest_frame + wanted), array.padding, array.axis)
     return Crop(example | loaded | {CROP_START: float(start)}, dict(zip(arrays, grid.frames_per_crop)))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from melmill.common import cuts, untrusted
 from melmill.common.storage import StoragePath
-from melmill.common.tables import column, from_records, with_columns
+from melmill.common.tables import from_records, with_columns
 from melmill.common.transcripts import transcript
 from melmill.common.validation import unknown
 from melmill.dataset import old_formats
@@ -20,7 +20,8 @@ from melmill.dataset.frames import read_frames
 from melmill.dataset.header import FEATURES, Header
 from melmill.dataset.index import Index, read_index
 from melmill.dataset.keys import AUDIO
-from melmill.dataset.schema import ADDRESS_NUMBERS, INDEX
+from melmill.dataset.rows import count_frames, with_starts
+from melmill.dataset.schema import ADDRESS_NUMBERS, CUT_STARTS, INDEX, begins_cut, count_channels
 from melmill.dataset.versions import Version
 from melmill.inputs.published import PublishedCut, published_cuts
 from melmill.training.arrays import Example, Frames
@@ -28,10 +29,16 @@ from melmill.training.fields import load_fields
 from melmill.training.original_audio import OriginalAudio
 
 GIVEN_ANYWAY = ("id", "text", FEATURES)
-ADDRESSES = pa.schema(map(INDEX.field, ("first_frame", "shard", *ADDRESS_NUMBERS)))
+ADDRESSES = pa.schema(map(INDEX.field, (*CUT_STARTS, "shard", *ADDRESS_NUMBERS)))
 # `fields` holds a cut's start, its duration and the chosen fields of its own, as JSON.
 CUTS = pa.schema(
-    {"id": pa.string(), "text": pa.string(), "duration": pa.float64(), "fields": pa.large_binary()}
+    {
+        "id": pa.string(),
+        "text": pa.string(),
+        "duration": pa.float64(),
+        "fields": pa.large_binary(),
+        "channels": pa.int32(),
+    }
 )
 # A cut's JSON and its sampling rate are kept only if its original audio is wanted.
 CUTS_WITH_AUDIO = pa.schema([*CUTS, (AUDIO, pa.large_binary()), ("rate", pa.int64())])
@@ -47,9 +54,10 @@ class StoredRows(NamedTuple):
     def frames(self, cut: int) -> Frames:
         header = self.rows.header
         addresses = self.rows.addresses(cut)
-        count = sum(address.frames for address in addresses)
         read = partial(read_frames, self.place, header.layout, addresses)
-        return Frames(count, header.frame_shift, header.padding, read)
+        return Frames(
+            count_frames(addresses), header.frame_shift, header.padding, read, int(self.rows.has_channels)
+        )
 
     def take(self, numbers: np.ndarray) -> "StoredRows":
         return self._replace(rows=self.rows.take(numbers))
@@ -72,7 +80,7 @@ class Examples:
         for name, output in self.outputs.items():
             frames = output.frames(cut)
             if not frames.shift and name != FEATURES:
-                example[name] = frames.whole().values[0]
+                example[name] = frames.whole().values[..., 0, :]
             else:
                 example[name] = frames if as_frames and frames.shift else frames.whole().values
         return example
@@ -113,9 +121,10 @@ def examples_of(
         table, *addresses = from_published_cuts(version, chosen, fields, own_fields, allows_commands)
         indexes = [Index(index_of(field, [])[0], rows) for field, rows in zip(fields, addresses)]
     else:
-        _, rows = index_of(any_field, ["first_frame", *CUTS.names[:3]])
-        table = rows.filter(column(rows, "first_frame") == 0)
-        table = with_columns(table, fields=pa.nulls(len(table), pa.large_binary()))
+        _, rows = index_of(any_field, [*CUT_STARTS, *CUTS.names[:3]])
+        table = rows.filter(begins_cut(rows))
+        channels = count_channels(rows)
+        table = with_columns(table, fields=pa.nulls(len(table), pa.large_binary()), channels=channels)
         indexes = [Index(*index_of(field, ADDRESSES.names)) for field in wanted.values()]
     outputs: dict[str, StoredRows | OriginalAudio] = {
         name: StoredRows(stored[field], index) for (name, field), index in zip(wanted.items(), indexes)
@@ -148,7 +157,8 @@ def from_published_cuts(
         chosen = cuts.dumps([cut["start"], cut["duration"], {name: fields.get(name) for name in names}])
         audio = cuts.dumps(cuts.audio_only(cut)) if wants_audio else None
         rate = cut.get("recording", {}).get("sampling_rate")
-        return str(cut["id"]), transcript(cut), cut["duration"], chosen, audio, rate and int(rate)
+        channels = len(cuts.channels_of(cut))
+        return str(cut["id"]), transcript(cut), cut["duration"], chosen, channels, audio, rate and int(rate)
 
     tables = [[schema.empty_table() for schema in (CUTS_WITH_AUDIO, *[ADDRESSES] * len(outputs))]]
     found = published_cuts(version, chosen)
@@ -170,6 +180,4 @@ def from_published_cuts(
 
 
 def address_rows(cut: PublishedCut, field: str | None) -> list[tuple]:
-    addresses = cut.keys[field].addresses
-    firsts = accumulate((address.frames for address in addresses), initial=0)
-    return [(first, *address) for first, address in zip(firsts, addresses)]
+    return [(first, index, *address) for first, index, address in with_starts(cut.keys[field].addresses)]

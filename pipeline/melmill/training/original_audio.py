@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from melmill.audio import published
 from melmill.common import cuts
+from melmill.common.channels import has_channels
 from melmill.common.cut_rates import at_rate
 from melmill.common.storage import StoragePath
 from melmill.dataset.padding import Padding
@@ -24,9 +25,10 @@ class OriginalAudio(NamedTuple):
 
         def read(start: int, stop: int) -> np.ndarray:
             with published.open_sources(self.root) as sources:
-                return published.read_samples(cut, sources, start, stop)[:, None]
+                return published.read_channels(cut, sources, start, stop).T[..., None]
 
-        return Frames(cuts.count_samples(cut["duration"], self.rate), 1 / self.rate, Padding(), read)
+        count = cuts.count_samples(cut["duration"], self.rate)
+        return Frames(count, 1 / self.rate, Padding(), read, int(has_channels(cut)))
 
     def take(self, numbers: np.ndarray) -> "OriginalAudio":
         return self._replace(cuts=self.cuts.take(numbers))

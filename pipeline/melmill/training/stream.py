@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -144,10 +144,14 @@ class Epoch(Iterator[dict[str, Any]]):
         chance = np.random.default_rng([options.seed, self.number]) if options.shuffle else None
         if options.batch_seconds is None:
             return batches.of_one_size(count, 1, chance)
-        if options.crop_seconds is None:
-            return batches.by_length(column(self.examples.cuts, "duration"), options.batch_seconds, chance)
-        seconds = crops.length_of(self.examples.frame_shifts(), options.crop_seconds)
-        return batches.of_one_size(count, batches.how_many_fit(seconds, options.batch_seconds), chance)
+        divide = partial(self.divided, options.batch_seconds, chance)
+        return batches.within_groups(column(self.examples.cuts, "channels"), divide, chance)
+
+    def divided(self, limit: float, chance: np.random.Generator | None, cuts: np.ndarray) -> Batches:
+        if self.options.crop_seconds is None:
+            return batches.by_length(column(self.examples.cuts, "duration")[cuts], limit, chance)
+        seconds = crops.length_of(self.examples.frame_shifts(), self.options.crop_seconds)
+        return batches.of_one_size(len(cuts), batches.how_many_fit(seconds, limit), chance)
 
     def places(self, total: int) -> range:
         """Returns this rank's places in the epoch's order. Those past its end wrap around."""

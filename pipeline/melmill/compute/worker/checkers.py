@@ -120,7 +120,7 @@ class Verifier(Comparer):
         stored = audio.unit.select(["cut", "id", *ADDRESS]).to_pylist()
         wrong = []
         for decoded, differs in self.compare(audio.rows, stored, precautions, receipt):
-            receipt.cuts += decoded.columns["first_frame"] == 0
+            receipt.cuts += not (decoded.columns["first_frame"] or decoded.columns["channel_index"])
             if differs:
                 wrong.append(stored[decoded.row])
         # A row is wrong too if its audio now turns out to be damaged.

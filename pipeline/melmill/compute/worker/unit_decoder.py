@@ -27,7 +27,7 @@ from melmill.compute.worker.positions import output_of
 from melmill.compute.worker.receipts import Receipt
 from melmill.compute.worker.settings import DecodeSettings
 from melmill.dataset import measures
-from melmill.dataset.schema import PCM, to_hex
+from melmill.dataset.schema import CUT_STARTS, PCM, to_hex
 from melmill.dataset.shard import MAX_SHARD_ROWS
 from melmill.engine.helper.process import printed
 from melmill.engine.helper.pulse import Activity, Pulse
@@ -108,7 +108,7 @@ class UnitDecoder:
         self.failed_sources = failed_sources
         self.pulse = pulse
         self.columns = unit.select(
-            ["cut", "first_frame", "id_hash", "seconds", "change_mark", "context", *KEYS]
+            ["cut", "channel", *CUT_STARTS, "id_hash", "seconds", "change_mark", "context", *KEYS]
         ).to_pydict()
         self.cuts = cuts_at_their_rates(settings.extractors, unit)
         self.sources = {
@@ -196,7 +196,7 @@ class UnitDecoder:
             "origin": self.origins[row].tobytes(),
             "change_mark": self.columns["change_mark"][row],
             "seed": self.columns["id_hash"][row],
-            **{name: self.columns[name][row] for name in KEYS},
+            **{name: self.columns[name][row] for name in (*KEYS, "channel", "channel_index")},
             "files": files_of(self.sources[position]) if output in self.waveforms else None,
             **opened.samples.measure(),
         }

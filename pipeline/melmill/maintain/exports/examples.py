@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from melmill.audio import published
 from melmill.common import cuts
 from melmill.common.arrays import is_array
+from melmill.common.channels import CHANNEL_FIELDS, channel_values, has_channels
 from melmill.common.cuts import Cut
 from melmill.common.errors import SHORTAGES, MelmillError, Refused, explain
 from melmill.common.secret_urls import public_copy
@@ -25,10 +27,11 @@ from melmill.dataset.keys import AUDIO, location_of, stored_by_melmill
 from melmill.inputs import records
 from melmill.maintain.exports.base import ArrayType, Columns, ExportJob, Shard, Surveyor
 from melmill.maintain.exports.sounds import GAIN, exported_rate, sound_of
-from melmill.scan.published_form import is_recording
+from melmill.scan.published_form import is_recording, place_of
 from melmill.steps.edits import EDITED
 
 WORDS = "words"
+CHANNEL_WORDS = "words with channels"
 OF_SUPERVISIONS = ("speaker", "language", "gender")
 # A custom field gets a prefix if a format, or melmill as its reader, would take it for one of these.
 TAKEN_NAMES = {
@@ -49,6 +52,10 @@ TAKEN_NAMES = {
     *(name for group in records.NAMES["audio"] for name in group.split()),
 }
 NUMBERS = ("bool", "int", "float")  # Each of these can hold the ones before it.
+
+
+class ByChannel(list):
+    """A label's value for each channel."""
 
 
 class Example(NamedTuple):
@@ -81,17 +88,23 @@ def column_name(name: str) -> str:
 def plain_fields(cut: Cut) -> dict[str, Any]:
     """Returns a cut's fields and labels. Of its supervisions' fields, those are taken on which all agree."""
     common = cuts.common_supervision(cut)
-    fields = {"id": str(cut["id"]), "text": transcript(cut), "duration": float(cut["duration"])}
+    fields: dict[str, Any] = {
+        "id": str(cut["id"]),
+        "text": transcript(cut),
+        "duration": float(cut["duration"]),
+    }
     fields |= {name: common.get(name) for name in OF_SUPERVISIONS}
     custom = (common.get("custom") or {}) | (cut.get("custom") or {})
     for name, value in custom.items():
-        if not is_array(value) and not is_recording(value):
+        if not is_array(value) and not is_recording(value) and name != CHANNEL_FIELDS:
             fields[column_name(name)] = value
     try:
         fields[WORDS] = list(words_in(cut)) or None
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise Refused(f"cut {cut['id']!r}: its alignment of words is malformed: {explain(error)}") from None
-    return {name: storable(value) for name, value in public_copy(fields).items() if value is not None}
+    fields = {name: storable(value) for name, value in public_copy(fields).items() if value is not None}
+    by_channel = fields.keys() & set(map(column_name, channel_values(cut)))
+    return fields | {name: ByChannel(map(storable, fields[name])) for name in by_channel}
 
 
 def storable(value: Any) -> Any:
@@ -101,7 +114,12 @@ def storable(value: Any) -> Any:
 
 
 def words_in(cut: Cut) -> Iterator[dict[str, Any]]:
-    return ({"word": word, "start": start, "end": end} for word, start, end, _ in timed_words(cut))
+    """A word's channel counts in the exported audio. One that was spoken into several channels has none."""
+    words = list(timed_words(cut))
+    for word, start, end, channel in sorted(words, key=itemgetter(1)) if has_channels(cut) else words:
+        own = channel[0] if isinstance(channel, list) and len(channel) == 1 else channel
+        place = {"channel": None if isinstance(own, list) else place_of(cut, own or 0)}
+        yield {"word": word, "start": start, "end": end} | (place if has_channels(cut) else {})
 
 
 def array_loaders(job: ExportJob, cut: Cut) -> dict[str, Callable[[], np.ndarray]]:
@@ -136,7 +154,7 @@ def loaded(cut: Cut, name: str, load: Callable[[], np.ndarray]) -> np.ndarray:
 def read_output(cut: Cut, field: str | None) -> np.ndarray:
     path, key = location_of(cut, field)
     values = read_frames(StoragePath.of(path), key.layout, key.addresses)
-    return values[0] if field and field != AUDIO and not key.frames else values
+    return values[..., 0, :] if field and field != AUDIO and not key.frames else values
 
 
 def read_features(cut: Cut) -> np.ndarray:
@@ -161,9 +179,11 @@ def as_json(value: Any) -> str:
 
 
 def kind_of(name: str, value: Any) -> str:
-    """Returns one of `NUMBERS`, `words`, or `text`, which holds any other value as JSON."""
+    """Returns one of `NUMBERS`, a kind of list, or `text`, which holds any other value as JSON."""
     if name == WORDS:
-        return WORDS
+        return CHANNEL_WORDS if "channel" in value[0] else WORDS
+    if isinstance(value, ByChannel):
+        return "texts" if any(isinstance(one, str) for one in value) else "numbers"
     is_number = isinstance(value, int | float) and abs(value) < 2**63
     return type(value).__name__ if is_number else "text"
 
@@ -184,6 +204,8 @@ def columns_of(job: ExportJob, shard: list[Cut]) -> Columns:
                 values = loaded(cut, name, load)
                 is_output = name == FEATURES or name in job.outputs
                 inner_shape = values.shape[1:] if is_output else (None,) * (values.ndim - 1)
+                if has_channels(cut) and values.ndim == 3:
+                    inner_shape = None, inner_shape[1]
                 arrays[name] = ArrayType(values.dtype.name, inner_shape)
     rates = frozenset(exported_rate(cut, job.audio) for cut in shard) if job.audio else frozenset()
     return Columns(kinds | ({GAIN: "float"} if job.audio else {}), arrays, rates, written_by_models, edited)

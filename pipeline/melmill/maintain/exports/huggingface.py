@@ -15,7 +15,7 @@ from melmill.dataset.schema import TRAIN
 from melmill.inputs.formats.parquet import EXPORTED_ARRAYS
 from melmill.maintain.exports.base import ArrayType, ExportFormat, ExportJob, Shard, Written
 from melmill.maintain.exports.card import write_card
-from melmill.maintain.exports.examples import COLUMNS, WORDS, Example, examples_in, of_kind
+from melmill.maintain.exports.examples import CHANNEL_WORDS, COLUMNS, WORDS, Example, examples_in, of_kind
 
 GROUP_BYTES = 32 << 20  # A reader that streams holds one row group at a time.
 GROUP_ROWS = 100  # The Hub's viewer wants no more than this in a row group of audio.
@@ -25,7 +25,10 @@ TYPES = {
     "int": pa.int64(),
     "float": pa.float64(),
     "text": pa.string(),
+    "numbers": pa.list_(pa.float64()),
+    "texts": pa.list_(pa.string()),
     WORDS: pa.list_(WORD),
+    CHANNEL_WORDS: pa.list_(pa.struct([*WORD, ("channel", pa.int32())])),
 }
 AUDIO_TYPE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 

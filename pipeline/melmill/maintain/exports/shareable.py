@@ -11,6 +11,7 @@ from typing import Any
 
 from melmill.common import cuts
 from melmill.common.arrays import is_array
+from melmill.common.channels import channel_values
 from melmill.common.cuts import Cut
 from melmill.common.origins import SOURCE, SOURCE_CUT, Origin, corpus_cut, origin_of
 from melmill.common.secret_urls import is_transcript_field
@@ -49,12 +50,15 @@ def without_removed_text(job: ExportJob, cut: Cut) -> Cut:
     def cleaned(custom: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         """Other transcripts may spell a removed word in any way, so they go if the text has lost one."""
         for name, value in custom.items():
-            if not (is_transcript_field(name) and isinstance(value, str)):
+            if is_transcript_field(name) and name in channel_values(cut):
+                yield name, [one and shared_text(str(one)) for one in value]
+            elif not (is_transcript_field(name) and isinstance(value, str)):
                 yield name, value
-            elif has_lost_text and edits.get(value):
-                yield name, edits[value]
-            elif not has_lost_text:
-                yield name, with_replacements(job, value, cut["id"])
+            elif (text := shared_text(value)) is not None:
+                yield name, text
+
+    def shared_text(text: str) -> str | None:
+        return edits.get(text) or None if has_lost_text else with_replacements(job, text, cut["id"])
 
     def shared(supervision: Supervision, is_out: bool) -> Supervision:
         supervision = without_replaced_words(supervision)

@@ -8,13 +8,14 @@ import soundfile
 
 from melmill.audio import published
 from melmill.audio.open_sources import OpenSources
-from melmill.common.cuts import Cut
+from melmill.common.cuts import Cut, channels_of
 from melmill.common.errors import Failed, Refused
 from melmill.scan.preparer import without_our_resampling
 
 GAIN = "audio_gain"  # This field has the factor by which audio that passed full scale was made to fit.
 OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 PCM_WAV = "pcm-wav"  # This codec always has 16 bits, as Kaldi reads no other WAV files.
+MOST_CHANNELS = {"flac": 8, "opus": 2}  # Opus takes more for surround sound, and keeps only the bass of one.
 FULL_SCALE = 32768
 LARGEST_SAMPLE = 1 - 2**-15
 
@@ -43,9 +44,14 @@ def exported_rate(cut: Cut, codec: str) -> int:
 
 def sound_of(cut: Cut, sources: OpenSources, codec: str) -> Sound:
     """Returns the stored waveform, or else the corpus's audio at its own rate, as the codec can hold it."""
+    if (count := len(channels_of(cut))) > MOST_CHANNELS.get(codec, count):
+        raise Refused(
+            f"cut {cut['id']!r} has {count} channels, and {codec} holds {MOST_CHANNELS[codec]} that are "
+            "independent: export with --audio wav"
+        )
     original = without_our_resampling(cut)
     try:
-        samples = published.read_samples(original, sources)
+        samples = published.read_channels(original, sources)
     except Failed as error:
         raise Refused(f"{error}. Export with --audio none to leave all audio out.") from None
     rate = exported_rate(cut, codec)

@@ -110,7 +110,8 @@ class Labels:
     def as_csv(self) -> bytes:
         """Returns the labels of every cut, published or dropped."""
         writer = csv.writer(text := io.StringIO())
-        writer.writerow(names := ["id", "dropped by", "text", *self.types])
+        channel = {"channel"} & set(self.cuts.column_names)
+        writer.writerow(names := ["id", *channel, "dropped by", "text", *self.types])
         for batch in self.cuts.select(names).to_batches(10_000):
             writer.writerows(map(as_text, cut.values()) for cut in batch.to_pylist())
         return text.getvalue().encode("utf-8-sig")

@@ -1,7 +1,7 @@
 """The page about a dataset, and the page about one cut."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -14,6 +14,7 @@ from melmill.dataset import cmvn
 from melmill.dataset.folder import Folder
 from melmill.dataset.frames import read_frames
 from melmill.dataset.index import Index, reading_published
+from melmill.dataset.rows import Address, by_channel
 from melmill.dataset.versions import Version
 from melmill.inputs.published import all_cuts, published_cuts
 from melmill.maintain.report_pages import pictures
@@ -26,6 +27,7 @@ from melmill.maintain.report_pages.timeline import timeline, width_of
 from melmill.maintain.status import LISTED_RUNS, rejects_by_reason
 
 PICTURES_PER_KIND = 4
+DRAWN_CHANNELS = 8
 EXAMPLES = 3
 THUMBNAIL_FRAMES = 3000
 SAMPLES_PER_FRAME = 200  # A waveform's thumbnail covers about as much time as a spectrogram's.
@@ -50,11 +52,13 @@ class Cuts:
         self.mean, self.deviation = cmvn.mean_and_deviation(*sums)
 
     def picture(self, cut: int, width: int, frames: int | None = None) -> Html:
-        """Draws a cut.
+        """Draws a cut, with its channels one below the other."""
+        channels = by_channel(self.index.addresses(cut))[:DRAWN_CHANNELS]
+        return Html("".join(self.channel_picture(own, width, frames) for own in channels))
 
-        All pictures share one scale, so a quiet cut looks dark. A long cut is pooled row by row.
-        """
-        addresses = self.index.addresses(cut)[: 1 if frames else None]
+    def channel_picture(self, addresses: Sequence[Address], width: int, frames: int | None) -> Html:
+        """All pictures share one scale, so a quiet cut looks dark. A long cut is pooled row by row."""
+        addresses = addresses[: 1 if frames else None]
         frames = frames and min(
             frames * (SAMPLES_PER_FRAME if self.header.hop == 1 else 1), addresses[0].frames
         )

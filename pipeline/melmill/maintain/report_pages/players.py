@@ -8,11 +8,13 @@ import numpy as np
 from melmill.audio import published
 from melmill.audio.open_sources import OpenSources
 from melmill.common import cuts, untrusted
+from melmill.common.channels import channels_under
 from melmill.common.cuts import Cut
 from melmill.common.errors import MelmillError
 from melmill.maintain.exports.sounds import Sound
 from melmill.maintain.report_pages.markup import Html, tag
 from melmill.steps.edit_files import Values, values_of
+from melmill.steps.edits import named_channels
 
 MOST_BYTES = 17_000_000  # The rest of a page has far less than the 3 MB that are left of 20.
 RATE = 24000
@@ -27,7 +29,9 @@ class Players:
 
     def of(self, cut: Cut, seconds: float = CLIP_SECONDS) -> Html:
         """Returns a player of a cut's beginning, or the reason why there is none."""
-        self.shown[str(cut["id"])] = values_of(cut)
+        has_own_texts = any(len(channels_under(one)) == 1 for one in cut.get("supervisions") or ())
+        for part in (named_channels(cut) if has_own_texts else []) or [cut]:
+            self.shown[str(part["id"])] = values_of(part)
         try:
             content = base64.b64encode(self.encoded(cut, seconds)).decode() if self.room > 0 else ""
         except (MelmillError, OSError):

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from melmill.common import cuts
+from melmill.common.channels import each_channel, speaking
 from melmill.common.cuts import Cut
 from melmill.common.speakers import speaker_fields
 from melmill.common.tables import column
 from melmill.dataset import measures
 from melmill.dataset.index import read_index
 from melmill.dataset.measures import MEASURES
+from melmill.dataset.schema import begins_cut
 from melmill.dataset.versions import Version
 from melmill.inputs.published import all_cuts, dropped_cuts
 from melmill.labels.measures import LABEL_NAME
@@ -45,9 +47,10 @@ class Survey:
         self.cuts_of_speaker: dict[str, array] = defaultdict(lambda: array("q"))
         self.published = 0
         for number, (step, cut) in enumerate(self.each()):
-            fields = self.fields_of(cut)
+            each = [self.fields_of(channel, cut) for channel in speaking(each_channel(cut))]
             for name, values in columns.items():
-                values.append(as_float(look_up(fields, name)))
+                values.append(self.worst(name, [as_float(look_up(fields, name)) for fields in each]))
+            fields = each[0] if len(each) == 1 else cuts.common_supervision(cut)
             self.published += step is None
             if step is None and fields.get("speaker"):
                 self.cuts_of_speaker[str(fields["speaker"])].append(number)
@@ -57,10 +60,16 @@ class Survey:
         yield from ((None, cut) for cut in all_cuts(self.version))
         yield from dropped_cuts(self.version)
 
-    def fields_of(self, cut: Cut) -> dict[str, Any]:
+    def worst(self, name: str, values: list[float]) -> float:
+        """Of channels that stay together, the one counts that a threshold would fail first."""
+        limits = self.thresholds.get(name)
+        is_high_bad = limits[0].operator.startswith("<") if limits else name.endswith(("wer", "cer"))
+        return (max if is_high_bad else min)((one for one in values if one == one), default=np.nan)
+
+    def fields_of(self, cut: Cut, whole: Cut) -> dict[str, Any]:
         derived = derived_fields(cut)
         extra = {"repetition": repetition(derived["text"])} if "repetition" in self.names else {}
-        extra |= speaker_fields(cut) if SPEAKER_FIELDS & set(self.names) else {}
+        extra |= speaker_fields(whole) if SPEAKER_FIELDS & set(self.names) else {}
         extra |= dict(zip(MEASURES, self.measured.get(cut["id"], ())))
         return extra | cuts.fields_of(cut, cuts.common_supervision(cut)) | derived
 
@@ -81,7 +90,7 @@ def measures_by_id(version: Version) -> dict[str, np.ndarray]:
     found: dict[str, np.ndarray] = {}
     for label in (one for one in version.labels if one.name.startswith(LABEL_NAME)):
         rows = read_index(version.files_of(label), ["id", *measures.ROW_COLUMNS])[1]
-        ids = rows["id"].filter(column(rows, "first_frame") == 0).to_pylist()
-        of_cuts = measures.of_cuts(rows)
+        ids = rows["id"].filter(begins_cut(rows)).to_pylist()
+        of_cuts = measures.of_loudest_channels(rows)
         found |= zip(ids, np.column_stack([column(of_cuts, name) for name in MEASURES]))
     return found

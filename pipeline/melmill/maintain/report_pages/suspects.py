@@ -12,6 +12,7 @@ from melmill.common.tables import column
 from melmill.dataset import measures
 from melmill.dataset.index import read_index
 from melmill.dataset.measures import MEASURES
+from melmill.dataset.schema import begins_cut
 
 QUIET_DECIBELS = -60
 SILENT_SHARE = 0.8
@@ -30,8 +31,8 @@ class Measures:
 
     def __init__(self, dataset: StoragePath, rate: int) -> None:
         rows = read_index(dataset, ["id", *measures.ROW_COLUMNS])[1]
-        self.ids = rows["id"].filter(column(rows, "first_frame") == 0)
-        of_cuts = measures.of_cuts(rows)
+        self.ids = rows["id"].filter(begins_cut(rows))
+        of_cuts = measures.of_loudest_channels(rows)
         self.values = {name: column(of_cuts, name) for name in MEASURES}
         self.rate = rate
 
