@@ -10,6 +10,9 @@ import pytest
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Two tests share the cores, so torch's threads must not spin while they wait for each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# The tests of outages wait for as long as they need. The others must not wait for a server that they have
+# ended.
+os.environ.setdefault("MELMILL_OUTAGE_SECONDS", "3")
 # Each search for cycles visits the millions of objects that torch and transformers import.
 gc.set_threshold(50_000)
 

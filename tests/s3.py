@@ -16,6 +16,7 @@ from pyarrow import fs
 from tests.pipeline.support import free_port, wait_until
 
 BUCKET = "corpus"
+BUSY = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
 def has_server():
@@ -89,8 +90,11 @@ def upload(environment, folder, prefix):
 
 
 @contextmanager
-def proxy(endpoint, delay):
-    """Yields its own endpoint, and a list that fills with the heads of the requests."""
+def proxy(endpoint, delay, fault=lambda head: None):
+    """Yields its own endpoint, and a list that fills with the heads of the requests.
+
+    Given such a head, `fault` may return "drop", "stall" or "busy", in place of the server's answer.
+    """
     target, requests = ("127.0.0.1", int(endpoint.rpartition(":")[2])), []
 
     def pump(source, sink, watched):
@@ -99,6 +103,11 @@ def proxy(endpoint, delay):
                 if watched and data.startswith((b"GET /", b"HEAD /", b"PUT /", b"POST /", b"DELETE /")):
                     requests.append(data[:2000].partition(b"\r\n\r\n")[0].decode(errors="replace"))
                     time.sleep(delay)
+                    if kind := fault(requests[-1]):
+                        time.sleep(4 * (kind == "stall"))
+                        source.sendall(BUSY * (kind == "busy"))
+                        source.shutdown(socket.SHUT_RDWR)
+                        break
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)
 

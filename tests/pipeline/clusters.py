@@ -3,8 +3,10 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from unittest import mock
 
 import psutil
@@ -12,6 +14,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE
 from ray.cluster_utils import AutoscalingCluster, Cluster
 
 from melmill.engine.ray import embedded, internals
+from tests.material import ROOT
 
 STORE = {"object_store_memory": 10**8}
 COMMANDS = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
@@ -46,7 +49,11 @@ def background(*command, **options):
 @contextmanager
 def head_alone():
     """It has no CPUs, and soon notices a node that is lost."""
-    health = {"health_check_initial_delay_ms": 1000, "health_check_period_ms": 500}
+    health = {
+        "health_check_initial_delay_ms": 1000,
+        "health_check_period_ms": 500,
+        "health_check_timeout_ms": 4000,
+    }
     head = {"num_cpus": 0, "include_dashboard": False, "_system_config": health, **STORE}
     with private_ray():
         cluster = Cluster(initialize_head=True, head_node_args=head)
@@ -109,3 +116,16 @@ def autoscaling(groups, version):
             kill_all_with(home)
             with mock.patch("subprocess.check_call", only_start):
                 cluster.shutdown()
+
+
+@contextmanager
+def private_node(cluster, *hidden):
+    """Adds a node of one CPU that has a mount namespace of its own, in which some folders are empty."""
+    script = 'python=$1 address=$2; shift 2; for one; do mount -t tmpfs tmpfs "$one" || exit; done; '
+    script += 'echo {} > "$HOME/ray_bootstrap_config.yaml"; exec "$python" -m tests.pipeline.private_node "$address"'
+    folders = [*hidden, os.environ["RAY_TMPDIR"]]
+    command = ["unshare", "--mount", "sh", "-c", script, "sh", sys.executable, cluster.address, *folders]
+    with background(*command, cwd=ROOT) as node:
+        said = list(takewhile(lambda line: line != "joined\n", node.stdout))
+        assert node.poll() is None, "".join(said)
+        yield node

@@ -4,7 +4,7 @@ import os
 from typing import IO, Any
 
 from melmill.audio.content import spill
-from melmill.common.fsspec_stores import whole_range
+from melmill.common.ranged_files import whole_range
 from melmill.common.storage import StoragePath
 
 
@@ -16,13 +16,14 @@ def describe(place: StoragePath) -> dict[str, Any]:
 
 class ArrowObject:
     def __init__(self, place: StoragePath) -> None:
-        self.file = place.random_access()
+        self.place = place
+        self.file = place.bare_file()
 
     def size(self) -> int:
         return self.file.size()
 
     def read_at(self, size: int, offset: int) -> bytes:
-        return whole_range(self.file.read_at(size, offset), size)
+        return self.place.patiently(lambda: whole_range(self.file.read_at(size, offset), size))
 
 
 class FsspecObject:

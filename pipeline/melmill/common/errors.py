@@ -188,6 +188,20 @@ def using_temporary_folder() -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def using_private_parts(package: str, work: str) -> Iterator[None]:
+    """Refuses some work, and only that, if this version of a package lacks a private part that it needs."""
+    try:
+        yield
+    except (ImportError, AttributeError) as error:
+        from importlib.metadata import version
+
+        raise Refused(
+            f"melmill cannot {work} with {package} {version(package)}: {explain(error)}. "
+            f"Upgrade melmill, or install another version of {package}."
+        ) from error
+
+
 def for_the_user(error: Exception, doing: str) -> MelmillError:
     """Converts any exception to a `MelmillError`."""
     if isinstance(error, MelmillError):

@@ -3,9 +3,7 @@
 Every fault of transport becomes an `OSError`, and a server that limits its rate is waited for.
 """
 
-import io
 import re
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +14,8 @@ import pyarrow as pa
 from pyarrow import fs
 
 from melmill.common.errors import MelmillError, causes, explain
+from melmill.common.outages import beating, status_of
+from melmill.common.ranged_files import RangedFile, whole_range
 
 T = TypeVar("T")
 
@@ -23,10 +23,7 @@ GONE = (404, 410)
 TOO_MANY_REQUESTS = 429
 USUAL_WAIT_SECONDS = 5  # A server need not say how long to wait.
 LONGEST_WAIT_SECONDS = 1800
-BEAT_SECONDS = 0.1
-
-# A wait for a server calls these functions. A worker adds its pulse, so that it does not count as hung.
-heartbeats: list[Callable[[], None]] = []
+STALL_SECONDS = 30  # A web server that sends nothing for so long has timed out.
 
 
 @contextmanager
@@ -47,10 +44,6 @@ def transport() -> Iterator[None]:
         raise OSError(explain(error)) from error
 
 
-def status_of(error: BaseException) -> int | None:
-    return getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
-
-
 def asked_wait(error: OSError) -> float | None:
     """Returns the seconds that the server asks to wait, or None if that is not what the error means."""
     for cause in causes(error):
@@ -60,23 +53,6 @@ def asked_wait(error: OSError) -> float | None:
             stated = stated or re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
             return max(1, int(stated[1])) if stated else USUAL_WAIT_SECONDS
     return None
-
-
-@contextmanager
-def beating() -> Iterator[None]:
-    done = threading.Event()
-
-    def beat() -> None:
-        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
-        while not done.wait(BEAT_SECONDS) and time.monotonic() < deadline:
-            for heartbeat in heartbeats:
-                heartbeat()
-
-    threading.Thread(target=beat, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
 
 
 class Store(fs.FSSpecHandler):
@@ -109,7 +85,7 @@ class Store(fs.FSSpecHandler):
 
     def open_input_file(self, path: str) -> pa.NativeFile:
         if size := self.describe(path)["size"]:
-            return pa.PythonFile(RangeReader(self, path, size), mode="r")
+            return pa.PythonFile(RangedFile(size, RangeReader(self, path, size).read_at), mode="r")
         return pa.BufferReader(self.read_range(path))
 
 
@@ -127,46 +103,30 @@ class Hub(Store):
         return self.ask(read)
 
 
-class RangeReader(io.RawIOBase):
-    """A file on a server. Each read is one request for just those bytes."""
-
+class RangeReader:
     def __init__(self, store: Store, path: str, size: int) -> None:
         self.store = store
         self.path = path
         self.size = size
-        self.position = 0
         self.whole: bytes | None = None  # Some servers send everything, whatever is asked.
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self.position, io.SEEK_END: self.size}[whence]
-        return self.position
-
-    def read(self, size: int = -1) -> bytes:
-        start = min(self.position, self.size)
-        self.position = stop = self.size if size < 0 else min(self.size, start + size)
-        if start == stop:
-            return b""
-        data = self.whole or self.store.read_range(self.path, start, stop)
+    def read_at(self, size: int, offset: int) -> bytes:
+        data = self.whole or self.store.read_range(self.path, offset, offset + size)
         if len(data) == self.size:
             self.whole = data
-            return data[start:stop]
-        return whole_range(data, stop - start)
-
-
-def whole_range(data: bytes, size: int) -> bytes:
-    if len(data) != size:
-        raise OSError(f"the server sent {len(data):,} bytes where {size:,} were asked for")
-    return data
+            return data[offset : offset + size]
+        return whole_range(data, size)
 
 
 def open_store(scheme: str) -> fs.FileSystem:
     import fsspec
 
-    system = fsspec.filesystem(scheme, skip_instance_cache=True)
+    options = {}
+    if scheme in ("http", "https"):
+        from aiohttp import ClientTimeout
+
+        options["client_kwargs"] = {
+            "timeout": ClientTimeout(sock_connect=STALL_SECONDS, sock_read=STALL_SECONDS)
+        }
+    system = fsspec.filesystem(scheme, skip_instance_cache=True, **options)
     return fs.PyFileSystem(Hub(system) if scheme == "hf" else Store(system))

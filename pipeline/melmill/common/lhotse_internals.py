@@ -1,6 +1,6 @@
-"""Every use of a part of Lhotse that it does not promise to keep. pyproject.toml caps its version for these.
+"""Every use of a part of Lhotse that it does not promise to keep.
 
-Lhotse is imported only when one is called, as that takes seconds.
+Lhotse is imported only when one is called, as that takes seconds. A version without it loses only that work.
 """
 
 import os
@@ -8,6 +8,10 @@ from collections.abc import Callable, Iterator
 from functools import cache, wraps
 from importlib.util import find_spec
 from typing import IO, Any
+
+from melmill.common.errors import using_private_parts
+
+READING = "have Lhotse read its datasets"
 
 
 def resampler_in_use() -> str:
@@ -24,13 +28,15 @@ def has_torchaudio() -> bool:
 
 def cut_from_dict(cut: dict[str, Any]) -> Any:
     """Makes a Lhotse cut of its JSON. Lhotse changes the argument."""
-    from lhotse.cut.set import deserialize_cut
+    with using_private_parts("lhotse", "make Lhotse's cuts"):
+        from lhotse.cut.set import deserialize_cut
 
     return deserialize_cut(cut)
 
 
 def transform_from_dict(transform: dict[str, Any]) -> Any:
-    from lhotse.augmentation import AudioTransform
+    with using_private_parts("lhotse", "transform audio"):
+        from lhotse.augmentation import AudioTransform
 
     return AudioTransform.from_dict(transform)
 
@@ -39,7 +45,9 @@ def span_before(
     transform: Any, start: float, duration: float | None, rate: int
 ) -> tuple[float, float | None]:
     """Returns the span of a transform's input from which it makes a span of its output."""
-    return transform.reverse_timestamps(offset=start, duration=duration, sampling_rate=rate)
+    with using_private_parts("lhotse", "transform audio"):
+        reverse = transform.reverse_timestamps
+    return reverse(offset=start, duration=duration, sampling_rate=rate)
 
 
 def recordings_of(cut: Any) -> Iterator[Any]:
@@ -59,6 +67,7 @@ def reroute_source(source: Any, load: Callable[[float, float | None], Any]) -> N
     source.load_audio = lambda offset=0.0, duration=None, **_: load(offset, duration)
 
 
+@using_private_parts("lhotse", READING)
 def load_sources_with(
     is_ours: Callable[[Any], bool], load: Callable[[str, float, float | None], Any]
 ) -> None:
@@ -81,6 +90,7 @@ def load_sources_with(
     AudioSource.load_audio = load_audio
 
 
+@using_private_parts("lhotse", READING)
 def open_urls_with(prefix: str, open_url: Callable[[str], IO[bytes]]) -> None:
     """Teaches Lhotse a kind of URL. Lhotse has a list of ways to open a path, and no function that
     adds one.
@@ -102,11 +112,13 @@ def open_urls_with(prefix: str, open_url: Callable[[str], IO[bytes]]) -> None:
 
 def read_from_memory(storage_type: str, data: bytes, start: int, stop: int | None) -> Any:
     """Reads an array with one of Lhotse's `memory_` readers."""
-    from lhotse.features.io import get_reader
+    with using_private_parts("lhotse", "read an array from memory"):
+        from lhotse.features.io import get_reader
 
     return get_reader(storage_type)().read(data, start, stop)
 
 
+@using_private_parts("lhotse", READING)
 def wrap_cut_methods(
     count_frames: Callable,
     count_mixed_frames: Callable,

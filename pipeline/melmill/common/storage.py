@@ -8,11 +8,11 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, BinaryIO
+from functools import cache, partial
+from typing import Any, BinaryIO, TypeVar
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -22,8 +22,12 @@ from pyarrow import fs
 
 from melmill.common.errors import Refused, explain, using_temporary_folder
 from melmill.common.fsspec_stores import open_store
+from melmill.common.outages import ANSWERED, PATIENCE, outwaiting
+from melmill.common.ranged_files import RangedFile
 from melmill.common.secret_urls import public_url
 from melmill.common.store_answers import Answers, answers_about
+
+T = TypeVar("T")
 
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "abfs", "abfss")
@@ -47,7 +51,7 @@ def is_url(path: str) -> bool:
 def store_settings() -> dict[str, str]:
     """Returns the environment variables that let a worker reach the stores that the driver reaches."""
     names = "ENDPOINT_URL ENDPOINT_URL_S3 REGION DEFAULT_REGION ACCESS_KEY_ID SECRET_ACCESS_KEY SESSION_TOKEN"
-    keys = [*(f"AWS_{name}" for name in names.split()), CHOSEN_ENDPOINTS]
+    keys = [*(f"AWS_{name}" for name in names.split()), CHOSEN_ENDPOINTS, PATIENCE, ANSWERED]
     return {key: os.environ[key] for key in keys if key in os.environ}
 
 
@@ -180,7 +184,7 @@ class StoragePath:
             return fs.LocalFileSystem(), self.url
         require_chosen_endpoint(self.url)
         parts = urlsplit(self.url)
-        settings = tuple(item for item in store_settings().items() if item[0] != CHOSEN_ENDPOINTS)
+        settings = tuple(item for item in store_settings().items() if item[0].startswith("AWS_"))
         if parts.scheme not in ARROW_SCHEMES:
             return filesystem(parts.scheme, "", "", os.getpid(), ()), self.url
         path = self.url.partition("://")[2].partition("?")[0]
@@ -188,6 +192,20 @@ class StoragePath:
         if parts.scheme not in ("s3", "gs", "gcs"):  # In the other schemes, the host is no part of the path.
             path = fs.FileSystem.from_uri(self.url)[1]
         return system, path
+
+    @property
+    def store(self) -> str:
+        """The scheme, with the bucket or the host."""
+        scheme, _, rest = self.url.partition("://")
+        return f"{scheme}://{re.split('[/?]', rest)[0].rpartition('@')[2]}"
+
+    def patiently(self, request: Callable[[], T]) -> T:
+        """Makes a request about this file, and waits out a pause of its store."""
+        return outwaiting(self.store, request, self.probe) if self.remote else request()
+
+    def probe(self) -> None:
+        system, path = (self.parent / "melmill-probe").locate()
+        system.get_file_info(path)
 
     @property
     def without_query(self) -> str:
@@ -215,7 +233,7 @@ class StoragePath:
         if (info := self.remembered_info()) is not None:
             return info
         system, path = self.locate()
-        return system.get_file_info(path)
+        return self.patiently(partial(system.get_file_info, path))
 
     def exists(self) -> bool:
         return self.info().type != fs.FileType.NotFound
@@ -233,16 +251,27 @@ class StoragePath:
 
     def list_now(self, recursive: bool = False) -> dict[str, fs.FileInfo]:
         system, path = self.locate()
-        found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
+        selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
+        found = self.patiently(partial(system.get_file_info, selector))
         prefix = path.split("://")[-1].strip("/")
         named = {info.path.strip("/").removeprefix(prefix).lstrip("/"): info for info in found}
         return {name: named[name] for name in sorted(named) if name}  # fsspec also lists the folder itself.
 
     def random_access(self) -> pa.NativeFile:
+        file = self.bare_file()
+        if not self.remote:
+            return file
+        ranged = RangedFile(
+            file.size(), lambda size, offset: self.patiently(partial(file.read_at, size, offset))
+        )
+        return pa.PythonFile(ranged, mode="r")
+
+    def bare_file(self) -> pa.NativeFile:
+        """Threads can read such a file at the same time, but its reads do not wait for their store."""
         if self.is_known_to_be_absent():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
         system, path = self.locate()
-        return system.open_input_file(path)
+        return self.patiently(partial(system.open_input_file, path))
 
     @contextmanager
     def parquet(self, **options: Any) -> Iterator[pq.ParquetFile]:
@@ -299,7 +328,7 @@ class StoragePath:
         if self.is_object_store and not self.url.startswith(NOT_ATOMIC):
             system, path = self.locate()
             target.forget_answers()
-            system.copy_file(path, target.locate()[1])
+            self.patiently(partial(system.copy_file, path, target.locate()[1]))
             return
         with target.parent.scratch() as scratch, self.open() as source:
             with open(scratch, "wb") as copy:
@@ -324,9 +353,9 @@ class StoragePath:
             draft.upload(scratch)
             system, path = self.locate()
             try:
-                system.move(draft.locate()[1], path)
+                self.patiently(partial(system.move, draft.locate()[1], path))
             except NotImplementedError:  # Azure cannot rename without a hierarchical namespace.
-                system.copy_file(draft.locate()[1], path)
+                self.patiently(partial(system.copy_file, draft.locate()[1], path))
                 draft.delete()
         elif self.remote:
             self.upload(scratch)
@@ -344,8 +373,15 @@ class StoragePath:
 
     def upload(self, scratch: str) -> None:
         system, path = self.locate()
-        with pa.memory_map(scratch) as source, system.open_output_stream(path, compression=None) as target:
-            target.write(source.read_buffer())
+
+        def send() -> None:
+            with (
+                pa.memory_map(scratch) as source,
+                system.open_output_stream(path, compression=None) as target,
+            ):
+                target.write(source.read_buffer())
+
+        self.patiently(send)
 
     def write(self, content: Any) -> None:
         with self.parent.scratch() as scratch:
@@ -364,7 +400,7 @@ class StoragePath:
         self.forget_answers()
         system, path = self.locate()
         with suppress(FileNotFoundError):
-            system.delete_file(path)
+            self.patiently(partial(system.delete_file, path))
 
 
 def sync(path: str) -> None:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from melmill.common.cuts import spell
@@ -19,6 +18,7 @@ from melmill.common.validation import convert, flatten, plain, unknown, updated
 from melmill.extractors.base import Extractor, as_json
 from melmill.extractors.frame_format import FrameFormat
 from melmill.extractors.from_lhotse import EDGE_FRAMES, FromLhotse, extract
+from melmill.extractors.parcels import Parcel
 from melmill.extractors.probe_signal import probe_here
 from melmill.extractors.python import Python, users_code
 from melmill.extractors.source_digest import source_digest
@@ -177,6 +177,5 @@ def definition(
         digest=digest,
         code=digest,
         state=state,
-        pickled=cloudpickle.dumps(inner),
-        search_path=tuple(map(os.path.abspath, sys.path)),
+        parcel=Parcel.of(inner, kind.__module__),
     )

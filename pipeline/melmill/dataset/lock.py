@@ -19,6 +19,7 @@ from dataclasses import dataclass
 import xxhash
 
 from melmill.common.errors import Failed, Refused
+from melmill.common.outages import StoreAway, stop_waiting, without_waiting
 from melmill.common.storage import StoragePath
 from melmill.dataset.folder import FIELDS, FIRST_MEASURES, INPUTS, KEPT, LABELS, SHARDS, VERSIONS, Folder
 from melmill.dataset.versions import editions_in
@@ -106,7 +107,7 @@ def renewed(lease: StoragePath) -> Iterator[None]:
 
     def renew() -> None:
         while not done.wait(RENEWAL_SECONDS):
-            with suppress(OSError):
+            with suppress(OSError, StoreAway):
                 if not lease.remote:
                     os.utime(lease.url)
                 elif lease.exists():
@@ -120,10 +121,13 @@ def renewed(lease: StoragePath) -> Iterator[None]:
     renewer.start()
     try:
         yield
+    except BaseException:
+        stop_waiting()
+        raise
     finally:
         done.set()
         renewer.join()
-        with suppress(OSError):
+        with suppress(OSError), without_waiting():
             lease.delete()
 
 

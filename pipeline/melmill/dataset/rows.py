@@ -76,13 +76,16 @@ def remote_file(place: StoragePath, pid: int) -> pa.NativeFile:
 
     That costs a request, and an open object holds no descriptor, so it is cached.
     """
-    return place.random_access()
+    return place.bare_file()
 
 
 def fetch(shard: str, address: Address, offset: int, size: int) -> bytes:
     """Returns some bytes of a row."""
     if not shard.startswith("/"):
-        return remote_file(StoragePath(shard), os.getpid()).read_at(size, address.offset + offset)
+        place = StoragePath(shard)
+        return place.patiently(
+            partial(remote_file(place, os.getpid()).read_at, size, address.offset + offset)
+        )
     descriptor = os.open(shard, os.O_RDONLY)
     try:
         return os.pread(descriptor, size, address.offset + offset)

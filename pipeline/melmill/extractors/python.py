@@ -1,7 +1,5 @@
 """`python:MODULE:CLASS`: a user's own extractor, which has Lhotse's interface or ours."""
 
-import pickle
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +10,7 @@ from melmill.common.errors import Failed, MelmillError, Reject, explain
 from melmill.dataset import old_formats
 from melmill.extractors.base import Extractor
 from melmill.extractors.computer import Computer, Placement
+from melmill.extractors.parcels import Parcel
 
 
 @contextmanager
@@ -43,10 +42,9 @@ class Python(Extractor):
     sampling_rate: int = 0
     digest: str = ""  # This stands for the class's code in the fingerprint.
     code: str = ""  # The hash of that code without its comments. In a new dataset, the two are equal.
-    # These three reach the workers, and not the header.
+    # These two reach the workers, and not the header.
     state: str = ""
-    pickled: bytes = b""
-    search_path: tuple[str, ...] = ()
+    parcel: Parcel = Parcel()
 
     def options(self) -> dict[str, Any]:
         return {"type": self.name} | {
@@ -63,9 +61,8 @@ class Python(Extractor):
 
     @cached_property
     def inner(self) -> Extractor:
-        sys.path += [folder for folder in self.search_path if folder not in sys.path]
         with users_code(f"load {self.target} on a worker, where its code must be importable"):
-            return pickle.loads(self.pickled)
+            return self.parcel.unpacked()
 
     frame_format = of_inner("frame_format")
     framing = of_inner("framing")

@@ -6,7 +6,6 @@ import importlib
 import json
 import numbers
 import os
-import pickle
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -14,7 +13,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from melmill.common import cuts
@@ -26,6 +24,7 @@ from melmill.dataset.folder import is_field_name
 from melmill.extractors import devices
 from melmill.extractors.computer import Computer, Placement
 from melmill.extractors.front_ends.base import require_rate
+from melmill.extractors.parcels import Parcel
 from melmill.extractors.probe_signal import make_signal
 from melmill.extractors.python import users_code
 from melmill.extractors.source_digest import source_digest
@@ -49,17 +48,16 @@ class Function(LabelExtractor):
     sampling_rate: int = RATE
     digest: str = ""
     gives: tuple[tuple[str, str], ...] = ()  # Each value has a name and a type.
-    # These four reach the workers, and not the header.
+    # These three reach the workers, and not the header.
     state: str = ""
     seconds: float = 0.0
-    pickled: bytes = field(default=b"", repr=False)
-    search_path: tuple[str, ...] = field(default=(), repr=False)
+    parcel: Parcel = field(default=Parcel(), repr=False)
 
     def options(self) -> dict[str, Any]:
         return {
             key: value
             for key, value in super().options().items()
-            if key not in ("state", "seconds", "pickled", "search_path")
+            if key not in ("state", "seconds", "parcel")
         }
 
     @property
@@ -85,9 +83,8 @@ class Function(LabelExtractor):
         return WholeCut(signal.samples, json.loads(context) | {"recording": cut.get("recording")})
 
     def load(self, placement: Placement) -> Computer:
-        sys.path += [folder for folder in self.search_path if folder not in sys.path]
         with users_code(f"load {self.target} on a worker, where its code must be importable"):
-            return FunctionComputer(self, pickle.loads(self.pickled))
+            return FunctionComputer(self, self.parcel.unpacked())
 
 
 def definition_of(target: str, rate: int, types: dict[str, str]) -> Function:
@@ -100,7 +97,7 @@ def definition_of(target: str, rate: int, types: dict[str, str]) -> Function:
     with users_code(f"load python:{target}", Refused):
         function = getattr(importlib.import_module(module), name)
         digest = source_digest(function, {})
-    definition = Function(target, rate, digest, pickled=cloudpickle.dumps(function))
+    definition = Function(target, rate, digest, parcel=Parcel.of(function, module))
     doing = f"try {target} on a test cut (to do without, list its names in `numbers` and `texts`)"
     importlib.import_module("lhotse")  # The import is no part of the trial's time, or of the files it reads.
     began = time.perf_counter()
@@ -110,10 +107,7 @@ def definition_of(target: str, rate: int, types: dict[str, str]) -> Function:
     if wrong := [key for key in types if not is_field_name(str(key))] or not types:
         raise Refused(f"{target} must give values whose names have only letters, digits and `_`, not {wrong}")
     seconds = min(1.0, time.perf_counter() - began)
-    search_path = tuple(map(os.path.abspath, sys.path))
-    return replace(
-        definition, gives=tuple(types.items()), state=uses.digest, seconds=seconds, search_path=search_path
-    )
+    return replace(definition, gives=tuple(types.items()), state=uses.digest, seconds=seconds)
 
 
 def trial_cut(seconds: float, rate: int) -> dict[str, Any]:

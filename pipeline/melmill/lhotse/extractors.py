@@ -85,7 +85,7 @@ def mono(signal: Signal) -> Signal:
 class LogEnergies:
     mix = staticmethod(Fbank.mix)
     compute_energy = staticmethod(Fbank.compute_energy)
-    scale = staticmethod(Fbank.scale)
+    scale: Any = staticmethod(Fbank.scale) if hasattr(Fbank, "scale") else None  # Lhotse 1.31 never scales.
 
 
 @register_extractor

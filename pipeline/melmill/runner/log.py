@@ -1,12 +1,14 @@
 """A run's log, in runs/. An object store cannot append, so it is written whole, now and then."""
 
 import logging
+import sys
 import time
 from collections import deque
 from contextlib import suppress
 
+from melmill.common.outages import without_waiting
 from melmill.common.storage import StoragePath
-from melmill.common.words import for_terminal
+from melmill.common.words import for_terminal, show
 
 FIRST_LINES = 5000
 LAST_LINES = 5000
@@ -14,8 +16,9 @@ SAVE_SECONDS = 30
 
 
 class RunLog(logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool) -> None:
         super().__init__()
+        self.quiet = quiet
         self.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         self.first: list[str] = []
         self.last: deque[str] = deque(maxlen=LAST_LINES)
@@ -37,6 +40,8 @@ class RunLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         (self.first if self.count < FIRST_LINES else self.last).append(for_terminal(self.format(record)))
         self.count += 1
+        if record.levelno == logging.WARNING and not self.quiet:
+            show(for_terminal(record.getMessage()), sys.stderr)
         if time.monotonic() - self.saved > SAVE_SECONDS:
             self.save()
 
@@ -45,5 +50,6 @@ class RunLog(logging.Handler):
         skipped = self.count - len(self.first) - len(self.last)
         lines = [*self.first, *([f"({skipped:,} lines left out)"] if skipped else []), *self.last, ""]
         if self.place:
-            with suppress(OSError):  # A full disk must not hide the error that ends the run.
+            # A full disk must not hide the error that ends the run.
+            with suppress(OSError), without_waiting():
                 self.place.write("\n".join(lines).encode(errors="backslashreplace"))

@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import Any
 
 from melmill.common.errors import Refused, explain
+from melmill.common.outages import stop_waiting, without_waiting
 from melmill.common.storage import StoragePath, forget_listings
 from melmill.compute.worker.jobs import CpuJob
 from melmill.config.files import JOB_FOLDER
@@ -58,7 +59,7 @@ class RunSession(ExitStack):
         self.folder = Folder(job.dataset)
         self.executors = Executors(job.options.executor, job.options.address, job.options.device)
         self.claim: Claim | None = None
-        self.log = RunLog()
+        self.log = RunLog(job.options.quiet)
         self.entry: dict[str, Any] = {}
         self.has_saved_lengths = False
         self.earlier_cuts = 0
@@ -80,6 +81,7 @@ class RunSession(ExitStack):
         self.push(self.note_failure)  # This comes after the workers have ended, so it finds all their files.
         log.info("melmill %s: %s", VERSION, self.job)
         self.enter_context(self.executors)
+        self.push(lambda _, error, __: stop_waiting() if error else None)  # No thread may hold up the end.
         self.executors.keep_helpers(CpuJob, starts_now=not options.dry_run and not self.earlier_cuts)
         if options.device == "cuda" and not options.dry_run:
             on_gpus = next(
@@ -191,7 +193,7 @@ class RunSession(ExitStack):
         if error and self.entry:
             outcome = "failed" if isinstance(error, Exception) else "stopped"
             log.error(outcome, exc_info=error)
-            with suppress(OSError):
+            with suppress(OSError), without_waiting():
                 self.sweep()
                 self.note(outcome, error=explain(error))
 

@@ -3,7 +3,6 @@
 import inspect
 import io
 import re
-import tomllib
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,8 +12,10 @@ import pytest
 import ray
 from lhotse.augmentation import Resample, Speed
 from lhotse.features.io import MemoryRawWriter
-from packaging.requirements import Requirement
+from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
+from ray.experimental import internal_kv
 
+import melmill
 from melmill.audio.scipy_resample import ScipyResample
 from melmill.common import lhotse_internals
 from melmill.engine.ray import internals
@@ -22,12 +23,18 @@ from tests.material import ROOT, babble
 from tests.pipeline.support import as_lhotse, wait_until
 
 
-@pytest.mark.parametrize("name", ["lhotse", "ray"])
-def test_the_version_is_capped_at_the_one_tested(name):
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    (allowed,) = (one.specifier for one in map(Requirement, listed) if one.name == name)
-    major, minor = map(int, version(name).split(".")[:2])
-    assert (version(name) in allowed, f"{major}.{minor + 1}" in allowed) == (True, False)
+def test_a_missing_part_of_ray_costs_only_the_embedded_cluster(corpus, monkeypatch):
+    monkeypatch.delattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER")
+    with pytest.raises(melmill.Refused, match=f"a cluster of its own .* with ray {version('ray')}"):
+        corpus.fill(1).run(executor="ray")
+    assert corpus.run(executor="local").computed == 1
+
+
+def test_a_missing_part_of_lhotse_costs_only_the_steps_that_need_it(corpus, inline, monkeypatch):
+    monkeypatch.delattr("lhotse.cut.set.deserialize_cut")
+    with pytest.raises(melmill.Refused, match=f"with lhotse {version('lhotse')}"):
+        corpus.fill(1).run(trim_to_supervisions=True)
+    assert corpus.run().computed == 1
 
 
 def test_no_other_module_names_a_private_part_of_ray():
@@ -108,7 +115,7 @@ def test_ray_reads_its_token_again(monkeypatch):
     for token in "a" * 64, "b" * 64:
         monkeypatch.setenv("RAY_AUTH_TOKEN", token)
         internals.forget_token()
-        seen.append(internals.AuthenticationTokenLoader.instance().get_raw_token())
+        seen.append(AuthenticationTokenLoader.instance().get_raw_token())
     monkeypatch.undo()
     internals.forget_token()
     assert seen == ["a" * 64, "b" * 64]
@@ -117,6 +124,6 @@ def test_ray_reads_its_token_again(monkeypatch):
 @pytest.mark.slow
 def test_the_embedded_cluster_has_a_folder_of_its_own_and_no_autoscaler(cluster):
     assert re.search(r"/mm\w+/session_", ray._private.worker.global_worker.node.get_session_dir_path())
-    key = internals.ray_constants.DEBUG_AUTOSCALING_STATUS
-    wait_until(lambda: b"autoscaler_report" in (internals.internal_kv._internal_kv_get(key) or b""))
+    key = ray._private.ray_constants.DEBUG_AUTOSCALING_STATUS
+    wait_until(lambda: b"autoscaler_report" in (internal_kv._internal_kv_get(key) or b""))
     assert not internals.has_autoscaler()

@@ -87,7 +87,7 @@ def test_segmenting_streams(corpus, monkeypatch):
     peaks = []
     for rounds in 3, 12:
         corpus.cuts.clear()
-        corpus.add("talk", samples=long_recording(rounds), suffix="wav")
+        corpus.add("talk", samples=long_recording(rounds), suffix="wav")["supervisions"] = []
         tracemalloc.start()
         corpus.run(output=corpus.folder / str(rounds), segment=True, set={"mel_opts.num_bins": 3})
         peaks.append(tracemalloc.get_traced_memory()[1])

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from melmill.common.fsspec_stores import heartbeats
+from melmill.common.outages import heartbeats
 from melmill.compute.worker.packed_audio import PackedAudio, pack, unpack
 from melmill.compute.worker.receipts import Receipt
 from melmill.compute.worker.settings import DecodeSettings, Precautions

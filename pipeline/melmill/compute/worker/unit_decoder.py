@@ -19,8 +19,10 @@ from melmill.common.cut_rates import at_rate
 from melmill.common.cuts import Cut
 from melmill.common.errors import Failed, Reject
 from melmill.common.lhotse_internals import resampler_in_use
+from melmill.common.outages import note_answer
 from melmill.common.secret_urls import without_secrets
 from melmill.common.sources import IN_A_FILE, Source
+from melmill.common.storage import StoragePath
 from melmill.common.tables import column
 from melmill.common.words import printable
 from melmill.compute.worker.positions import output_of
@@ -142,6 +144,9 @@ class UnitDecoder:
             for source in self.sources[self.columns["cut"][row]]:
                 if source not in self.failed_sources:
                     seconds_wanted[source] = seconds_wanted.get(source, 0) + self.columns["seconds"][row]
+        # The scan has reached these files, although perhaps in another process.
+        for store in {StoragePath(source.target).store for source in seconds_wanted if source.is_remote}:
+            note_answer(store)
         with closing(OpenSources(self.settings.root, seconds_wanted, self.pulse.beat)) as sources:
             sources.failed |= self.failed_sources
             for rows in ranges:

@@ -20,6 +20,7 @@ from melmill.common.errors import MelmillError, for_the_user
 from melmill.engine.partitions import Handle, Handles, Route
 from melmill.engine.pools import MakeWorker, PoolRequest, Pools
 from melmill.engine.ray import pools as ray_pools
+from melmill.engine.ray import room
 from melmill.engine.ray.blocks import answers, answers_to, configured, from_block
 from melmill.engine.ray.cluster import Cluster, connect
 from melmill.engine.ray.exchange import exchange
@@ -97,6 +98,11 @@ class RayExecutor:
     def cpus(self) -> int:
         return max(1, self.cluster.count("CPU"))
 
+    def wait_for_room(self, cpus: int = 1, gpus: float = 0) -> None:
+        for resource, amount in ("CPU", cpus), ("GPU", gpus):
+            if amount and not self.cluster.is_embedded:
+                room.wait_for_room(resource, amount)
+
     def read(
         self,
         readers: Sequence[Callable[[], Iterator[Any]]],
@@ -106,6 +112,7 @@ class RayExecutor:
         if not readers:
             return []
         settings = self.settings
+        self.wait_for_room()
 
         def parse_chunks(block: pa.Table) -> Iterator[pa.Table]:
             adopt(settings)
@@ -166,10 +173,13 @@ class RayExecutor:
         make_cpu_worker: MakeWorker,
         make_gpu_worker: MakeWorker | None,
     ) -> Generator[Any, None, None]:
+        self.wait_for_room(pools.cpus_each, pools.gpu_fraction if pools.gpu else 0)
         return ray_pools.run_units(units, pools, self.settings, make_cpu_worker, make_gpu_worker)
 
 
 @contextmanager
 def open_executor(address: str | None) -> Iterator[RayExecutor]:
     with connect(address) as cluster:
-        yield RayExecutor(cluster)
+        executor = RayExecutor(cluster)
+        executor.wait_for_room()
+        yield executor
