@@ -9,11 +9,13 @@ import socketserver
 import subprocess
 import threading
 import time
+import uuid
 from contextlib import contextmanager, suppress
 
 from pyarrow import fs
 
-from tests.pipeline.support import free_port, wait_until
+from melmill.common.storage import StoragePath
+from tests.pipeline.support import free_port, run, save, wait_until
 
 BUCKET = "corpus"
 BUSY = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
@@ -131,3 +133,26 @@ def proxy(endpoint, delay, fault=lambda head: None):
             yield f"http://127.0.0.1:{server.server_address[1]}", requests
         finally:
             server.shutdown()
+
+
+class Remote:
+    """A copy of a corpus in the bucket."""
+
+    def __init__(self, server, corpus):
+        self.server, self.corpus, self.prefix = server, corpus, f"a b+音/{uuid.uuid4().hex}"
+        self.url = f"s3://{BUCKET}/{self.prefix}"
+        self.manifest, self.out = f"{self.url}/audio/cuts.jsonl.gz", f"{self.url}/out"
+
+    def upload(self):
+        text = json.dumps(self.corpus.cuts).replace(str(self.corpus.audio), f"{self.url}/audio")
+        save(self.corpus.audio / "cuts.jsonl.gz", json.loads(text.replace('"file"', '"url"')))
+        upload(self.server, self.corpus.audio, f"{self.prefix}/audio")
+        return self
+
+    def run(self, **options):
+        return run(self.manifest, self.out, **options)
+
+    def shards(self):
+        return [
+            StoragePath(self.out) / "shards" / name for name in (StoragePath(self.out) / "shards").children()
+        ]

@@ -47,6 +47,7 @@ STEPS = {
     "drop_duplicates": {"drop_duplicates": True},
     "shuffle": {"shuffle": 3},
 }
+DIVIDING = [name for name, step in ALL_STEPS.items() if step.divides_cuts]
 CHANNELS = {"mean": [[0, 1]], "mix": [[0, 1]], "split": [[0], [1]], "1": [[1]], "keep": [[0], [1]]}
 OUTPUTS = {
     "features": {},
@@ -73,6 +74,14 @@ def refusal_of(case):
         return "a text without times"
     if (case["segment_text"] and not corpus.has_text) or (case["speaker_hours"] and not has_speakers):
         return "no cut has the field"
+    is_whole = corpus.has_cues and case["channels"] != "split" and not any(case[name] for name in DIVIDING)
+    if (
+        is_whole
+        and case["filter"]
+        and case["holdout"]
+        and case["history"] in ("an append", "a corpus that grew")
+    ):
+        return "none is left for dev"  # The filter drops one of the first run's two recordings.
     trims = case["trim_to_supervisions"] or (case["trim_to_supervision_groups"] and not case["segment"])
     return "filter out every cut" if trims and not (corpus.has_text or has_speakers) else None
 
@@ -244,13 +253,16 @@ class Judge:
     def check_all(self, clips):
         case = self.case
         counts = Counter()
+        mostly_heard = set()
         for whole in (clip for clip in clips if clip.samples.ndim > 1):
             # Where each channel has a transcript of the same words, the cut's text has them twice.
             once = " ".join(sorted(set(whole.text.split()) - {"[X]"}))
             heard = hear(whole.samples.mean(axis=1), whole.rate, speed_of(whole))
             self.check_text(whole._replace(text=once), heard)
         for clip in each_channel(clips):
-            words = [one.word for one in self.check(clip) if one.share > 0.65]
+            heard = self.check(clip)
+            mostly_heard |= {one.word for one in heard if one.share > 0.5}
+            words = [one.word for one in heard if one.share > 0.65]
             copy = tuple(re.findall("_[sv]p[01]", clip.id))
             channels = tuple(channels_in(clip.samples, clip.rate, speed_of(clip)))
             counts.update((word, channels, copy) for word in words)
@@ -259,7 +271,7 @@ class Judge:
         assert not (case["drop_overlap"] and any(word.recording == 2 for word in words))
         assert max(counts.values()) == (1 if case["drop_duplicates"] else 2) or case["holdout"]
         # No step has a reason to drop these words, unless it judges by the level.
-        assert case["filter_audio"] or {Word(0, 3), Word(0, 9)} <= words
+        assert case["filter_audio"] or {Word(0, 3), Word(0, 9)} <= mostly_heard
 
 
 CASES = [

@@ -122,7 +122,8 @@ def autoscaling(groups, version):
 def private_node(cluster, *hidden):
     """Adds a node of one CPU that has a mount namespace of its own, in which some folders are empty."""
     script = 'python=$1 address=$2; shift 2; for one; do mount -t tmpfs tmpfs "$one" || exit; done; '
-    script += 'echo {} > "$HOME/ray_bootstrap_config.yaml"; exec "$python" -m tests.pipeline.private_node "$address"'
+    script += 'echo {} > "$HOME/ray_bootstrap_config.yaml"; '
+    script += 'exec "$python" -m tests.pipeline.private_node "$address"'
     folders = [*hidden, os.environ["RAY_TMPDIR"]]
     command = ["unshare", "--mount", "sh", "-c", script, "sh", sys.executable, cluster.address, *folders]
     with background(*command, cwd=ROOT) as node:

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests import emulated_gpu
+from tests import emulated_gpu, s3
 from tests.material import ROOT
 from tests.pipeline import support
 
@@ -63,3 +63,18 @@ def wheel(tmp_path_factory):
         shutil.copy(ROOT / name, source / name, follow_symlinks=False)
     support.call(sys.executable, "-m", "build", "--no-isolation", source, check=True)
     return next(source.glob("dist/*.whl"))
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    if not s3.has_server():
+        pytest.skip("needs seaweedfs")
+    with s3.s3_server(tmp_path_factory.mktemp("s3")) as environment:
+        yield environment
+
+
+@pytest.fixture
+def remote(server, corpus, monkeypatch):
+    for key, value in server.items():
+        monkeypatch.setenv(key, value)
+    return s3.Remote(server, corpus)

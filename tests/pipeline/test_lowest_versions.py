@@ -20,7 +20,8 @@ first = melmill.run(sys.argv[1], sys.argv[2], **steps)
 again = melmill.run(sys.argv[1], sys.argv[2], **steps, filter="dnsmos > 1")
 assert first.computed == again.reused > 0 == again.computed
 for cut in melmill.open(sys.argv[2]).cuts():
-    assert numpy.abs(cut.load_features() - cut.compute_features(lhotse.Fbank())).mean() < 0.02 and cut.dnsmos > 1
+    assert numpy.abs(cut.load_features() - cut.compute_features(lhotse.Fbank())).mean() < 0.02
+    assert cut.dnsmos > 1
 print(f"ray[data]>={ray.__version__} lhotse>={lhotse.__version__}")
 """
 

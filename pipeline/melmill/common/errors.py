@@ -98,7 +98,7 @@ REASONS = {
     "past_end": Reason("Correct the cut's span, or replace a file that is cut off.", lasting=True),
     "wrong_rate": Reason("Correct the recording's sampling_rate in the manifest.", lasting=True),
     "wrong_channel": Reason("Correct the channels in the manifest, or in --channels."),
-    "multi_channel": Reason("Pass --channels with mean, mix, split or a channel's number."),
+    "multi_channel": Reason("Pass --channels with mean, mix, split, keep, centre or a channel's number."),
     "not_finite": Reason("Replace the file: it holds NaN or infinity.", lasting=True),
     "silent": Reason("Drop the cut, or take one channel with --channels, as the message says.", lasting=True),
     "too_short": Reason("Drop such cuts with --min-duration."),

@@ -63,7 +63,8 @@ def choose_splits(cuts: pa.Table, memory: pa.Table | None, sizes: dict[str, Size
     corpus = Corpus.of(cuts.filter(~is_given))
     remembered = look_up(corpus.group_hashes, column(memory, "hash"))
     earlier_splits = np.append(numbers_of(memory[SPLIT], names), FREE)
-    of_groups = earlier_splits[remembered]
+    of_audio = earlier_splits[look_up(corpus.audio, column(memory, "hash"))]
+    of_groups = with_renamed_groups(corpus, earlier_splits[remembered], of_audio)
 
     durations = column(cuts, "duration")
     splits[~is_given] = corpus.highest_in_cuts(of_groups)
@@ -94,6 +95,16 @@ def choose_splits(cuts: pa.Table, memory: pa.Table | None, sizes: dict[str, Size
 
 def numbers_of(splits: pa.ChunkedArray, names: list[str]) -> np.ndarray:
     return pc.index_in(splits, pa.array(names)).fill_null(FREE).to_numpy().astype(np.int64)
+
+
+def with_renamed_groups(corpus: Corpus, of_groups: np.ndarray, of_audio: np.ndarray) -> np.ndarray:
+    """Gives a new group the split that all of its audio has had, if no known group still has that audio."""
+    is_taken = np.isin(corpus.audio, corpus.audio[corpus.highest_in_cuts(of_groups) != FREE])
+    inherited = np.where(is_taken, FREE, of_audio)[corpus.member_cuts]
+    lowest, highest = np.full(len(of_groups), np.iinfo(np.int64).max), np.full(len(of_groups), FREE)
+    np.minimum.at(lowest, corpus.member_groups, inherited)
+    np.maximum.at(highest, corpus.member_groups, inherited)
+    return np.where((of_groups == FREE) & (lowest == highest), highest, of_groups)
 
 
 def with_new_groups(

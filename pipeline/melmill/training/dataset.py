@@ -206,7 +206,7 @@ class Dataset(Mapping[str, np.ndarray]):
     ) -> np.ndarray:
         """Returns some frames of a cut, as an array of `[frames, num_features]`.
 
-        If the channels stay together, it is `[channels, frames, num_features]`.
+        If the channels stay together, the array is `[channels, frames, num_features]`.
 
         Args:
             cut_id: The cut. An unknown id raises `KeyError`.

@@ -8,7 +8,6 @@ import melmill
 from melmill.common import outages
 from melmill.common.storage import StoragePath
 from tests import s3
-from tests.pipeline.common.test_s3 import remote, server  # noqa: F401
 from tests.pipeline.support import contents, shards
 
 pytestmark = pytest.mark.slow
@@ -31,7 +30,7 @@ class Outage:
 
 
 @pytest.fixture
-def outage(remote, corpus, monkeypatch):  # noqa: F811
+def outage(remote, corpus, monkeypatch):
     corpus.fill(6).run()
     remote.upload()
     monkeypatch.setenv(outages.PATIENCE, "120")
@@ -49,14 +48,14 @@ def outage(remote, corpus, monkeypatch):  # noqa: F811
         ("stall", 14, ("PUT ", "/out/index.parquet")),
     ],
 )
-def test_a_pause_costs_nothing(remote, corpus, outage, kind, seconds, marks):  # noqa: F811
+def test_a_pause_costs_nothing(remote, corpus, outage, kind, seconds, marks):
     outage.plan(kind, seconds, *marks)
     summary = remote.run(executor="local", decode_timeout=8)
     assert outage.began and (summary.computed, summary.rejected) == (6, 0)
     assert contents(remote.out) == contents(corpus.out)
 
 
-def test_an_object_that_fails_alone_costs_only_its_cut(remote, outage, inline):  # noqa: F811
+def test_an_object_that_fails_alone_costs_only_its_cut(remote, outage, inline):
     outage.only = "cut3.flac"
     outage.plan("busy", 1000, "GET ", "cut3.flac")
     summary = remote.run()
@@ -65,14 +64,14 @@ def test_an_object_that_fails_alone_costs_only_its_cut(remote, outage, inline): 
 
 def test_a_store_that_stays_away_fails_the_run_and_keeps_what_is_finished(
     remote, corpus, outage, monkeypatch, inline
-):  # noqa: F811
+):
     all_cuts, corpus.cuts = corpus.cuts, corpus.cuts[:1]
     remote.out = corpus.folder / "from-s3"
     remote.upload().run()
     corpus.cuts = all_cuts
     monkeypatch.setenv(outages.PATIENCE, "4")
     monkeypatch.setattr("melmill.audio.fetch.AHEAD", 1)
-    outage.plan("drop", 1000, "GET ", "cut5.flac")
+    outage.plan("drop", 1000, "GET ", "cut1.flac")
     with pytest.raises(melmill.Failed, match="s3://corpus has not answered"):
         remote.upload().run(shard_hours=1 / 3600)
     assert list(melmill.open(remote.out)) == ["cut0"] and len(shards(remote.out)) > 1
@@ -81,7 +80,7 @@ def test_a_store_that_stays_away_fails_the_run_and_keeps_what_is_finished(
     assert summary.reused > 1 and contents(remote.out) == contents(corpus.out)
 
 
-def test_a_missing_file_a_denied_request_and_a_wrong_address_are_not_waited_for(remote, outage, monkeypatch):  # noqa: F811
+def test_a_missing_file_a_denied_request_and_a_wrong_address_are_not_waited_for(remote, outage, monkeypatch):
     monkeypatch.setattr(outages, "retried", lambda *_: pytest.fail("it waits"))
     manifest = StoragePath(remote.manifest)
     assert manifest.exists()

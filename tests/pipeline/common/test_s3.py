@@ -8,7 +8,6 @@ import multiprocessing
 import os
 import threading
 import time
-import uuid
 
 import lhotse
 import pyarrow.parquet as pq
@@ -28,44 +27,6 @@ from tests.pipeline.publish.test_random_histories import killed_at
 from tests.pipeline.support import MELMILL, call, contents, make_cut, run, save, source_of
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    if not s3.has_server():
-        pytest.skip("needs seaweedfs")
-    with s3.s3_server(tmp_path_factory.mktemp("s3")) as environment:
-        yield environment
-
-
-class Remote:
-    """A copy of a corpus in the bucket."""
-
-    def __init__(self, server, corpus):
-        self.server, self.corpus, self.prefix = server, corpus, f"a b+音/{uuid.uuid4().hex}"
-        self.url = f"s3://{s3.BUCKET}/{self.prefix}"
-        self.manifest, self.out = f"{self.url}/audio/cuts.jsonl.gz", f"{self.url}/out"
-
-    def upload(self):
-        text = json.dumps(self.corpus.cuts).replace(str(self.corpus.audio), f"{self.url}/audio")
-        save(self.corpus.audio / "cuts.jsonl.gz", json.loads(text.replace('"file"', '"url"')))
-        s3.upload(self.server, self.corpus.audio, f"{self.prefix}/audio")
-        return self
-
-    def run(self, **options):
-        return run(self.manifest, self.out, **options)
-
-    def shards(self):
-        return [
-            StoragePath(self.out) / "shards" / name for name in (StoragePath(self.out) / "shards").children()
-        ]
-
-
-@pytest.fixture
-def remote(server, corpus, monkeypatch):
-    for key, value in server.items():
-        monkeypatch.setenv(key, value)
-    return Remote(server, corpus)
 
 
 def test_the_command_end_to_end_keeps_the_keys_to_itself(remote, corpus, server, inline):

@@ -12,7 +12,6 @@ from melmill.common.storage import StoragePath
 from tests import s3
 from tests.conversations import clips_of, speakers
 from tests.pipeline.clusters import STORE, background, head_alone, private_node
-from tests.pipeline.common.test_s3 import remote, server  # noqa: F401
 from tests.pipeline.support import MELMILL, RATE, call
 
 pytestmark = pytest.mark.slow
@@ -45,7 +44,7 @@ def test_a_run_says_what_it_waits_for(corpus, monkeypatch, capsys):
 
 
 @pytest.mark.timeout(1200)
-def test_nodes_that_share_only_s3_and_one_that_freezes(remote, tmp_path):  # noqa: F811
+def test_nodes_that_share_only_s3_and_one_that_freezes(remote, tmp_path):
     if os.geteuid() or subprocess.call(["unshare", "--mount", "true"]):
         pytest.skip("needs the right to make mount namespaces")
     for week, names in ("old", speakers()[:3]), ("new", speakers()[3:4]):

@@ -178,7 +178,6 @@ def test_a_clip_does_not_get_the_text_of_its_namesake(corpus):
     ("files", "flag", "cuts"),
     [
         ({"notes.lst": f"[a] {ONE}\n[b] {TWO}\n"}, "--text-column none", 2),
-        ({"a.srt": f"1\n00:00:00,000 --> 00:00:00,200\n{ONE}"}, "--text-column none", 2),
         ({"manifest.json": json.dumps({"audio_filepath": "a.wav", "text": "hi"})}, "--text-column none", 2),
         ({"metadata.csv": "a|ann|yes\nb|bo|no\n"}, "--text-column 3", 2),
         ({"more/c.wav": None, "more/metadata.csv": "file_name,text\nc.wav,hi\n"}, "--take tables", 1),

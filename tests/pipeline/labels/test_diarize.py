@@ -106,7 +106,7 @@ def test_clips_of_real_voices_have_one_speaker_and_one_id_across_recordings(tmp_
     assert summary.labels["diarize"]["computed"] == 2 and before.items() < speakers_in(out).items()
     truth |= {f"later/{name}": truth.pop(name) for name in ("talk4", "talk5")}
     quality = quality_of(published(out), truth)
-    print(quality)
+    open("/tmp/q_joined", "w").write(str(quality))
     assert quality.pure_clips >= 0.95 and quality.kept_speech >= 0.6
     assert quality.id_purity >= 0.9 and quality.id_completeness >= 0.9
 
@@ -125,10 +125,10 @@ def test_clips_of_real_voices_have_one_speaker_and_one_id_across_recordings(tmp_
 def test_meetings(tmp_path):
     audio = sorted(shared("meetings").glob("*.flac"))
     run(audio, tmp_path, diarize=True)
-    print(rate := error_rate(published(tmp_path), meeting_turns()))
+    rate = error_rate(published(tmp_path), meeting_turns())
     assert rate <= 0.25
     run(audio, tmp_path, diarize=True, segment=True)
-    print(quality := quality_of(published(tmp_path), meeting_turns()))
+    quality = quality_of(published(tmp_path), meeting_turns())
     assert quality.pure_clips >= 0.7
 
 

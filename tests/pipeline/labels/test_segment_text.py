@@ -69,7 +69,6 @@ def test_real_speech_within_a_long_book_and_across_rows(corpus, monkeypatch):
         assert len(heard) == 1, (clip["id"], clip["supervisions"], [truth[at] for at in heard])
         (at,) = heard
         kept[at] = f"{kept[at]} {clip['supervisions'][0]['text']}".strip()
-    print([(text, own) for text, own in zip(texts, kept) if text != own], len(texts))
     assert all(
         sentence in text for own, text in zip(kept, texts) for sentence in re.split(r"(?<=[.?!]) ", own)
     )

@@ -38,7 +38,6 @@ def test_synthetic_podcasts_in_stereo(talks, truth, tmp_path):
         for path in talks.glob("podcasts/*")
     }
     quality = quality_of(published(tmp_path), turns)
-    print(quality)
     assert quality.pure_clips >= 0.95 and quality.kept_speech >= 0.6
     assert quality.id_purity >= 0.9 and quality.id_completeness >= 0.9
     train, dev = (
@@ -53,7 +52,6 @@ def test_a_book_and_subtitles_give_clips_of_exactly_their_sentences(talks, truth
     summary = run(inputs, tmp_path, segment_text=CTC, set=SHORT)
     right = right_sentences(clips := published(tmp_path), truth)
     spoken = sum(len(truth[name]) for name in ("chapter", "late", "exact")) - 1  # One is the introduction.
-    print(len(right), len(clips), sum(map(len, right)), spoken, summary.left_out)
     assert len(right) >= 0.97 * len(clips) and sum(map(len, right)) >= 0.9 * spoken
     assert summary.left_out["hours_without_text"] > 3 / 3600 and summary.left_out["unspoken_words"] > 50
     for cut in melmill.open(tmp_path).cuts():

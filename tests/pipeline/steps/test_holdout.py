@@ -209,3 +209,12 @@ def test_an_export_keeps_the_splits_apart(corpus, cli, tmp_path, to):
         else:
             ids = [clip.id for clip in read(tmp_path / "shared" / split)]
         assert [one[-4:] for one in ids] == list(melmill.open(corpus.out, split=split))
+
+
+def test_a_speaker_who_is_renamed_stays_in_the_split(corpus):
+    speaking(corpus, range(6)).run(holdout="dev=2s")
+    before = splits_of(corpus.out, "id")
+    for cut in corpus.cuts:
+        cut["supervisions"][0]["speaker"] += " with a new name"
+    corpus.run(holdout="dev=2s")
+    assert splits_of(corpus.out, "id") == before

@@ -42,11 +42,14 @@ class Text(NamedTuple):
             (one for one in cut.get("supervisions") or () if has_text(one) and is_inside(cut, one)),
             key=span_of,
         )
+        # Automatic captions have no punctuation, so each of their cues counts as a sentence.
+        has_sentences = any(SENTENCE_END.search(str(one["text"])) for one in own)
         parts = []
         for one, following in zip(own, [*own[1:], *own[-1:]]):
             part = REMARK.sub(" ", str(one["text"]))
             part = part if spans_whole_cut(cut, one) else CUE_REMARK.sub(" ", part.strip())
-            parts.append(part.strip() + (" " if one.get("speaker") == following.get("speaker") else "\n\n"))
+            goes_on = has_sentences and one.get("speaker") == following.get("speaker")
+            parts.append(part.strip() + (" " if goes_on else "\n\n"))
         return Text("".join(parts), own, list(accumulate(map(len, parts))))
 
     def supervision_at(self, offset: int) -> Supervision:

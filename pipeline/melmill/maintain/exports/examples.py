@@ -103,7 +103,10 @@ def plain_fields(cut: Cut) -> dict[str, Any]:
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise Refused(f"cut {cut['id']!r}: its alignment of words is malformed: {explain(error)}") from None
     fields = {name: storable(value) for name, value in public_copy(fields).items() if value is not None}
-    by_channel = fields.keys() & set(map(column_name, channel_values(cut)))
+    by_channel = fields.keys() & {
+        *map(column_name, channel_values(cut)),
+        *(["source_channel"] if has_channels(cut) else []),
+    }
     return fields | {name: ByChannel(map(storable, fields[name])) for name in by_channel}
 
 
@@ -183,6 +186,8 @@ def kind_of(name: str, value: Any) -> str:
     if name == WORDS:
         return CHANNEL_WORDS if "channel" in value[0] else WORDS
     if isinstance(value, ByChannel):
+        if name == "source_channel":
+            return "integers"
         return "texts" if any(isinstance(one, str) for one in value) else "numbers"
     is_number = isinstance(value, int | float) and abs(value) < 2**63
     return type(value).__name__ if is_number else "text"

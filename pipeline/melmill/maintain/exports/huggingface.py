@@ -25,6 +25,7 @@ TYPES = {
     "int": pa.int64(),
     "float": pa.float64(),
     "text": pa.string(),
+    "integers": pa.list_(pa.int64()),
     "numbers": pa.list_(pa.float64()),
     "texts": pa.list_(pa.string()),
     WORDS: pa.list_(WORD),
