@@ -11,6 +11,10 @@ from tests.benchmarks.bench import Bench
 SUITES = {
     **{name: name for name in ("kernel", "front_ends", "models", "containers", "reads", "rerun", "soak")},
     **{name: name for name in ("exchange", "outputs", "labels", "loader", "members", "decoders")},
+    **dict.fromkeys(["speakers", "links"], "speakers"),
+    **dict.fromkeys(["texts", "long_texts"], "texts"),
+    **dict.fromkeys(["release", "release_100", "release_million"], "release"),
+    "mimi": "models",
     "small_files": "containers",
     "bfloat16": "models",
     **dict.fromkeys(["label_run", "transcribe"], "labels"),

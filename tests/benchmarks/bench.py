@@ -102,10 +102,10 @@ class Bench:
             [sys.executable, "-m", "melmill", "run", manifest, "-o", out, "--json", *flags], environment
         )
 
-    def peer(self, name, manifest):
+    def peer(self, name, manifest, environment=None):
         return timed(
             [sys.executable, "-m", "tests.benchmarks.peers", name, manifest, self.fresh(name)],
-            ONE_THREAD,
+            ONE_THREAD | (environment or {}),
         )
 
     def interleaved(self, **contenders):

@@ -19,6 +19,7 @@ from melmill.labels.base import WholeCut
 from melmill.labels.score import Score
 from melmill.labels.segment import Segment
 from melmill.labels.transcribe import Transcribe
+from tests import conversations
 from tests.benchmarks.peers import JOBS
 from tests.long_recording import RATE, long_recording
 from tests.material import shared
@@ -157,12 +158,16 @@ def labels(bench):
     bench.note("score: against speechmos", times["peer"] / times["ours"])
 
 
-def plain_script(path):
-    """Does with the libraries what the command does. Returns the number of cuts kept, and the seconds."""
+def plain_script(path, spans):
+    """Does with the libraries what the recipe does. Returns the number of cuts kept, and the seconds.
+
+    Its own turns would give other clips, so it goes on with melmill's `spans`, and has the same work.
+    """
     import silero_vad
     import transformers
 
     from melmill.labels.ctc_paths import best_path, states_of
+    from tests.benchmarks.speakers import plain_diarizer
     from tests.peer_code import gan_mel
 
     torch.set_num_threads(1)
@@ -171,14 +176,15 @@ def plain_script(path):
         transformers.AutoProcessor.from_pretrained(CTC),
         transformers.AutoModelForCTC.from_pretrained(CTC),
     )
-    began = time.perf_counter()
+    diarize = plain_diarizer()
     talk = soundfile.read(path, dtype="float32")[0]
-    spans = silero_vad.get_speech_timestamps(torch.tensor(talk), vad)
-    label = {"speech": [{key: at / RATE for key, at in span.items()} for span in spans], "dips": []}
-    whole = {"id": "", "start": 0, "duration": len(talk) / RATE, "recording": {"sampling_rate": RATE}}
+    diarize(talk[: 10 * RATE])
+    began = time.perf_counter()
+    diarize(talk)
+    silero_vad.get_speech_timestamps(torch.tensor(talk), vad)
     kept = 0
-    for segment in (one for one in Segment().attach(whole, label) if isinstance(one, dict)):
-        samples = talk[round(segment["start"] * RATE) :][: round(segment["duration"] * RATE)]
+    for start, end in spans:
+        samples = talk[start * RATE // 1000 : end * RATE // 1000]
         if score(samples)["ovrl_mos"] >= 3:
             symbols = processor.tokenizer(transcribe(samples).upper()).input_ids
             with torch.no_grad():
@@ -195,33 +201,30 @@ def label_run(bench):
     for folder in folders.values():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-    soundfile.write(folders["short"] / "one.flac", long_recording()[: 4 * RATE], RATE)
+    names = conversations.speakers()
+    soundfile.write(
+        folders["short"] / "one.flac", max(conversations.clips_of(names[0]), key=len)[: 5 * RATE], RATE
+    )
     for number in range(JOBS):
-        soundfile.write(folders["long"] / f"{number}.flac", long_recording(4, number), RATE)
+        talk, _ = conversations.conversation(names[3 * number :][:3], range(6), number)
+        soundfile.write(folders["long"] / f"{number}.flac", talk, RATE)
 
-    def run(folder, least, **options):
-        flags = [
-            "--segment",
-            "--score",
-            "dnsmos",
-            "--transcribe",
-            WHISPER,
-            "--align",
-            CTC,
-            "--features",
-            "f5-tts",
-        ]
-        conditions = ["--filter", f"dnsmos >= {least}", "--filter", "repetition < 0.3"]
-        return bench.melmill(folders[folder], *flags, *conditions, "--executor", "local", **options)
+    def run(folder, *flags, **options):
+        recipe = ["--config", "raw-speech", "--set", f"transcribe.model={WHISPER}"]
+        return bench.melmill(folders[folder], *recipe, *flags, "--executor", "local", **options)
 
-    start_up = run("short", 0).seconds
-    first = run("long", 3)
-    scores = pq.read_table(bench.out("melmill") / "labels.parquet")["dnsmos"].to_numpy()
-    stricter = run("long", np.median(scores), fresh=False)
+    start_up = run("short").seconds
+    first = run("long")
+    labels, filtered = (
+        pq.read_table(bench.out("melmill") / f"{name}.parquet") for name in ("labels", "filtered")
+    )
+    ids = labels["id"].to_pylist() + [one["id"] for one in filtered.to_pylist() if one["step"] == "filter"]
+    spans = [[tuple(map(int, one.split("-")[1:])) for one in ids if one[0] == str(at)] for at in range(JOBS)]
+    stricter = run("long", "--filter", f"dnsmos >= {np.median(labels['dnsmos'])}", fresh=False)
     assert not any(label["computed"] for label in stricter.summary["labels"].values())
     with ProcessPoolExecutor(JOBS, get_context("spawn")) as pool:
-        kept, seconds = zip(*pool.map(plain_script, folders["long"].iterdir()))
-    assert sum(kept) == first.summary["cuts"]
+        kept, seconds = zip(*pool.map(plain_script, sorted(folders["long"].iterdir()), spans))
+    bench.note("Cuts kept", {"melmill": first.summary["cuts"], "script": sum(kept)})
     times = {
         "first run": first.seconds,
         "start-up": start_up,

@@ -87,6 +87,18 @@ def models(bench):
         bench.note(f"{model}: share of the best matrix speed", speed / best)
 
 
+def mimi(bench):
+    """Our workers keep their large buffers. A plain loop can do that too, by two variables of glibc."""
+    cuts = sorted(cuts_of(bench.corpus(10))[: JOBS + 80], key=lambda cut: cut["duration"])
+    loop = partial(bench.peer, "loop-mimi")
+    keeping = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+    ours = partial(run, bench, MODELS["mimi"], "float32")
+    speeds = times_real_time(bench, cuts, ours=ours, loop=loop, keeping=partial(loop, environment=keeping))
+    bench.note("Mimi on 80 cuts: times real time", {who: round(speed, 1) for who, speed in speeds.items()})
+    bench.note("Mimi: against the plain loop", speeds["ours"] / speeds["loop"])
+    bench.note("Mimi: against a loop that keeps its buffers", speeds["ours"] / speeds["keeping"])
+
+
 def bfloat16(bench):
     """Times the model alone in both precisions, on one short cut a core.
 
