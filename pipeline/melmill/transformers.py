@@ -9,7 +9,9 @@ import numpy as np
 import torch
 import transformers
 
+from melmill.common.channels import keeps_channels
 from melmill.common.cuts import common_supervision, fields_of
+from melmill.common.errors import Refused
 from melmill.common.languages import find_language
 from melmill.dataset.folder import without_features
 from melmill.dataset.versions import version_behind
@@ -74,6 +76,8 @@ class Collator:
         self._version = version_behind(dataset)
         if not self._version.info["features"]:
             raise without_features(self._version.dataset, self._version.info["fields"])
+        if keeps_channels(self._version.info.get("channels")):
+            raise Refused("this dataset's channels stay together, and transformers' models take one")
         self._padding = self._version.header_of(self._version.dataset).padding
         self._tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
 

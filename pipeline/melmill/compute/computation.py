@@ -89,7 +89,12 @@ class Computation:
         missing = count_missing(plans)
         what = f"{', '.join(plan.output.name for plan in plans)} for " if names_outputs else ""
         all_cuts = counted(max(plan.tally.wanted + plan.tally.rejected for plan in plans), "cut")
-        news = f"Computing {what}{missing.cuts:,} of {all_cuts}, {in_hours(missing.seconds / 3600)} of audio"
+        count = (
+            counted(missing.cuts, "channel")
+            if plans[0].manifest.settings.keeps_channels
+            else f"{missing.cuts:,}"
+        )
+        news = f"Computing {what}{count} of {all_cuts}, {in_hours(missing.seconds / 3600)} of audio"
         self.work.needs_whole_card = False
         self.work.failures |= {plan.output.name: Failures(plan.executor) for plan in plans}
         plans = self.attempt(plans, self.settings, news, missing)

@@ -131,7 +131,8 @@ class Preparer:
         if self.rewrites_paths:
             cut = cuts.copy_of(cut)
             published_form.rewrite_paths(cut, self.new_path)
-        if self.settings.keeps_channels and has_channels(cut) and not self.settings.first_step:
+        # Conditions must not see the other channels. Trimming must, so that their supervisions get listed.
+        if self.settings.keeps_channels and has_channels(cut) and not self.trims:
             cut = self.together(cut)
         rate = self.settings.features_rate
         keeps_its_rate = rate in (None, (cut.get("recording") or {}).get("sampling_rate"))
@@ -144,7 +145,7 @@ class Preparer:
 
     def choose_channels(self, cut: Cut) -> list[Cut]:
         if self.settings.keeps_channels:
-            return [cut if has_channels(cut) else self.together(cut)]
+            return [self.together(cut)]
         if cut["type"] != "MultiCut" or self.settings.leaves_channels:
             return [cut]
         channels = cuts.channels_of(cut)
@@ -154,7 +155,7 @@ class Preparer:
         if len(channels) == 1:
             return [on_channel(cut, channels[0], cut["id"])]
         if choice in CENTRE and len(channels) != 2 and cut.get("recording"):
-            choice = str(centre_of(cut, self.settings.reading.root))
+            choice = str(centre_of(cut, self.settings.reading.root, self.settings.reading.scan_id))
         if choice and choice.isdigit() and int(choice) in channels:
             return [on_channel(cut, int(choice), cut["id"])]
         return [cut]
@@ -164,6 +165,9 @@ class Preparer:
         if "channel" not in cut:
             whole, mono = self.composite(cut)
             cut = mono | {"recording": recording_of_cut(whole, cuts.rate_of(whole))}
+        if not has_channels(cut):
+            own = [one | {"channel": cut["channel"]} for one in cut.get("supervisions") or ()]
+            cut = cut | {"supervisions": own}
         present = cuts.channels_of(cut)
         choice = self.settings.channels or KEEP
         wanted = present if choice == KEEP or len(present) == 1 else list(map(int, choice.split(",")))

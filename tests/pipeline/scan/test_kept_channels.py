@@ -97,6 +97,19 @@ def test_some_channels_are_kept_in_the_recordings_order(calls, choice, cli):
     assert status == 0, output
 
 
+def test_no_supervision_is_lost_in_silence(calls):
+    (spoken,) = calls.cuts[1]["supervisions"]
+    calls.cuts[1]["supervisions"] = [spoken | {"id": f"on-{one}", "channel": one} for one in range(3)]
+    calls.cuts[2]["supervisions"][0]["channel"] = 1  # A mono cut has no other channel to mean.
+    calls.cuts = calls.cuts[1:3]
+    assert calls.run(channels="0,2", trim_to_supervisions=True).filtered == 1
+    assert [(cut["id"], cut["channel"]) for cut in published(calls.out)] == [
+        ("on-0", [0, 2]),
+        ("on-2", [0, 2]),
+        ("mono", [0]),
+    ]
+
+
 def test_a_cut_goes_as_one_if_any_channel_fails(calls):
     left, right = (calls.write(f"{name}.wav") for name in ("left", "right"))
     cut = make_cut("two-files", left, 1.0, channel=[0, 1])

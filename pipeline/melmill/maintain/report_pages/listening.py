@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from melmill.common import cuts
+from melmill.common.channels import each_channel
 from melmill.common.cuts import Cut
 from melmill.common.scripts import written_words
 from melmill.common.transcripts import TEXT_MODEL, transcript, word_tier
@@ -53,7 +54,7 @@ class Listening:
         if self.largest:
             yield section("The largest speakers", *map(self.speaker, self.largest))
         if self.pairs:
-            about = "If two are one person, join them with a row that has `speaker` and `same_as`."
+            about = "If two are one person, join them with a row that fills the columns speaker and same_as."
             yield section("Speakers who sound alike", faint(about), *map(self.pair, self.pairs))
         yield from (self.label(name) for name in names if name not in self.survey.thresholds)
         if not self.players.shown:
@@ -69,7 +70,7 @@ class Listening:
             if conditions
             else "The cuts span the range."
         )
-        cards = (self.card(number, f"{values[number]:.3g}") for number in self.by_label[name])
+        cards = (self.card(number, f"{values[number]:.4g}") for number in self.by_label[name])
         return section(
             f"Listen: {name}",
             tag("div", chart, self.hours(name, limits), class_="columns"),
@@ -85,7 +86,7 @@ class Listening:
         for limit in sorted({*limits, *(float(f"{one:.3g}") for one in quantiles)}):
             kept = (in_hours(seconds[is_kept].sum() / 3600) for is_kept in (values >= limit, values <= limit))
             rows.append((tag("b", f"{limit:g} (now)") if limit in limits else f"{limit:g}", *kept))
-        return tag("div", table(["Threshold", "At least this keeps", "At most this keeps"], rows))
+        return tag("div", table(["Threshold", "Hours above", "Hours below"], rows))
 
     def speaker(self, name: str) -> Html:
         title = tag(
@@ -100,7 +101,7 @@ class Listening:
     def card(self, number: int, title: str = "") -> Html:
         step, cut = self.cuts[number]
         outcome = tag("span", "dropped" if step else "published", class_="badge dropped" if step else "badge")
-        model = cuts.custom_field(cut, TEXT_MODEL)
+        model = next(filter(None, (cuts.custom_field(one, TEXT_MODEL) for one in each_channel(cut))), None)
         details = f"{cuts.duration_of(cut):.1f} s" + (f", text by {model}" if model else "")
         return tag(
             "figure",
