@@ -13,6 +13,7 @@ from lhotse import MultiCut
 
 import melmill
 from melmill.lhotse import PaddedFeatures
+from melmill.transformers import Collator
 from tests.combinations import models
 from tests.combinations.corpora import conversations
 from tests.material import babble
@@ -248,6 +249,8 @@ def test_what_cannot_keep_channels_is_refused(calls, cli):
     with pytest.raises(melmill.Refused, match="each channel's gain"):
         calls.run(channels="keep", normalize_loudness=-23)
     calls.run(channels="keep")
+    with pytest.raises(melmill.Refused, match="take one"):
+        Collator(calls.out)
     status, _, errors = cli(
         "export", calls.out, "--to", "nemo", "--audio", "opus", "-o", calls.folder / "new"
     )
