@@ -106,7 +106,6 @@ def test_clips_of_real_voices_have_one_speaker_and_one_id_across_recordings(tmp_
     assert summary.labels["diarize"]["computed"] == 2 and before.items() < speakers_in(out).items()
     truth |= {f"later/{name}": truth.pop(name) for name in ("talk4", "talk5")}
     quality = quality_of(published(out), truth)
-    open("/tmp/q_joined", "w").write(str(quality))
     assert quality.pure_clips >= 0.95 and quality.kept_speech >= 0.6
     assert quality.id_purity >= 0.9 and quality.id_completeness >= 0.9
 
