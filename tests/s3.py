@@ -103,9 +103,9 @@ def proxy(endpoint, delay, fault=lambda head: None):
         with suppress(OSError):
             while data := source.recv(1 << 20):
                 if watched and data.startswith((b"GET /", b"HEAD /", b"PUT /", b"POST /", b"DELETE /")):
-                    requests.append(data[:2000].partition(b"\r\n\r\n")[0].decode(errors="replace"))
+                    requests.append(head := data[:2000].partition(b"\r\n\r\n")[0].decode(errors="replace"))
                     time.sleep(delay)
-                    if kind := fault(requests[-1]):
+                    if kind := fault(head):
                         time.sleep(4 * (kind == "stall"))
                         source.sendall(BUSY * (kind == "busy"))
                         source.shutdown(socket.SHUT_RDWR)

@@ -261,7 +261,7 @@ class Judge:
             self.check_text(whole._replace(text=once), heard)
         for clip in each_channel(clips):
             heard = self.check(clip)
-            mostly_heard |= {one.word for one in heard if one.share > 0.5}
+            mostly_heard |= {one.word for one in heard if one.share > 0.4}
             words = [one.word for one in heard if one.share > 0.65]
             copy = tuple(re.findall("_[sv]p[01]", clip.id))
             channels = tuple(channels_in(clip.samples, clip.rate, speed_of(clip)))

@@ -3,6 +3,7 @@
 import numpy as np
 from huggingface_hub import try_to_load_from_cache
 
+from melmill.common.transcripts import word_tier
 from tests import tiny_recognizers
 from tests.gpu_check.jobs import run
 from tests.pipeline.support import published
@@ -25,10 +26,10 @@ def compare_devices(material):
     on_gpu, on_cpu = (run(material, manifest, device, *flags) for device in ("cuda", "cpu"))
     assert [on_gpu.summary["labels"][name]["device"] for name in ("asr", "align")] == ["cuda", "cuda"]
     pairs = list(zip(published(on_gpu.folder), published(on_cpu.folder), strict=True))
-    same = [pair for pair in pairs if pair[0]["custom"]["asr_text"] == pair[1]["custom"]["asr_text"]]
+    same = [pair for pair in pairs if len({cut["custom"].get("asr_text") for cut in pair}) == 1]
     assert len(same) >= LEAST_SAME * len(pairs)
     times = [
-        [word[1:3] for cut in cuts for one in cut["supervisions"] for word in one["alignment"]["word"]]
+        [word[1:3] for cut in cuts for one in cut["supervisions"] for word in word_tier(one)]
         for cuts in zip(*same)
     ]
     assert times[0], "no word was aligned, so comparing them shows nothing"

@@ -15,8 +15,8 @@ from melmill.common.storage import StoragePath
 from melmill.dataset import rows, thrift
 from melmill.dataset.header import Header
 from melmill.dataset.padding import Padding
-from melmill.dataset.schema import AUDIO_STATS, ORIGIN
-from melmill.dataset.shard import EVIDENCE_NAMES, ShardWriter
+from melmill.dataset.schema import ORIGIN, ROW_MEASURES
+from melmill.dataset.shard import RECORD_NAMES, ShardWriter
 from melmill_kernels.cpu import codecs, library, measure, polyphase
 from melmill_kernels.cpu.kernel import CpuKernel
 from melmill_kernels.spec import Segment
@@ -67,7 +67,7 @@ def shard(rng, rounds):
     with tempfile.TemporaryDirectory() as folder:
         with ShardWriter(StoragePath(folder) / "shards", "000001", header, {}) as writer:
             writer.add(
-                row | dict.fromkeys([*AUDIO_STATS, "audio_hash", *EVIDENCE_NAMES], 0),
+                row | dict.fromkeys([*ROW_MEASURES, "audio_hash", *RECORD_NAMES], 0),
                 values,
                 np.zeros((2, 13)),
             )

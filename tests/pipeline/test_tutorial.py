@@ -19,11 +19,11 @@ CORRECTION = "This is what was said."
 def correct_first_text(path):
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.reader(file))
-    row = next(row for row in rows if row[0] in melmill.open("tts"))
+    row = next(row for row in rows if row[0].lstrip("'") in melmill.open("tts"))
     row[1] = CORRECTION
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(rows)
-    return row[0]
+    return row[0].lstrip("'")
 
 
 def test_from_long_recordings_to_a_resumed_training_loop_and_an_export(

@@ -330,9 +330,8 @@ class StoragePath:
             target.forget_answers()
             self.patiently(partial(system.copy_file, path, target.locate()[1]))
             return
-        with target.parent.scratch() as scratch, self.open() as source:
-            with open(scratch, "wb") as copy:
-                shutil.copyfileobj(source, copy, REQUEST_BYTES)
+        with target.parent.scratch() as scratch, self.local_copy() as source:
+            shutil.copyfile(source, scratch)
             target.take(scratch)
 
     def move_to(self, target: "StoragePath") -> None:

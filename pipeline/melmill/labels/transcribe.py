@@ -125,8 +125,8 @@ def with_text(cut: Cut, text: str, model: str) -> Cut:
             "channel": cut["channel"],
             **span,
         }
-        if speaker := common_supervision(cut).get("speaker"):
-            own["speaker"] = speaker
+        common = common_supervision(cut)
+        own |= {name: common[name] for name in ("speaker", "language") if common.get(name)}
     own |= {"text": text, "custom": (own.get("custom") or {}) | {TEXT_MODEL: model}}
     return cut | {"supervisions": [*supervisions, own]}
 

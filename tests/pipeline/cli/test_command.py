@@ -12,8 +12,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+import ray
 
-from melmill.engine.ray import embedded, internals
+from melmill.engine.ray import embedded
 from tests.material import ROOT
 from tests.pipeline.support import MELMILL, call, gated, shard_ids, shards, wait_until
 
@@ -47,12 +48,15 @@ def test_the_embedded_cluster_is_told_to_contact_nothing(monkeypatch, tmp_path):
     for key, value in hostile.items():
         monkeypatch.setenv(key, value)
     monkeypatch.delenv("RAY_USAGE_STATS_REPORT_URL", raising=False)
-    monkeypatch.setattr(internals.ray_constants, "ENABLE_RAY_CLUSTER", True)
+    monkeypatch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", True)
     handed, before = {}, dict(os.environ)
 
     def init(address, **options):
         handed.update(
-            os.environ, address=address, **options, finds_address=internals.ray_constants.ENABLE_RAY_CLUSTER
+            os.environ,
+            address=address,
+            **options,
+            finds_address=ray._private.ray_constants.ENABLE_RAY_CLUSTER,
         )
         handed["bootstrap"] = Path("~/ray_bootstrap_config.yaml").expanduser().read_text()
 

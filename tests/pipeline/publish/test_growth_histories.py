@@ -14,7 +14,6 @@ from melmill.maintain.compact import compact
 from melmill.maintain.tag import tag
 from melmill.maintain.verify import verify
 from tests import s3
-from tests.pipeline.common.test_s3 import server  # noqa: F401
 from tests.pipeline.publish.test_random_histories import SMALL_SHARDS, killed_at
 from tests.pipeline.support import Corpus, run
 
