@@ -51,7 +51,7 @@ def save_mms(folder):
 
 
 def save_whisper(folder):
-    """The generation config makes it end every text, which random weights would not."""
+    """Its tenth position points at the last token, as random weights would never end a text."""
     symbols = {one: number for number, one in enumerate([*string.ascii_lowercase, *PROMPT])}
     end, start, no_times = map(symbols.get, PROMPT)
     tokens = {"pad_token_id": end, "bos_token_id": end, "eos_token_id": end, "decoder_start_token_id": start}
@@ -59,12 +59,13 @@ def save_whisper(folder):
     model = transformers.WhisperForConditionalGeneration(
         transformers.WhisperConfig(**tiny_models.WHISPER, **tokens, **options)
     )
+    decoder = model.get_decoder()
+    ending = decoder.embed_tokens.weight.data[end].normal_(0, 0.5)
+    decoder.embed_positions.weight.data[10] = 1000 * (ending - ending.mean())
     model.generation_config = transformers.GenerationConfig(
         **tokens,
         no_timestamps_token_id=no_times,
         is_multilingual=False,
-        max_length=12,
-        forced_eos_token_id=end,
         begin_suppress_tokens=[end],
         suppress_tokens=[start, no_times],
     )
