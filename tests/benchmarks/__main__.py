@@ -13,7 +13,7 @@ SUITES = {
     **{name: name for name in ("exchange", "outputs", "labels", "loader", "members", "decoders")},
     **dict.fromkeys(["speakers", "links"], "speakers"),
     **dict.fromkeys(["texts", "long_texts"], "texts"),
-    **dict.fromkeys(["release", "release_100", "release_million"], "release"),
+    **dict.fromkeys(["release_1", "release_loader", "release_100", "release_million"], "release"),
     "mimi": "models",
     "small_files": "containers",
     "bfloat16": "models",

@@ -42,9 +42,12 @@ def epochs(bench, options, name, environment):
     return timing
 
 
-def release(bench):
+def release_1(bench):
     warm(manifest := bench.corpus(1))
     compare(bench, "1 h of FLAC", partial(run, bench, manifest, []))
+
+
+def release_loader(bench):
     warm(manifest := bench.corpus(10))
     compare(bench, "10 h, with the waveform", partial(run, bench, manifest, ["--field", "audio=waveform"]))
     compare(bench, "batches", partial(epochs, bench, {"batch_seconds": 200}))
