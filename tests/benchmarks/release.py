@@ -1,8 +1,10 @@
 """The main job against the last release, in turns."""
 
 import json
+import os
 import sys
 from functools import partial
+from unittest import mock
 
 from tests.benchmarks.bench import timed, warm
 from tests.benchmarks.scale import built_commit, cluster_of_its_own, note_driver, tiny_cuts
@@ -61,7 +63,7 @@ def release_100(bench):
 
 def release_million(bench):
     def on_a_cluster(name, environment):
-        with cluster_of_its_own() as address:
+        with mock.patch.dict(os.environ, environment), cluster_of_its_own() as address:
             return run(bench, tiny_cuts(bench, 10**6), address, name, environment)
 
     compare(bench, "1,000,000 cuts", on_a_cluster)

@@ -151,7 +151,7 @@ def driver(bench):
     many_units = ["--shard-hours", 0.0035]
     jobs = {
         "as it is": ("", []),
-        "small units, one to a task": ("pacing.DRIVER_SHARE = 1e9", many_units),
+        "small units, one to a task": ("units_per_task.DRIVER_SHARE = 1e9", many_units),
         "small units": ("", many_units),
         "512 partitions": ("partitions.LARGEST_PARTITION_ROWS = 190; first_pass.CHUNK_BYTES = 100_000", []),
     }
