@@ -153,8 +153,7 @@ def retried(store: str, request: Callable[[], T], probe: Callable[[], object], e
             stop_waiting()
             raise StoreAway(
                 f"{store} has not answered for {now - began:,.0f} s: {explain(error)}. Any earlier version "
-                f"and "
-                "the finished shards are intact, so run the same command again when it is back."
+                "and the finished shards are intact, so run the same command again when it is back."
             ) from error
         if now - began > NOTICE_SECONDS and latest_notices.get(store, -1) < began:
             latest_notices[store] = now

@@ -18,6 +18,7 @@ TRUTHS = {"yes": True, "on": True, "no": False, "off": False}
 EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 LARGEST_NUMBER = 1e30
 NEAR = 0.7  # A known name is suggested if it is at least this similar.
+DERIVED = {"derived": True}  # A field with this metadata is no option.
 
 
 def plain(word: object) -> str:

@@ -16,7 +16,6 @@ from melmill.extractors.computer import Computer, Placement, Read, Signal
 from melmill.extractors.frame_format import FrameFormat, Framing
 from melmill.extractors.hooks import CutHooks, DeviceHooks, OptionHooks, RepeatabilityHooks
 
-DERIVED = {"derived": True}  # A field with this metadata is no option.
 # From this `cost` on, computing takes several times as long as decoding, so a GPU shortens the job.
 COSTLY = 2e-3
 

@@ -14,9 +14,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from melmill.extractors.used_values import is_installed
-
-OURS = ("melmill", "melmill_kernels")
+from melmill.extractors.used_values import OUR_PACKAGES, is_installed
 
 
 class LocalModule(NamedTuple):
@@ -71,7 +69,7 @@ def local_modules(root: str) -> Iterator[LocalModule]:
     seen = set()
     while waiting:
         name = waiting.pop()
-        if name and name not in seen and name.partition(".")[0] not in OURS:
+        if name and name not in seen and name.partition(".")[0] not in OUR_PACKAGES:
             seen.add(name)
             waiting.append(name.rpartition(".")[0])
             if module := find(name, folders):

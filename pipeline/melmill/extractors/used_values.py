@@ -24,6 +24,7 @@ from melmill.common.storage import StoragePath
 from melmill.extractors.source_digest import bytecode, functions_of, names_in, without_comments
 
 DEEPEST = 40
+OUR_PACKAGES = ("melmill", "melmill_kernels")
 SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/")
 CODE_SUFFIXES = (".py", ".pyc", ".so")
 
@@ -110,7 +111,7 @@ class Walk:
 
     def is_own(self, module: str | None) -> bool:
         path = getattr(sys.modules.get(module or ""), "__file__", None)
-        if (module or "").partition(".")[0] in ("melmill", "melmill_kernels"):
+        if (module or "").partition(".")[0] in OUR_PACKAGES:
             return False
         return module in (self.module, "__main__") or bool(path and not is_installed(path))
 

@@ -8,6 +8,7 @@ from msgspec import Meta
 from melmill.common import cuts
 from melmill.common.cuts import Cut
 from melmill.common.origins import SOURCE
+from melmill.common.validation import DERIVED
 
 SourceName = Annotated[str, Meta(pattern=r"^\w[\w .+-]{0,99}\Z", description="a name such as week-2")]
 Speakers = Literal["same", "separate"]
@@ -18,7 +19,7 @@ PUBLISHED_CUTS = "cuts.jsonl.gz"
 
 
 def no_option(default: Any) -> Any:
-    return field(default=default, metadata={"derived": True})
+    return field(default=default, metadata=DERIVED)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import pyarrow as pa
 from melmill.common.cuts import Cut
 from melmill.common.errors import Refused
 from melmill.common.speakers import Turn, with_turns
+from melmill.common.validation import DERIVED
 from melmill.dataset.schema import hash_id
-from melmill.extractors.base import DERIVED
 from melmill.labels.base import Label, require_package
 from melmill.labels.segment_text import SegmentText
 from melmill.labels.speakers import linking

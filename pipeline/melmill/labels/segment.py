@@ -13,7 +13,7 @@ from melmill.common.errors import Refused
 from melmill.common.spans import Span, Spans
 from melmill.common.speakers import Stretch, turns_of
 from melmill.common.transcripts import has_text, is_inside, spans_whole_cut, word_tier
-from melmill.extractors.base import DERIVED
+from melmill.common.validation import DERIVED
 from melmill.labels.base import Label
 from melmill.labels.clip_supervisions import ClipMaker, undivided_texts
 from melmill.labels.clips import Lengths, bare_clip

@@ -10,7 +10,7 @@ from melmill.common.channels import HAS_SPEECH
 from melmill.common.cuts import Cut, common_supervision, custom_field, dumps
 from melmill.common.errors import Refused
 from melmill.common.transcripts import TEXT_MODEL, transcript
-from melmill.extractors.base import DERIVED
+from melmill.common.validation import DERIVED
 from melmill.extractors.computer import Computer, Placement
 from melmill.labels.base import Label, WholeCut, check_prefix, require_package, with_custom
 from melmill.labels.recognizers.definition import (

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from melmill.audio.centre import centre_of
 from melmill.common import cuts, untrusted
-from melmill.common.channels import KEEP, each_channel, has_channels, on_channel, on_channels
+from melmill.common.channels import KEEP, channels_under, each_channel, has_channels, on_channel, on_channels
 from melmill.common.cut_rates import linked_cut, recording_of_cut
 from melmill.common.cut_times import with_words_from_its_start
 from melmill.common.cuts import Cut
@@ -187,9 +187,7 @@ class Preparer:
         # A cut later gets its supervision's id, which two channels must not share.
         if self.settings.trims_later:
             supervisions = [
-                one | {"id": f"{one['id']}-{channel}"}
-                if len(cuts.channels_of({"channel": 0} | one)) > 1
-                else one
+                one | {"id": f"{one['id']}-{channel}"} if len(channels_under(one)) > 1 else one
                 for one in cut.get("supervisions") or ()
             ]
             cut = cut | {"supervisions": supervisions}

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from melmill.common.channels import each_channel, with_channel_supervisions, with_channel_values
 from melmill.common.errors import Refused, Reject
+from melmill.common.validation import DERIVED
 
 
 class Filtered(NamedTuple):
@@ -107,8 +108,8 @@ class BarrierStep(Step):
     """A step that waits until all the cuts have reached it. The steps between barriers run in one pass."""
 
     # The run first computes and stores this extractor's label, if there is one, as it does any output.
-    extractor: Any = field(default=None, repr=False, kw_only=True, metadata={"derived": True})
-    label: str = field(default="", kw_only=True, metadata={"derived": True})  # The name of that output.
+    extractor: Any = field(default=None, repr=False, kw_only=True, metadata=DERIVED)
+    label: str = field(default="", kw_only=True, metadata=DERIVED)  # The name of that output.
     attaches: ClassVar[bool] = False  # The step changes the cuts' JSON, with `attach`.
 
     @property

@@ -10,11 +10,11 @@ from melmill.common.channels import each_channel, has_channels, with_channel_sup
 from melmill.common.cuts import Cut
 from melmill.common.secret_urls import is_transcript_field
 from melmill.common.transcripts import TEXT_MODEL, Supervision, has_text
+from melmill.common.validation import DERIVED
 from melmill.steps.base import Filtered, Step, Used
 from melmill.steps.edit_files import Corrections, Values, is_same, values_of
 
 EDITED = "edited"  # The supervisions of a corrected cut have this custom field.
-DERIVED = {"derived": True}
 
 
 @dataclass(frozen=True)

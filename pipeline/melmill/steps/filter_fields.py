@@ -7,6 +7,7 @@ from melmill.common.channels import each_channel, has_channels, keeps_channels, 
 from melmill.common.errors import Refused
 from melmill.common.speakers import speaker_fields
 from melmill.common.transcripts import transcript
+from melmill.common.validation import DERIVED
 from melmill.steps.base import Filtered, Step
 from melmill.steps.conditions import Condition, as_number, parse_all
 from melmill.steps.repetition import repetition
@@ -19,7 +20,7 @@ class Filter(Step):
     name = "filter"
 
     keep: tuple[str, ...] = ()
-    judges_channels: bool = field(default=False, repr=False, metadata={"derived": True})
+    judges_channels: bool = field(default=False, repr=False, metadata=DERIVED)
 
     def check(self) -> None:
         if not parse_all(self.keep):

@@ -1,8 +1,6 @@
 """A dataset from melmill 0.3 opens, and a rerun reuses its rows."""
 
-import importlib
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,24 +10,6 @@ from tests.pipeline import release_3
 from tests.pipeline.support import contents, published, run
 
 pytestmark = pytest.mark.usefixtures("inline")
-
-
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Writes files into the current folder, and has Python forget their modules."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
-    def write(files):
-        for name, text in files.items():
-            Path(name).write_text(text)
-        for name in "mine", "helper":
-            sys.modules.pop(name, None)
-        importlib.invalidate_caches()
-
-    write({})
-    return write
 
 
 @pytest.mark.parametrize("name", release_3.OPTIONS)

@@ -1,33 +1,11 @@
 """An edit to what a user's code uses is noticed, and `--recompute` covers the rest."""
 
-import importlib
-import sys
-from pathlib import Path
-
 import pytest
 
 import melmill
 from tests.pipeline.support import published
 
 pytestmark = pytest.mark.usefixtures("inline")
-
-
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Writes files into the current folder, and has Python forget their modules."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
-    def write(files):
-        for name, text in files.items():
-            Path(name).write_text(text)
-        for name in "mine", "helper":
-            sys.modules.pop(name, None)
-        importlib.invalidate_caches()
-
-    write({})
-    return write
 
 
 # In each, VALUE is replaced, and `value(key)` then changes for the key "uh", which no test signal has.

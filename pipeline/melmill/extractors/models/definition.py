@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from melmill.common.errors import Refused, Reject, explain
+from melmill.common.validation import DERIVED
 from melmill.extractors import hub
-from melmill.extractors.base import DERIVED, Extractor, require
+from melmill.extractors.base import Extractor, require
 from melmill.extractors.computer import Read
 from melmill.extractors.frame_format import FrameFormat, Framing
 from melmill.extractors.front_ends.base import FrontEnd
