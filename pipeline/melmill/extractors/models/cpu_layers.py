@@ -6,7 +6,7 @@ the layout in which oneDNN works, so the values are not copied to it and back ar
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -64,22 +64,26 @@ def image_of(values: Tensor) -> Tensor:
 
 
 class Convolution:
+    """Lets oneDNN pack the weight on every call, as the layout that it needs depends on the input's length.
+
+    Repacking a weight that was packed for another length can take ten times as long as the convolution.
+    """
+
     def __init__(self, layer: Any) -> None:
         self.layer = layer
         self.shape = [0, *layer.padding], [1, *layer.stride], [1, *layer.dilation], layer.groups
-        self.weight: Tensor | None = None  # The first call packs the weight for oneDNN.
+
+    @cached_property
+    def weight(self) -> Tensor:
+        return image_of(self.layer.weight.detach())
 
     def __call__(self, values: Tensor) -> Tensor:
         layer = self.layer
         reach = (layer.kernel_size[0] - 1) * layer.dilation[0] + 1 - 2 * layer.padding[0]
         if values.ndim != 3 or values.shape[2] < reach or torch.is_autocast_enabled("cpu"):
             return nn.Conv1d.forward(layer, values)
-        image = image_of(values)
-        if self.weight is None:
-            weight = image_of(layer.weight.detach())
-            self.weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *self.shape, list(image.shape))
         return torch.ops.mkldnn._convolution_pointwise(
-            image, self.weight, layer.bias, *self.shape, "none", [], ""
+            image_of(values), self.weight, layer.bias, *self.shape, "none", [], ""
         )[:, :, 0]
 
 
