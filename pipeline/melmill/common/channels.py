@@ -57,6 +57,11 @@ def each_channel(cut: Cut) -> list[Cut]:
     return [on_channel(cut, one, cut["id"]) for one in channels_of(cut)] if has_channels(cut) else [cut]
 
 
+def named_channels(cut: Cut) -> list[Cut]:
+    """Returns the channels of a MultiCut, under the ids that `--channels split` gives them and edits use."""
+    return [one | {"id": f"{cut['id']}-{one['channel']}"} for one in each_channel(cut) if has_channels(cut)]
+
+
 def on_channels(cut: Cut, channels: list[int]) -> Cut:
     """Returns a MultiCut of some of a cut's channels, with the supervisions that lie on them."""
     supervisions = []

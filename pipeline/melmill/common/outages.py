@@ -44,6 +44,7 @@ PASSING_TYPES = {
 log = logging.getLogger("melmill")
 # A wait for a server calls these functions. A worker adds its pulse, so that it does not count as hung.
 heartbeats: list[Callable[[], None]] = []
+# The variable holds only `MOST_LISTED` stores, but a manifest may name many hosts.
 answered: set[str] = set()
 latest_notices: dict[str, float] = {}
 tries_once = ContextVar("tries_once", default=False)

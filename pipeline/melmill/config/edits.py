@@ -6,7 +6,7 @@ from typing import cast
 
 import xxhash
 
-from melmill.common.channels import keeps_channels
+from melmill.common.channels import keeps_channels, named_channels
 from melmill.common.errors import Damaged, Refused
 from melmill.common.storage import StoragePath
 from melmill.config.job import Job
@@ -16,7 +16,7 @@ from melmill.inputs.published import all_cuts, dropped_cuts
 from melmill.labels.diarize import Diarize
 from melmill.steps.base import Step
 from melmill.steps.edit_files import Corrections, is_same, read_corrections, values_of
-from melmill.steps.edits import Edits, named_channels
+from melmill.steps.edits import Edits
 from melmill.steps.normalize_loudness import NormalizeLoudness
 from melmill.steps.perturb_speed import PerturbSpeed
 from melmill.steps.perturb_volume import PerturbVolume

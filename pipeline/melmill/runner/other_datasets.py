@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from melmill.common import cuts
+from melmill.common.channels import named_channels
 from melmill.common.cut_rates import as_recorded
 from melmill.common.errors import REASONS, MelmillError, Refused, unless_error
 from melmill.common.origins import before_storing, corpus_cut
@@ -37,7 +38,6 @@ from melmill.scan.scanner import ScannedChunk, scan_chunk
 from melmill.scan.settings import ScanSettings
 from melmill.scan.table import Manifest
 from melmill.steps.base import GroupStep
-from melmill.steps.edits import named_channels
 
 HASHES = pa.schema({"id": pa.large_string(), "audio_hash": pa.uint64()})
 

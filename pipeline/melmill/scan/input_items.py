@@ -10,8 +10,8 @@ from melmill.inputs.chunks import Chunk, Item
 from melmill.inputs.groups import InputGroup
 from melmill.inputs.saved_cuts import SavedChunk
 from melmill.inputs.splits import UNNAMED, published_name, split_of
+from melmill.scan.cut_checks import check_fields
 from melmill.scan.plain_cuts import BYTES_MARK
-from melmill.scan.preparer import check_fields
 from melmill.scan.published_form import is_in_memory
 
 

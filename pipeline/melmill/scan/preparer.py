@@ -1,16 +1,14 @@
 """Makes of a manifest's cut the cuts to compute, and says how each is to be published."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from melmill.audio.centre import centre_of
 from melmill.common import cuts, untrusted
-from melmill.common.channels import KEEP, channels_under, each_channel, has_channels, on_channel, on_channels
+from melmill.common.channels import KEEP, each_channel, has_channels
 from melmill.common.cut_rates import linked_cut, recording_of_cut
 from melmill.common.cut_times import with_words_from_its_start
 from melmill.common.cuts import Cut
-from melmill.common.errors import Refused, Reject
+from melmill.common.errors import Reject
 from melmill.common.lhotse_faults import blaming_the_cut
 from melmill.common.secret_urls import public_copy
 from melmill.common.sources import absolute_path, holds_a_cut
@@ -19,6 +17,8 @@ from melmill.inputs.chunks import Item
 from melmill.inputs.new_cuts import REJECTED, SKIPPED
 from melmill.scan import published_form
 from melmill.scan.apply_steps import Dropped, apply_steps
+from melmill.scan.channel_choice import CENTRE, CHANNELS_ADVICE, separate_channels, with_kept_channels
+from melmill.scan.cut_checks import check_fields, check_recording
 from melmill.scan.input_facts import InputFacts
 from melmill.scan.moves import Moves
 from melmill.scan.plain_cuts import BYTES_MARK, needs_a_closer_look
@@ -26,55 +26,12 @@ from melmill.scan.settings import ScanSettings
 from melmill.steps.base import Unusable
 from melmill.steps.trim_to_supervisions import TrimToSupervisions
 
-TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
-TIMES = {"MixedCut": (), REJECTED: (), SKIPPED: (), "PaddingCut": ("duration",)}
-CHANNELS_ADVICE = "pass --channels with mean, mix, split, keep, centre, or one of them"
-CENTRE = ("centre", "center")
-BY_CHANNEL = (*cuts.STREAMABLE, "Tempo")  # These transforms change a channel as they would change it alone.
-
 
 class Prepared(NamedTuple):
     to_load: Cut  # The audio loads from this cut, at its own sampling rate.
     published: Cut
     json: bytes  # The JSON is `published`, as a line of cuts.jsonl.gz.
     channels: Sequence[Cut] = ()  # If the channels stay together, each one's audio loads from its cut here.
-
-
-def check_fields(cut: Any) -> None:
-    """Raises `Refused` for what is not a cut at all."""
-    if not isinstance(cut, dict):
-        raise Refused("expected a cut, which is a JSON object")
-    kind = cut.get("type")
-    if kind not in TYPES and kind not in (REJECTED, SKIPPED):
-        raise Refused(f"expected a cut, whose type is one of {', '.join(TYPES[:4])}; found {str(kind)[:50]}")
-    if type(cut["id"]) not in (str, int) or cut["id"] == "":
-        raise Refused("id must be text, and not empty")
-    try:
-        str(cut["id"]).encode()
-    except UnicodeError:
-        raise Refused("id is not UTF-8 text") from None
-    if "tracks" in cut and kind != "MixedCut":
-        raise Refused(f"a {kind} has no tracks: only a MixedCut does")
-    for key in TIMES.get(kind, ("start", "duration")):
-        if type(cut[key]) not in (int, float) or not math.isfinite(cut[key]):
-            raise Refused(f"{key} must be a number of seconds, not {str(cut[key])[:50]!r}")
-    if kind in ("MonoCut", "MultiCut", "Cut") and not all(map(is_channel, cuts.channels_of(cut))):
-        raise Refused("channel must be a whole number, or a list of them")
-    if not all(isinstance(supervision, dict) for supervision in cut.get("supervisions") or ()):
-        raise Refused("supervisions must be a list of JSON objects")
-
-
-def is_channel(value: Any) -> bool:
-    return type(value) is int and abs(value) < 2**63
-
-
-def check_recording(recording: Any) -> None:
-    if not recording:
-        raise Reject("no_audio", "the cut has no recording")
-    if type(recording["sampling_rate"]) not in (int, float) or not 1 <= recording["sampling_rate"] <= 1e7:
-        raise Refused("the recording's sampling_rate must be a number from 1 to 10,000,000")
-    if type(recording["id"]) not in (str, int) or not math.isfinite(recording["duration"]):
-        raise Refused("the recording needs an id, and a duration in seconds")
 
 
 class Preparer:
@@ -107,7 +64,11 @@ class Preparer:
 
     def with_chosen_channels(self, cut: Cut) -> Iterator[Prepared | Dropped | Unusable]:
         try:
-            chosen = self.choose_channels(cut)
+            chosen = (
+                [self.together(cut)]
+                if self.settings.keeps_channels
+                else separate_channels(cut, self.settings)
+            )
         except Reject as reject:
             yield Unusable(cut["id"], reject)
         else:
@@ -143,55 +104,12 @@ class Preparer:
         moved = self.moves.forward(absolute)
         return moved if moved != absolute or self.settings.makes_paths_absolute else path
 
-    def choose_channels(self, cut: Cut) -> list[Cut]:
-        if self.settings.keeps_channels:
-            return [self.together(cut)]
-        if cut["type"] != "MultiCut" or self.settings.leaves_channels:
-            return [cut]
-        channels = cuts.channels_of(cut)
-        choice = self.settings.channels
-        if choice == "split":
-            return [self.split_off(cut, channel) for channel in channels]
-        if len(channels) == 1:
-            return [on_channel(cut, channels[0], cut["id"])]
-        if choice in CENTRE and len(channels) != 2 and cut.get("recording"):
-            choice = str(centre_of(cut, self.settings.reading.root, self.settings.reading.scan_id))
-        if choice and choice.isdigit() and int(choice) in channels:
-            return [on_channel(cut, int(choice), cut["id"])]
-        return [cut]
-
     def together(self, cut: Cut) -> Cut:
-        """Returns a MultiCut of the channels to keep. A cut of one channel, or a mix, keeps that one."""
+        """Returns a MultiCut of the channels to keep. A mix or padding has one channel."""
         if "channel" not in cut:
             whole, mono = self.composite(cut)
             cut = mono | {"recording": recording_of_cut(whole, cuts.rate_of(whole))}
-        if not has_channels(cut):
-            own = [one | {"channel": cut["channel"]} for one in cut.get("supervisions") or ()]
-            cut = cut | {"supervisions": own}
-        present = cuts.channels_of(cut)
-        choice = self.settings.channels or KEEP
-        wanted = present if choice == KEEP or len(present) == 1 else list(map(int, choice.split(",")))
-        if not present or not set(wanted) <= set(present):
-            raise Reject("wrong_channel", f"the cut has channels {present}: {CHANNELS_ADVICE}")
-        for transform in (cut.get("recording") or {}).get("transforms") or ():
-            if transform["name"] not in BY_CHANNEL and len(wanted) > 1:
-                fault = f"its transform {transform['name']} may join its channels"
-                raise Reject("multi_channel", f"{fault}: pass --channels mean or --channels split")
-        # Lhotse loads the channels in the recording's order, whatever the cut's.
-        listed = (
-            one for source in (cut.get("recording") or {}).get("sources", ()) for one in source["channels"]
-        )
-        return on_channels(cut, [one for one in dict.fromkeys([*listed, *wanted]) if one in wanted])
-
-    def split_off(self, cut: Cut, channel: int) -> Cut:
-        # A cut later gets its supervision's id, which two channels must not share.
-        if self.settings.trims_later:
-            supervisions = [
-                one | {"id": f"{one['id']}-{channel}"} if len(channels_under(one)) > 1 else one
-                for one in cut.get("supervisions") or ()
-            ]
-            cut = cut | {"supervisions": supervisions}
-        return on_channel(cut, channel, f"{cut['id']}-{channel}")
+        return with_kept_channels(cut, self.settings.channels or KEEP)
 
     def finished(self, cut: Cut, all_channels: Cut) -> Prepared | Dropped | Unusable:
         if self.trims and all_channels.get("supervisions") and not cut["supervisions"]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from melmill.common import cuts
-from melmill.common.channels import each_channel, has_channels, with_channel_supervisions
+from melmill.common.channels import each_channel, has_channels, named_channels, with_channel_supervisions
 from melmill.common.cuts import Cut
 from melmill.common.secret_urls import is_transcript_field
 from melmill.common.transcripts import TEXT_MODEL, Supervision, has_text
@@ -39,7 +39,7 @@ class Edits(Step):
     def apply(self, cut: Cut) -> Iterator[Any]:
         names = {str(one.get("speaker")) for one in cuts.supervisions_of(cut)}
         if self.splits_channels and cut["type"] == "MultiCut":
-            *dropped, cut = self.on_channels(cut)
+            *dropped, cut = self.before_splitting(cut)
             yield from dropped
         else:
             cut = self.as_one(cut)
@@ -68,10 +68,12 @@ class Edits(Step):
         name = self.corrections.speakers.get(str(supervision.get("speaker")))
         return supervision | {"speaker": name} if name else supervision
 
-    def on_channels(self, cut: Cut) -> list[Any]:
-        """Takes a cut whose channels are yet to be split.
+    def before_splitting(self, cut: Cut) -> list[Any]:
+        """Corrects each channel of a cut that is yet to be split.
 
-        Returns the dropped ones, and then the rest or None.
+        Unlike kept channels, each is dropped alone.
+
+        Returns the dropped channels, and then a cut of the others or None.
         """
         each = named_channels(cut)
         edits = list(map(self.edit_of, each))
@@ -84,11 +86,6 @@ class Edits(Step):
             "supervisions": [own for one in kept for own in one["supervisions"]],
         }
         return [*dropped, cut | rest if kept else None]
-
-
-def named_channels(cut: Cut) -> list[Cut]:
-    """Returns the channels of a MultiCut, under the ids by which an edit names them."""
-    return [one | {"id": f"{cut['id']}-{one['channel']}"} for one in each_channel(cut) if has_channels(cut)]
 
 
 def dropped_cut(cut: Cut) -> Any:

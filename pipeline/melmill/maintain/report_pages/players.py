@@ -8,13 +8,12 @@ import numpy as np
 from melmill.audio import published
 from melmill.audio.open_sources import OpenSources
 from melmill.common import cuts, untrusted
-from melmill.common.channels import channels_under
+from melmill.common.channels import channels_under, named_channels
 from melmill.common.cuts import Cut
 from melmill.common.errors import MelmillError
 from melmill.maintain.exports.sounds import Sound
 from melmill.maintain.report_pages.markup import Html, tag
 from melmill.steps.edit_files import Values, values_of
-from melmill.steps.edits import named_channels
 
 MOST_BYTES = 17_000_000  # The rest of a page has far less than the 3 MB that are left of 20.
 RATE = 24000
