@@ -9,16 +9,20 @@ from melmill.dataset.header import FEATURES
 from melmill.training.arrays import Example, Frames, Loaded
 
 CROP_START = "crop_start"
-MOST_TICKS = 10**6  # A frame shift is a fraction whose denominator, a sampling rate, is below this.
+LARGEST_DENOMINATOR = 10**6  # A frame shift is a fraction whose denominator, a sampling rate, is below this.
 # If the frames of all arrays start together at least this often, in seconds, crops start only there.
 LONGEST_COMMON_PERIOD = 0.2
 
 
 class Grid(NamedTuple):
-    """Where crops may start, and how long they are. Each list has one number for each array."""
+    """Where crops may start, and how long they are. Each list has one number for each array.
 
-    period: Fraction  # A crop starts at a multiple of these seconds.
-    shifts: list[Fraction]
+    Times are whole numbers of ticks, which are as exact as fractions, and faster.
+    """
+
+    ticks_per_second: int
+    period: int  # A crop starts at a multiple of these ticks.
+    shifts: list[int]
     frames_per_crop: list[int]
 
 
@@ -38,14 +42,14 @@ def length_of(shifts: dict[str, float], seconds: float) -> float:
 
 @lru_cache(64)
 def grid_of(shifts: tuple[float, ...], leading: float, seconds: float) -> Grid:
-    exact = [Fraction(shift).limit_denominator(MOST_TICKS) for shift in shifts]
-    lead = exact[shifts.index(leading)]
-    common_period = Fraction(
-        math.lcm(*(one.numerator for one in exact)), math.gcd(*(one.denominator for one in exact))
-    )
-    period = common_period if common_period <= LONGEST_COMMON_PERIOD else lead
+    exact = [Fraction(shift).limit_denominator(LARGEST_DENOMINATOR) for shift in shifts]
+    ticks_per_second = math.lcm(*(one.denominator for one in exact))
+    ticks = [int(one * ticks_per_second) for one in exact]
+    lead = ticks[shifts.index(leading)]
+    common_period = math.lcm(*ticks)
+    period = common_period if common_period / ticks_per_second <= LONGEST_COMMON_PERIOD else lead
     length = whole_frames(seconds, leading) * lead
-    return Grid(period, exact, [math.ceil(length / one) for one in exact])
+    return Grid(ticks_per_second, period, ticks, [math.ceil(Fraction(length, one)) for one in ticks])
 
 
 class Crop(NamedTuple):
@@ -68,4 +72,5 @@ def crop(example: Example, seconds: float, share: float) -> Crop:
     for (name, array), shift, wanted in spans:
         nearest_frame = round(start / shift)
         loaded[name] = Loaded(array.read(nearest_frame, nearest_frame + wanted), array.padding, array.axis)
-    return Crop(example | loaded | {CROP_START: float(start)}, dict(zip(arrays, grid.frames_per_crop)))
+    cropped = example | loaded | {CROP_START: start / grid.ticks_per_second}
+    return Crop(cropped, dict(zip(arrays, grid.frames_per_crop)))
