@@ -57,9 +57,18 @@ def each_channel(cut: Cut) -> list[Cut]:
     return [on_channel(cut, one, cut["id"]) for one in channels_of(cut)] if has_channels(cut) else [cut]
 
 
+def id_on_channel(whole_id: object, channel: int) -> str:
+    """Returns the id of one channel's part of a cut or of a supervision."""
+    return f"{whole_id}-{channel}"
+
+
 def named_channels(cut: Cut) -> list[Cut]:
     """Returns the channels of a MultiCut, under the ids that `--channels split` gives them and edits use."""
-    return [one | {"id": f"{cut['id']}-{one['channel']}"} for one in each_channel(cut) if has_channels(cut)]
+    return [
+        one | {"id": id_on_channel(cut["id"], one["channel"])}
+        for one in each_channel(cut)
+        if has_channels(cut)
+    ]
 
 
 def on_channels(cut: Cut, channels: list[int]) -> Cut:
@@ -110,7 +119,7 @@ def with_channel_supervisions(cut: Cut, channels: Sequence[Cut]) -> Cut:
             joined.setdefault(key_of(one), one | {"channel": whole["channel"]})
         else:
             joined[number] = (
-                one if one.get("id") in own_ids else one | {"id": f"{one['id']}-{one['channel']}"}
+                one if one.get("id") in own_ids else one | {"id": id_on_channel(one["id"], one["channel"])}
             )
     return cut | {
         "supervisions": sorted(joined.values(), key=lambda one: (span_of(one), channels_under(one)))

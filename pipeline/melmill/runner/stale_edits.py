@@ -6,6 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from melmill.common.channels import id_on_channel
 from melmill.common.errors import Refused
 from melmill.common.words import counted
 from melmill.engine.partitions import collect
@@ -56,7 +57,7 @@ def known_ids(step: Edits, cuts: pa.Table) -> set[str] | None:
         return None
     ids = set(map(step.key_of, cuts["id"].to_pylist()))
     kept = cuts.select(["id", "kept_channel"]).drop_null().to_pylist()
-    ids |= {step.key_of(f"{one['id']}-{one['kept_channel']}") for one in kept}
+    ids |= {step.key_of(id_on_channel(one["id"], one["kept_channel"])) for one in kept}
     if step.keeps_channels:  # A cut that is left out no longer lists its channels.
         gone = set(map(step.key_of, cuts["id"].filter(~goes_on(cuts)).to_pylist()))
         ids |= {one for one in step.corrections.of_cuts if re.sub(r"-\d+$", "", one) in gone}

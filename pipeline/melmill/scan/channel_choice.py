@@ -2,7 +2,7 @@
 
 from melmill.audio.centre import centre_of
 from melmill.common import cuts
-from melmill.common.channels import KEEP, channels_under, has_channels, on_channel, on_channels
+from melmill.common.channels import KEEP, channels_under, has_channels, id_on_channel, on_channel, on_channels
 from melmill.common.cuts import Cut
 from melmill.common.errors import Reject
 from melmill.scan.settings import ScanSettings
@@ -33,11 +33,11 @@ def split_off(cut: Cut, channel: int, trims_later: bool) -> Cut:
     # Trimming gives a cut its supervision's id, which two channels must not share.
     if trims_later:
         supervisions = [
-            one | {"id": f"{one['id']}-{channel}"} if len(channels_under(one)) > 1 else one
+            one | {"id": id_on_channel(one["id"], channel)} if len(channels_under(one)) > 1 else one
             for one in cut.get("supervisions") or ()
         ]
         cut = cut | {"supervisions": supervisions}
-    return on_channel(cut, channel, f"{cut['id']}-{channel}")
+    return on_channel(cut, channel, id_on_channel(cut["id"], channel))
 
 
 def with_kept_channels(cut: Cut, choice: str) -> Cut:
